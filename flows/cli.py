@@ -1,0 +1,37 @@
+"""The `avgaze` command."""
+
+import errno
+import os
+import sys
+
+import typer
+
+from flows.console import err
+from labelers.errors import UserError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def about() -> None:
+    """Turn talking-head video into a gaze-training corpus."""
+
+
+# Commands, in the order that --help shows them.
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        app()
+    except UserError as error:
+        sys.exit(_fail(str(error)))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            sys.exit(_fail("The disk is full. What was committed is safe: free some space and run this again."))
+        sys.exit(_fail(f"{error.filename}: {error.strerror}" if error.filename else str(error)))
+
+
+def _fail(message: str) -> int:
+    err.print(f"Error: {message}", style="red")
+    return 1

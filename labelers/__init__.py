@@ -1,0 +1,1 @@
+"""Pictures in; faces, landmarks, head pose and gaze out."""

@@ -1,0 +1,70 @@
+"""The records that labelers exchange. Pixel coordinates are continuous: pixel (0, 0) covers 0..1."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Image = NDArray[np.uint8]  # height × width × RGB
+Floats = NDArray[np.floating]
+Box = tuple[float, float, float, float]  # x0, y0, x1, y1
+
+# Indices into the 68 iBUG landmarks. Left and right are the image's.
+CHIN = 8
+BROWS = [19, 24]
+NOSE_BASE = 33
+EYE_CORNERS = [36, 39, 42, 45]
+UPPER_INNER_LIP = [61, 62, 63]
+LOWER_INNER_LIP = [67, 66, 65]
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where a face is thought to be: about brow to chin and cheek to cheek, before it is rolled."""
+
+    box_px: Box
+    roll_rad: float = 0.0  # clockwise in the image
+    score: float = 1.0
+
+
+@dataclass(frozen=True)
+class Face:
+    """Landmarks in one image.
+
+    The first 68 points are in iBUG order; a landmarker may append its own. The third coordinate is
+    depth away from the camera, on the scale of pixels, and NaN from a landmarker that has none.
+    """
+
+    points_px: NDArray[np.float32]
+    presence: float  # 0..1; below 0.5 the face counts as lost
+
+    @property
+    def found(self) -> bool:
+        return self.presence >= 0.5
+
+    @property
+    def centre_px(self) -> Floats:
+        """Midway between the eyes and the base of the nose."""
+        return (self.points_px[EYE_CORNERS, :2].mean(0) + self.points_px[NOSE_BASE, :2]) / 2
+
+    @property
+    def brow_to_chin_px(self) -> float:
+        return float(np.linalg.norm(self.points_px[BROWS, :2].mean(0) - self.points_px[CHIN, :2]))
+
+    @property
+    def mouth_opening(self) -> float:
+        """The gap between the lips, as a share of the distance from brow to chin."""
+        gaps = self.points_px[UPPER_INNER_LIP, :2] - self.points_px[LOWER_INNER_LIP, :2]
+        return float(np.linalg.norm(gaps, axis=1).mean()) / max(self.brow_to_chin_px, 1e-6)
+
+    def crop_box_px(self) -> Box:
+        """The square that a chunk stores."""
+        (x, y), half = self.centre_px.tolist(), self.brow_to_chin_px
+        return x - half, y - half, x + half, y + half
+
+    def region(self) -> Region:
+        """Where to look for this face in a neighbouring frame."""
+        points = self.points_px[:68, :2]
+        (x0, y0), (x1, y1) = points.min(0).tolist(), points.max(0).tolist()
+        across = points[EYE_CORNERS[3]] - points[EYE_CORNERS[0]]
+        return Region((x0, y0, x1, y1), float(np.arctan2(across[1], across[0])), self.presence)

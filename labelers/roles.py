@@ -1,0 +1,44 @@
+"""The four roles of a labeler. Each takes a batch, and no answer depends on the rest of its batch.
+
+Head pose and gaze are in the crop's camera: x right, y down, z away, focal length = width + height,
+principal point at the centre.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labelers.faces import Face, Floats, Image, Region
+
+
+class Detector(Protocol):
+    def detect(self, images: Sequence[Image], min_face_px: float) -> list[list[Region]]:
+        """The faces of each image, best first. The smaller `min_face_px`, the more a search may cost."""
+
+
+class Landmarker(Protocol):
+    def locate(self, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
+        """The face in each image's region. Always answers; `presence` says whether to believe it."""
+
+
+class HeadPoseEstimator(Protocol):
+    def estimate(self, crops: Sequence[Image], faces: Sequence[Face]) -> Floats:
+        """N × 6: a rotation vector in radians, then translation in img2pose's units. NaN where it sees no face."""
+
+
+class GazeEstimator(Protocol):
+    def estimate(
+        self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats
+    ) -> tuple[Floats, NDArray[np.bool_]]:
+        """N × 3 unit vectors from the face outward, and for each whether the eyes could be measured."""
+
+
+@dataclass(frozen=True)
+class Labelers:
+    detector: Detector
+    landmarks: Landmarker
+    head_pose: HeadPoseEstimator
+    gaze: GazeEstimator

@@ -1,0 +1,1 @@
+"""Sources, decoding, tracking, chunks, audio features, the corpus and its reports."""

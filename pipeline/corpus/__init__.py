@@ -1,0 +1,1 @@
+"""The corpus on disk: its columns, manifests, reader and writer."""

@@ -1,0 +1,110 @@
+"""The columns of a shard, and the way between them and records."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from labelers.faces import Face
+from pipeline.chunk import CHUNK_SAMPLES, FBANK_SHAPE, FRAMES, Chunk, Labels, pose_std
+from pipeline.filterbank import log_filterbank
+
+
+def _array(kind: pa.DataType, *shape: int) -> pa.DataType:
+    for size in reversed(shape):
+        kind = pa.list_(kind, size)
+    return kind
+
+
+# Tells Hugging Face `datasets` to decode the frames; it infers the other columns.
+_FEATURES = {"frames": {"feature": {"_type": "Image"}, "length": FRAMES, "_type": "List"}}
+
+SCHEMA = pa.schema(
+    {
+        "chunk_id": pa.string(),
+        "video_id": pa.string(),
+        "source": pa.string(),
+        "start_seconds": pa.float64(),
+        "crop_box": _array(pa.float32(), 4),
+        "padded_share": pa.float32(),
+        "frames": _array(pa.struct({"bytes": pa.binary(), "path": pa.string()}), FRAMES),
+        "audio": _array(pa.int16(), CHUNK_SAMPLES),
+        "fbank": _array(pa.float32(), *FBANK_SHAPE),
+        "av_score": pa.float32(),
+        "landmarks": _array(pa.list_(_array(pa.float32(), 3)), FRAMES),
+        "face_presence": _array(pa.float32(), FRAMES),
+        "head_pose": _array(pa.float32(), FRAMES, 6),
+        "gaze": _array(pa.float32(), FRAMES, 3),
+        "gaze_measured": _array(pa.bool_(), FRAMES),
+        "confidence": pa.float32(),
+        "pose_std": pa.float32(),
+    },
+    metadata={"huggingface": json.dumps({"info": {"features": _FEATURES}})},
+)
+
+
+def to_numpy(table: pa.Table, name: str) -> NDArray[Any]:
+    """A numeric column as rows × its own shape, without passing through Python lists."""
+    values = table[name].combine_chunks()
+    shape = [len(values)]
+    while isinstance(values, pa.FixedSizeListArray | pa.ListArray):
+        inner = values.flatten()
+        shape.append(len(inner) // len(values) if len(values) else getattr(values.type, "list_size", 0))
+        values = inner
+    return values.to_numpy(zero_copy_only=False).reshape(shape)
+
+
+def jpegs_of(table: pa.Table) -> list[tuple[bytes, ...]]:
+    flat = table["frames"].combine_chunks().flatten().field("bytes").to_pylist()
+    return [tuple(flat[at : at + FRAMES]) for at in range(0, len(flat), FRAMES)]
+
+
+def labels_of(table: pa.Table) -> list[Labels]:
+    names = ("landmarks", "face_presence", "head_pose", "gaze", "gaze_measured", "confidence")
+    return [
+        Labels(list(map(Face, points, presence.tolist())), head_pose, gaze, measured, float(confidence))
+        for points, presence, head_pose, gaze, measured, confidence in zip(
+            *(to_numpy(table, name) for name in names), strict=True
+        )
+    ]
+
+
+def to_table(chunks: Sequence[Chunk], labels: Sequence[Labels]) -> pa.Table:
+    if not chunks:
+        return SCHEMA.empty_table()
+    columns = _label_columns(labels)
+    for name in ("chunk_id", "video_id", "source"):
+        columns[name] = pa.array([getattr(chunk, name) for chunk in chunks], pa.string())
+    for name in ("start_seconds", "crop_box", "padded_share", "audio", "av_score"):
+        columns[name] = _column(name, [getattr(chunk, name) for chunk in chunks])
+    columns["fbank"] = _column("fbank", [log_filterbank(chunk.audio) for chunk in chunks])
+    frames = [[{"bytes": jpeg, "path": None} for jpeg in chunk.jpegs] for chunk in chunks]
+    columns["frames"] = pa.array(frames, SCHEMA.field("frames").type)
+    return pa.table(columns, schema=SCHEMA)
+
+
+def with_labels(table: pa.Table, labels: Sequence[Labels]) -> pa.Table:
+    """The same chunks, byte for byte, under other labels."""
+    return pa.table({name: table[name] for name in SCHEMA.names} | _label_columns(labels), schema=SCHEMA)
+
+
+def _label_columns(labels: Sequence[Labels]) -> dict[str, pa.Array]:
+    values: dict[str, Any] = {
+        "landmarks": [[face.points_px for face in one.faces] for one in labels],
+        "face_presence": [[face.presence for face in one.faces] for one in labels],
+        "pose_std": [pose_std(one.head_pose) for one in labels],
+    }
+    for name in ("head_pose", "gaze", "gaze_measured", "confidence"):
+        values[name] = [getattr(one, name) for one in labels]
+    return {name: _column(name, rows) for name, rows in values.items()}
+
+
+def _column(name: str, rows: Any) -> pa.Array:
+    values = np.asarray(rows)
+    column = pa.array(values.reshape(-1))
+    for size in reversed(values.shape[1:]):
+        column = pa.FixedSizeListArray.from_arrays(column, size)
+    return column.cast(SCHEMA.field(name).type)

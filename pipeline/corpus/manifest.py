@@ -1,0 +1,93 @@
+"""The manifest: one numbered JSON file a commit, which describes the whole corpus. Cheap to import."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from labelers.choice import Fingerprint, LabelerChoice
+
+FORMAT = 1
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+SET_ASIDE = "_set_aside"  # Arrow's readers skip a folder that starts with an underscore
+
+POSE_STD_BIN = 0.01
+POSE_STD_LAST_BIN = 100
+
+
+class StoredFile(BaseModel):
+    path: str  # from the corpus's root, with forward slashes
+    size_bytes: int
+    sha256: str
+
+
+class Shard(StoredFile):
+    split: Split
+    chunks: int
+    set_aside: bool = False  # holds chunks that fail this version's stability limit
+
+
+class Version(BaseModel):
+    """One set of labels over the stored chunks."""
+
+    name: str
+    created: datetime
+    parent: str | None = None
+    labelers: LabelerChoice
+    fingerprints: dict[str, Fingerprint]  # by role
+    max_pose_std: float
+    libraries: dict[str, str]
+    teachers_checked: bool = False  # compared with the embedded labelers, axis by axis
+    held_back: str | None = None  # why the drift gate did not make it current
+    shards: list[Shard] = []
+
+    @property
+    def folder(self) -> str:
+        return f"versions/{self.name}"
+
+    @property
+    def chunks(self) -> int:
+        return sum(shard.chunks for split in SPLITS for shard in self.shards_of(split))
+
+    def shards_of(self, split: Split) -> list[Shard]:
+        return [shard for shard in self.shards if shard.split == split and not shard.set_aside]
+
+
+class Funnel(BaseModel):
+    """Totals over the ledger, kept here so that `status` reads one file."""
+
+    clips: dict[str, int] = {}  # by outcome
+    windows_kept: int = 0
+    windows_dropped: dict[str, int] = {}  # by reason
+    unstable_pose_std: dict[int, int] = {}  # unstable windows by floor(pose_std / POSE_STD_BIN)
+
+
+class Recipe(BaseModel):
+    """The settings that decide which chunks a build takes. A later build must agree with them."""
+
+    chunks_per_video: int | None = None  # None: the default for each kind of input
+    balance: bool = False
+    seed: int = 0
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    number: int
+    written: datetime
+    recipe: Recipe
+    current: str
+    versions: dict[str, Version]
+    ledger: list[StoredFile] = []  # the outcome of every clip
+    funnel: Funnel = Funnel()
+    forgotten: list[str] = []  # video IDs that no build may bring back
+    proven_hosts: list[str] = []  # digests of the URL templates from which a download has worked
+
+    @property
+    def version(self) -> Version:
+        return self.versions[self.current]
+
+
+def manifest_path(number: int) -> str:
+    return f"manifests/{number:06d}.json"

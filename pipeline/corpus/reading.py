@@ -1,0 +1,41 @@
+"""Reading shards a row group at a time, so that memory stays flat."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from labelers.errors import UserError
+from pipeline.corpus.columns import SCHEMA
+from pipeline.corpus.manifest import Shard
+from pipeline.corpus.snapshot import Snapshot
+
+
+@contextmanager
+def open_shard(corpus: Snapshot, shard: Shard) -> Iterator[pq.ParquetFile]:
+    try:
+        with (corpus.root / shard.path).open("rb") as file:
+            yield pq.ParquetFile(file, pre_buffer=False)
+    except (FileNotFoundError, pa.ArrowInvalid) as error:
+        raise UserError(
+            f"{shard.path} of manifest {corpus.manifest.number} is missing or damaged. "
+            "It may have been pruned or forgotten since; `avgaze verify` checks the corpus."
+        ) from error
+
+
+def row_groups(corpus: Snapshot, shard: Shard, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    with open_shard(corpus, shard) as file:
+        for group in range(file.num_row_groups):
+            yield file.read_row_group(group, columns=columns, use_threads=False)
+
+
+def read_columns(corpus: Snapshot, shards: Iterable[Shard], columns: Sequence[str]) -> pa.Table:
+    """Light columns of many shards as one table, with each row's `split` added."""
+    empty = SCHEMA.empty_table().select(columns).append_column("split", pa.array([], pa.string()))
+    tables = [empty]
+    for shard in shards:
+        with open_shard(corpus, shard) as file:
+            table = file.read(columns=columns)
+        tables.append(table.append_column("split", pa.repeat(shard.split, len(table))).cast(empty.schema))
+    return pa.concat_tables(tables)

@@ -1,0 +1,1 @@
+"""Where clips come from: files, folders and AVSpeech lists."""

@@ -1,0 +1,34 @@
+"""The records that stand for an input on its way to the decoder. Cheap to import."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One good row of an AVSpeech list."""
+
+    video_id: str
+    start_seconds: float
+    end_seconds: float
+    point_xy: tuple[float, float]  # the speaker's face, as shares of the upright frame from its top left
+    line: int
+
+
+@dataclass(frozen=True)
+class Footage:
+    """A video file on this machine."""
+
+    path: Path
+    source: str  # what rows name as their origin: a file name, or a URL without secrets
+    offset_seconds: float = 0.0  # where the file's time 0 lies in the whole video
+    detail: str = ""  # for the ledger, such as the format that was downloaded
+
+
+class ClipError(Exception):
+    """A fault that costs one clip and is recorded as its outcome."""
+
+    def __init__(self, outcome: str, detail: str) -> None:
+        super().__init__(outcome, detail)
+        self.outcome = outcome
+        self.detail = detail

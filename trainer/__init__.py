@@ -1,0 +1,1 @@
+"""The AV-Gaze model, its data loading, training and evaluation."""

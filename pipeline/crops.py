@@ -1,0 +1,33 @@
+"""Cutting the stored square from a picture, and its JPEG form."""
+
+import cv2
+import numpy as np
+
+from labelers.faces import Box, Image
+from labelers.patches import cut_patch, patch_to_image
+from pipeline.chunk import CROP_PX, JPEG_QUALITY
+
+
+def crop_image(image: Image, box: Box) -> Image:
+    """The square box at 256 × 256, black past the picture's edge."""
+    x0, y0, x1, y1 = box
+    return cut_patch(image, patch_to_image((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, 0.0, CROP_PX), CROP_PX)
+
+
+def padded_share(box: Box, width: float, height: float) -> float:
+    """How much of the box lies outside a picture of this size."""
+    x0, y0, x1, y1 = box
+    inside = max(min(x1, width) - max(x0, 0), 0) * max(min(y1, height) - max(y0, 0), 0)
+    return 1 - inside / ((x1 - x0) * (y1 - y0))
+
+
+def encode_jpeg(image: Image) -> bytes:
+    quality = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY]
+    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), quality)[1].tobytes()
+
+
+def decode_jpeg(data: bytes) -> Image:
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB) if data else None
+    if image is None:
+        raise ValueError("not a JPEG picture")
+    return image.astype(np.uint8, copy=False)

@@ -1,5 +1,6 @@
 """The records that labelers exchange. Pixel coordinates are continuous: pixel (0, 0) covers 0..1."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,16 @@ class Region:
     box_px: Box
     roll_rad: float = 0.0  # clockwise in the image
     score: float = 1.0
+
+    @property
+    def centre_px(self) -> tuple[float, float]:
+        x0, y0, x1, y1 = self.box_px
+        return (x0 + x1) / 2, (y0 + y1) / 2
+
+    @property
+    def size_px(self) -> float:
+        x0, y0, x1, y1 = self.box_px
+        return max(x1 - x0, y1 - y0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,11 @@ class Face:
     def region(self) -> Region:
         """Where to look for this face in a neighbouring frame."""
         points = self.points_px[:68, :2]
-        (x0, y0), (x1, y1) = points.min(0).tolist(), points.max(0).tolist()
-        across = points[EYE_CORNERS[3]] - points[EYE_CORNERS[0]]
-        return Region((x0, y0, x1, y1), float(np.arctan2(across[1], across[0])), self.presence)
+        across, down = (points[EYE_CORNERS[3]] - points[EYE_CORNERS[0]]).tolist()
+        roll = math.atan2(down, across)
+        c, s = math.cos(roll), math.sin(roll)
+        level = np.array([[c, s], [-s, c]]) @ points.T
+        (left, top), (right, bottom) = level.min(1).tolist(), level.max(1).tolist()
+        u, v, half_width, half_height = (left + right) / 2, (top + bottom) / 2, (right - left) / 2, (bottom - top) / 2
+        x, y = c * u - s * v, s * u + c * v
+        return Region((x - half_width, y - half_height, x + half_width, y + half_height), roll, self.presence)

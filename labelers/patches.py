@@ -10,7 +10,9 @@ from labelers.faces import Floats, Image
 _MAX_BILINEAR_STEP = 1.5  # source pixels to a patch pixel; past this, bilinear sampling skips detail and aliases
 
 
-def patch_to_image(x_px: float, y_px: float, side_px: float, roll_rad: float, size: int, mirror: bool = False) -> Floats:
+def patch_to_image(
+    x_px: float, y_px: float, side_px: float, roll_rad: float, size: int, mirror: bool = False
+) -> Floats:
     """The 2 × 3 map from a patch of `size` pixels to the square with this centre, side and roll in the picture."""
     c, s = math.cos(roll_rad) * side_px / size, math.sin(roll_rad) * side_px / size
     xx, yx = (-c, -s) if mirror else (c, s)

@@ -1,0 +1,33 @@
+"""The labelers that need no GPU: Google's small face networks, and geometry on top of them.
+
+The classes load on first use, so that `labelers.embedded.weights` stays cheap to import.
+"""
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from labelers.embedded.blazeface import BlazeFace
+    from labelers.embedded.face_mesh import FaceMesh
+    from labelers.embedded.iris_gaze import IrisGaze
+    from labelers.embedded.mesh_fit import MeshFit
+    from labelers.roles import Labelers
+
+__all__ = ["BlazeFace", "FaceMesh", "IrisGaze", "MeshFit", "load_embedded"]
+_MODULES = {"BlazeFace": "blazeface", "FaceMesh": "face_mesh", "IrisGaze": "iris_gaze", "MeshFit": "mesh_fit"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def load_embedded(weights_dir: Path | None = None) -> "Labelers":
+    from labelers.embedded import BlazeFace, FaceMesh, IrisGaze, MeshFit
+    from labelers.embedded.weights import embedded_files
+    from labelers.roles import Labelers
+
+    files = embedded_files(weights_dir)
+    return Labelers(BlazeFace(files), FaceMesh(files), MeshFit(files), IrisGaze(files))

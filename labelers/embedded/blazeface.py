@@ -1,0 +1,83 @@
+"""Face detection with BlazeFace, on tiles where faces may be small."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from labelers.embedded.network import Network, sigmoid
+from labelers.embedded.weights import DETECTOR_FILE
+from labelers.faces import Floats, Image, Region
+from labelers.patches import patch_to_image
+
+_INPUT_PX = 192
+_ANCHORS_PX = np.stack(np.meshgrid(np.arange(2, _INPUT_PX, 4), np.arange(2, _INPUT_PX, 4)), -1).reshape(-1, 2)
+_MIN_SCORE = 0.5
+_SMALLEST_FACE_SHARE = 1 / 20  # of a tile's side
+_TILE_OVERLAP = 0.2
+_LEVEL_RATIO = 3  # a face too large for the overlap of one level is large enough for the level above
+_SAME_FACE_OVERLAP = 0.4  # of the smaller box
+
+
+class BlazeFace:
+    REVISION = 1
+
+    def __init__(self, files: Mapping[str, Path]) -> None:
+        self._network = Network(files[DETECTOR_FILE], black=-1.0)
+
+    def detect(self, images: Sequence[Image], min_face_px: float) -> list[list[Region]]:
+        """One pass finds faces down to a twentieth of the longer side; tiles are added for smaller ones."""
+        return [self._detect(image, min_face_px) for image in images]
+
+    def _detect(self, image: Image, min_face_px: float) -> list[Region]:
+        height, width = image.shape[:2]
+        tiles = np.array([patch_to_image(*tile, 0.0, _INPUT_PX) for tile in _tiles(width, height, min_face_px)])
+        shapes, logits = self._network.run([image] * len(tiles), tiles)
+        tile, anchor = np.nonzero(logits >= math.log(_MIN_SCORE / (1 - _MIN_SCORE)))
+        # Rows: the box's centre, its size, the eye at the image's left, the other eye.
+        shapes = shapes.reshape(len(tiles), -1, 8, 2)[tile, anchor, :4]
+        scale, origin = tiles[tile, 0, 0, None, None], tiles[tile, None, :, 2]
+        points = (shapes[:, [0, 2, 3]] + _ANCHORS_PX[anchor, None]) * scale + origin
+        half = shapes[:, 1] * scale[:, 0] / 2
+        found = np.hstack([points[:, 0] - half, points[:, 0] + half, points[:, 2] - points[:, 1]])
+        sized = (half > 0).all(1)
+        return _merged(found[sized], sigmoid(logits[tile, anchor])[sized])
+
+
+def _tiles(width: int, height: int, min_face_px: float) -> Iterator[tuple[float, float, float]]:
+    """Centres and sides: the whole picture, then finer grids."""
+    whole = max(width, height)
+    yield width / 2, height / 2, whole
+    finest = max(min_face_px / _SMALLEST_FACE_SHARE, _INPUT_PX)  # enlarging shows no more
+    levels = math.ceil(math.log(whole / finest, _LEVEL_RATIO)) if finest < whole else 0
+    for level in range(1, levels + 1):
+        side = whole * (finest / whole) ** (level / levels)
+        for y in _tile_centres(height, side):
+            for x in _tile_centres(width, side):
+                yield x, y, side
+
+
+def _tile_centres(length: float, side: float) -> list[float]:
+    if length <= side:
+        return [length / 2]
+    steps = math.ceil((length - side) / (side * (1 - _TILE_OVERLAP)))
+    return np.linspace(side / 2, length - side / 2, steps + 1).tolist()
+
+
+def _merged(found: Floats, scores: Floats) -> list[Region]:
+    """One region a face, averaged over the anchors that saw it. Rows are a box, then the vector from eye to eye."""
+    regions = []
+    while len(found):
+        best = scores.argmax()
+        areas = (found[:, 2:4] - found[:, :2]).prod(1)
+        shared = (
+            (np.minimum(found[:, 2:4], found[best, 2:4]) - np.maximum(found[:, :2], found[best, :2])).clip(0).prod(1)
+        )
+        # A tile's edge can leave part of a face: that is dropped, and stays out of the average.
+        alike = shared >= 0.5 * np.maximum(areas, areas[best])
+        x0, y0, x1, y1, across, down = np.average(found[alike], 0, scores[alike]).tolist()
+        regions.append(Region((x0, y0, x1, y1), math.atan2(down, across), float(scores[best])))
+        others = shared < _SAME_FACE_OVERLAP * np.minimum(areas, areas[best])
+        found, scores = found[others], scores[others]
+    return regions

@@ -1,0 +1,111 @@
+"""From crops to labels, with any labelers. Build, relabel and label all come through here.
+
+A clip is a sequence of square crops whose middle one was cut by `Face.crop_box_px`, so the place and size of its
+face are known and no detector is needed. Batches span clips, and no answer depends on the other clips.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labelers.faces import Face, Floats, Image, Region
+from labelers.geometry import degrees_between_poses, head_direction, mirror_pose
+from labelers.roles import Labelers, Landmarker
+
+Clip = Sequence[Image]
+T = TypeVar("T")
+
+_MAX_PASSES = 3
+_SETTLED_SHIFT = 0.12  # of the face's size
+_SETTLED_SCALE = 0.15
+_SETTLED_ROLL_RAD = math.radians(12)
+
+
+def settle(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
+    """Landmarks from rough regions. A face that turns out to lie elsewhere is looked at again, where it lies."""
+    faces: dict[int, Face] = {}
+    pending = dict(enumerate(regions))
+    for _ in range(_MAX_PASSES):
+        if not pending:
+            break
+        found = dict(zip(pending, landmarker.locate([images[i] for i in pending], list(pending.values())), strict=True))
+        faces |= found
+        pending = {i: region for i, face in found.items() if _moved(pending[i], region := face.region())}
+    return list(faces.values())
+
+
+def find_landmarks(labelers: Labelers, clips: Sequence[Clip]) -> list[list[Face]]:
+    middles = [clip[len(clip) // 2] for clip in clips]
+    anchors = settle(labelers.landmarks, middles, [_cropped_region(len(crop)) for crop in middles])
+    # All frames start from one region, so that the differences between them are the head's own.
+    regions = [region for clip, face in zip(clips, anchors, strict=True) for region in [face.region()] * len(clip)]
+    faces = settle(labelers.landmarks, _flat(clips), regions)
+    return [faces[span] for span in _spans(clips)]
+
+
+def find_head_pose(labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]]) -> list[Floats]:
+    """Frames × 6 for each clip, unsmoothed. NaN where the labeler saw no face."""
+    if not clips:
+        return []
+    poses = labelers.head_pose.estimate(_flat(clips), _flat(faces))
+    return [poses[span] for span in _spans(clips)]
+
+
+def find_confidence(
+    labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]], head_poses: Sequence[Floats]
+) -> list[float]:
+    """0..1 for each clip's middle frame."""
+    if not clips:
+        return []
+    middles = [
+        (c[len(c) // 2], f[len(c) // 2], p[len(c) // 2]) for c, f, p in zip(clips, faces, head_poses, strict=True)
+    ]
+    mirrors = [np.ascontiguousarray(crop[:, ::-1]) for crop, _, _ in middles]
+    regions = [_mirrored(face.region(), len(crop)) for crop, face, _ in middles]
+    again = mirror_pose(labelers.head_pose.estimate(mirrors, labelers.landmarks.locate(mirrors, regions)))
+    apart = degrees_between_poses([pose for _, _, pose in middles], again)
+    return np.nan_to_num([face.presence for _, face, _ in middles] / (1 + apart / 10)).tolist()
+
+
+def find_gaze(
+    labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]], head_poses: Sequence[Floats]
+) -> list[tuple[Floats, NDArray[np.bool_]]]:
+    """Frames × 3 for each clip, and where it was measured. Elsewhere it is the head's direction."""
+    if not clips:
+        return []
+    poses, all_faces = np.concatenate(head_poses), _flat(faces)
+    gaze, measured = labelers.gaze.estimate(_flat(clips), all_faces, poses)
+    measured = measured & np.isfinite(gaze).all(1) & [face.found for face in all_faces]
+    gaze = np.where(measured[:, None], gaze, head_direction(poses))
+    return [(gaze[span], measured[span]) for span in _spans(clips)]
+
+
+def _cropped_region(side_px: int) -> Region:
+    """Where the crop's rule puts an upright face."""
+    return Region((0.25 * side_px, 0.32 * side_px, 0.75 * side_px, 0.82 * side_px))
+
+
+def _mirrored(region: Region, width_px: int) -> Region:
+    x0, y0, x1, y1 = region.box_px
+    return replace(region, box_px=(width_px - x1, y0, width_px - x0, y1), roll_rad=-region.roll_rad)
+
+
+def _moved(before: Region, after: Region) -> bool:
+    return (
+        math.dist(before.centre_px, after.centre_px) > _SETTLED_SHIFT * after.size_px
+        or abs(math.log(before.size_px / after.size_px)) > _SETTLED_SCALE
+        or abs(math.remainder(before.roll_rad - after.roll_rad, math.tau)) > _SETTLED_ROLL_RAD
+    )
+
+
+def _flat(nested: Sequence[Sequence[T]]) -> list[T]:
+    return list(itertools.chain.from_iterable(nested))
+
+
+def _spans(clips: Sequence[Clip]) -> list[slice]:
+    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(map(len, clips), initial=0))]

@@ -1,0 +1,122 @@
+"""The dataset card: the README.md of a version's folder. Cheap to import."""
+
+import json
+import posixpath
+
+from pipeline.corpus.manifest import SET_ASIDE, SPLITS, Manifest, Version
+
+CARD_NAME = "README.md"
+
+COLUMNS = {
+    "chunk_id": ("string", "Made from the video, the time and the face; the same on every run"),
+    "video_id": ("string", "The YouTube ID, or a digest of the file's content"),
+    "source": ("string", "The URL or file name"),
+    "start_seconds": ("float64", "When the first frame is shown in the whole source video"),
+    "crop_box": ("4 float32", "x0, y0, x1, y1 of the crop in the source frame, in pixels"),
+    "padded_share": ("float32", "The share of the crop that lies outside the frame, and is black"),
+    "frames": ("7 × {bytes, path}", "JPEG, 256 × 256, 25 a second"),
+    "audio": ("4480 int16", "The same 280 ms; mono, 16 kHz"),
+    "fbank": ("55 × 40 float32", "Log mel filterbank of `audio`, scaled to zero mean and unit variance"),
+    "av_score": ("float32", "How well this face's lips follow the sound; higher is better"),
+    "landmarks": ("7 × N × 3 float32", "Pixels of the crop, then depth or NaN; the first 68 are in iBUG order"),
+    "face_presence": ("7 float32", "0..1, the landmarker's belief that it saw a face"),
+    "head_pose": ("7 × 6 float32", "A rotation vector in radians, then a translation"),
+    "gaze": ("7 × 3 float32", "A unit vector from the face outward"),
+    "gaze_measured": ("7 bool", "False where the eyes could not be read, and `gaze` is the head's direction"),
+    "confidence": ("float32", "0..1 for the fourth frame; expect larger errors where it is lower"),
+    "pose_std": ("float32", "How much the head moves during the chunk"),
+}
+
+_CARD = """\
+---
+pretty_name: {title}
+annotations_creators: [machine-generated]
+license: other
+tags: [gaze-estimation, head-pose-estimation, audio-visual]
+configs:
+- config_name: default
+  data_files:{data_files}
+---
+
+# Talking-head chunks with head pose and gaze, version {version.name}
+
+Each row is 280 ms of one speaker: seven crops of the face, the sound, and labels for every frame. The fourth frame is
+the training target. **Every label was made by a model**, so each carries that model's errors and biases.
+
+```python
+import datasets
+splits = datasets.load_dataset("path/to/this/folder")
+```
+
+## Contents
+
+| Split | Chunks | Shards | MB |
+|---|--:|--:|--:|
+{counts}
+
+All chunks of a video are in one split. Every chunk has `pose_std` ≤ {version.max_pose_std:g}.{notes}
+
+## Labelers
+
+| Role | Labeler | Licence | Weights (SHA-256) |
+|---|---|---|---|
+{labelers}
+
+Labels made with non-commercial weights may be bound by the same terms. The footage shows real people unless it was
+rendered, and stays under its owners' terms: this card grants no rights to it.
+
+## Columns
+
+| Column | Type | Meaning |
+|---|---|---|
+{columns}
+
+## Conventions
+
+- Labels are in the crop's camera: x right, y down, z away from the lens, a focal length of 512 px, and the principal
+  point at the centre.
+- A rotation of zero faces the lens, and the gaze (0, 0, −1) looks into it from the crop's centre.
+- Translation is in img2pose's units, in which the outer corners of the eyes are 0.83 apart.
+- One square serves all seven frames. It is centred between the eyes and the base of the nose in the fourth, and its
+  side is twice the distance from brow to chin.
+- `pose_std = sqrt(mean(var(head_pose / s, axis=0)))`, with s = (0.2353, 0.5395, 0.1767, 0.1320, 0.1358, 0.3663).
+
+## Origin
+
+Labelled on {version.created:%Y-%m-%d}{parent} by avgaze, with {libraries}.
+"""
+
+
+def dataset_card(manifest: Manifest, version: Version) -> str:
+    """Markdown whose front matter names the committed shards, which are all that `datasets.load_dataset` then reads."""
+    data_files, counts = [], []
+    for split in SPLITS:
+        shards = version.shards_of(split)
+        # `datasets` refuses a split without rows.
+        if paths := [posixpath.relpath(shard.path, version.folder) for shard in shards if shard.chunks]:
+            data_files.append(f"\n  - split: {split}\n    path: {json.dumps(paths)}")
+        chunks, megabytes = sum(shard.chunks for shard in shards), sum(shard.size_bytes for shard in shards) / 1e6
+        counts.append(f"| {split} | {chunks:,} | {len(shards):,} | {megabytes:,.1f} |")
+
+    notes = []
+    if aside := sum(shard.chunks for shard in version.shards if shard.set_aside):
+        notes.append(f"`{SET_ASIDE}/` holds {aside:,} more that these labelers rejected; they are in no split.")
+    if manifest.recipe.balance:
+        notes.append("Chunks were chosen to favour rare head poses.")
+    labelers = [
+        f"| {role.replace('_', ' ')} | {used.name} | {used.licence} | "
+        + ", ".join(f"{posixpath.basename(file)} `{digest[:12]}`" for file, digest in used.weights_sha256.items())
+        + " |"
+        for role, used in version.fingerprints.items()
+    ]
+    return _CARD.format(
+        version=version,
+        title=json.dumps(f"avgaze corpus, version {version.name}"),
+        data_files="".join(data_files) or " []",
+        counts="\n".join(counts),
+        notes="".join(f"\n{note}" for note in notes),
+        labelers="\n".join(labelers),
+        columns="\n".join(f"| `{name}` | {kind} | {meaning} |" for name, (kind, meaning) in COLUMNS.items()),
+        parent=f" from the chunks of {version.parent}" if version.parent else "",
+        libraries=", ".join(f"{name} {number}" for name, number in version.libraries.items()),
+    )

@@ -1,9 +1,9 @@
 """Labels drawn on a crop, in the crop's camera."""
 
-import cv2
 import numpy as np
 
 from labelers.faces import Floats, Image
+from labelers.geometry import rotation_matrix
 
 AXIS_COLOURS = ((255, 82, 82), (76, 217, 100), (64, 156, 255))  # the head's right in the image, its up, its front
 GAZE_COLOUR = (255, 214, 10)
@@ -18,8 +18,7 @@ _SUBPIXEL_BITS = 4
 
 def label_lines_px(head_pose: Floats, gaze: Floats, width: int, height: int) -> Floats:
     """4 × (start, end) × (x, y): three head axes from the crop's centre, then the gaze from between the eyes."""
-    rotation = cv2.Rodrigues(np.asarray(head_pose[:3], float))[0]
-    axes = _AXES @ rotation.T
+    axes = _AXES @ rotation_matrix(head_pose).T
     starts = np.array([np.zeros(3)] * 3 + [axes[1] * _EYES_SHARE * width])
     ends = starts + np.vstack([axes * _AXIS_SHARE, np.asarray(gaze) * _GAZE_SHARE]) * width
     # The face lies on the optical axis, so directions are drawn without perspective: into the lens is a dot.
@@ -28,6 +27,8 @@ def label_lines_px(head_pose: Floats, gaze: Floats, width: int, height: int) -> 
 
 def draw_labels(crop: Image, head_pose: Floats, gaze: Floats, gaze_measured: bool = True) -> Image:
     """A copy of the crop with head axes and a gaze arrow, which is grey where it is only the head's direction."""
+    import cv2  # the report takes the lines alone, and must start quickly
+
     picture = np.array(crop, order="C")
     height, width = crop.shape[:2]
     thickness = max(1, round(width / 128))

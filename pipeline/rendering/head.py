@@ -10,7 +10,7 @@ from pipeline.rendering.portraits import CENTRE_TEXELS, TEXELS_PER_FACE, TEXTURE
 from pipeline.rendering.scene import PortraitName
 
 REACH_FACES = 1.7  # no part of the head is seen farther than this from the face's centre
-JAW_DROP_FACES = 0.13
+JAW_DROP_FACES = 0.11
 EYEBALL_RADIUS_FACES = 0.1
 
 _RAYS = 80  # across the head; the surface is smooth enough to interpolate between them

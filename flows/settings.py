@@ -9,10 +9,11 @@ from typing import Any
 from pydantic import ConfigDict, ValidationError
 
 from labelers.errors import UserError
+from pipeline.download.settings import DownloadSettings
 from pipeline.settings import BuildSettings, LabelerSettings, LabellingSettings
 
 
-class Settings(LabelerSettings, LabellingSettings, BuildSettings):
+class Settings(LabelerSettings, LabellingSettings, BuildSettings, DownloadSettings):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 

@@ -1,0 +1,1 @@
+"""Fetching a list's videos with yt-dlp."""

@@ -1,0 +1,151 @@
+"""One call of yt-dlp, in a process group of its own, with a deadline and a limit on disk."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import certifi
+import imageio_ffmpeg
+
+from pipeline.download.host import Host
+
+# Sections keep their source's timestamps plus this, since Matroska would shift negative ones unseen.
+HEADROOM_SECONDS = 10
+_SILENCE_SECONDS = 30
+_MARK = "avgaze-chose"
+
+Span = tuple[float, float]  # seconds in the whole video
+
+
+class Closed(Exception):
+    """The downloader was closed during a fetch."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """What yt-dlp said. `output` may hold secrets."""
+
+    output: str
+    exit_code: int
+    folder: Path
+    overran: str = ""  # "time" or "size", if it was killed for either
+
+    def file(self, stem: str) -> Path | None:
+        """A finished file: `whole`, or the second at which a section starts. Parts and streams have longer endings."""
+        files = (path for path in self.folder.glob(f"{stem}.*") if path.stem == stem)
+        return max(files, key=lambda path: path.stat().st_size, default=None)
+
+    @property
+    def format(self) -> str:
+        match = re.search(rf"^{_MARK} \S+ (.*)", self.output, re.MULTILINE)
+        return re.sub(r" NA\b| none\b", "", match[1]) if match else "unknown"
+
+    @property
+    def video_seconds(self) -> float | None:
+        """The whole video's length, as ffmpeg saw it or else as the site says."""
+        if seen := re.findall(r"\] +Duration: (\d+):(\d+):([\d.]+)", self.output):
+            return max(int(hours) * 3600 + int(minutes) * 60 + float(seconds) for hours, minutes, seconds in seen)
+        match = re.search(rf"^{_MARK} ([\d.]+) ", self.output, re.MULTILINE)
+        return float(match[1]) if match else None
+
+
+def call_yt_dlp(
+    host: Host,
+    video_id: str,
+    sections: Sequence[Span],
+    folder: Path,
+    *,
+    seconds: float,
+    max_bytes: int,
+    closed: threading.Event,
+) -> Call:
+    """Download the sections, or with none the whole video, into the folder."""
+    arguments = _arguments(host, sections, folder, min(_SILENCE_SECONDS, seconds), max_bytes)
+    # yt-dlp rewrites its cookie file, so each call gets a copy, which has no name and so cannot be left behind.
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as cookies:
+        if host.cookies:
+            cookies.write(host.cookies)
+            cookies.seek(0)
+            arguments += ["--cookies", f"/dev/fd/{cookies.fileno()}"]
+        with subprocess.Popen(
+            [sys.executable, "-P", Path(__file__).with_name("child.py"), str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={"SSL_CERT_FILE": certifi.where(), "DENO_NO_UPDATE_CHECK": "1", **os.environ},  # ffmpeg has no roots
+            pass_fds=[cookies.fileno()],
+            start_new_session=True,
+        ) as child:
+            job: bytes | None = json.dumps([*arguments, "--", host.url(video_id)]).encode()
+            deadline, overran = time.monotonic() + seconds, ""
+            try:
+                while True:
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        output = child.communicate(job, timeout=0.1)[0].decode(errors="replace")
+                        return Call(output, child.returncode, folder, overran)
+                    job = None
+                    if closed.is_set():
+                        raise Closed
+                    if time.monotonic() > deadline:
+                        overran = "time"
+                    elif folder_bytes(folder) > 2 * max_bytes:  # joining picture and sound takes a second copy
+                        overran = "size"
+                    if overran:
+                        _kill(child)
+            finally:
+                _kill(child)
+
+
+def folder_bytes(folder: Path) -> int:
+    total = 0
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):  # renamed as it was finished
+            total += path.stat().st_size
+    return total
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    if child.returncode is None:  # once it is reaped, its number may be another's
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+
+
+def _arguments(host: Host, sections: Sequence[Span], folder: Path, silence_seconds: float, max_bytes: int) -> list[str]:
+    defaults = [
+        "--ignore-config",
+        *("--ffmpeg-location", imageio_ffmpeg.get_ffmpeg_exe()),
+        *("--format", "bv*+ba/b"),
+        *("--format-sort", "res:720,fps:30,vcodec:h264,acodec:aac"),
+        *("--socket-timeout", str(silence_seconds)),
+        *("--retries", "3", "--fragment-retries", "3", "--extractor-retries", "1"),
+        *(("--compat-options", "no-certifi") if "SSL_CERT_FILE" in os.environ else ()),
+        *(("--proxy", host.proxy) if host.proxy else ()),
+    ]
+    required = [  # after the user's options, so that they win
+        *("--no-playlist", "--playlist-items", "1", "--abort-on-error", "--abort-on-unavailable-fragments"),
+        *("--print", f"{_MARK} %(duration)s %(format_id)s %(ext)s %(resolution)s %(vcodec)s %(acodec)s"),
+        *("--no-simulate", "--no-quiet", "--no-progress", "--color", "never", "--no-download-archive"),
+        *("--paths", f"home:{folder}", "--paths", f"temp:{folder}", "--max-filesize", str(max_bytes)),
+    ]
+    if not sections:
+        return [*defaults, *host.options, *required, "--output", "whole.%(ext)s"]
+    # Packets are copied from the keyframe before each section, and their timestamps say where that was.
+    copy = f"-copyts -start_at_zero -output_ts_offset {HEADROOM_SECONDS} -sn -dn -f matroska"
+    required += [
+        *("--output", "%(section_start)d.%(ext)s", "--no-force-keyframes-at-cuts", "--fixup", "never"),
+        *("--downloader-args", f"ffmpeg_i:-rw_timeout {round(silence_seconds * 1e6)}"),
+        *("--downloader-args", f"ffmpeg_o:{copy} -loglevel level+info -nostats"),
+    ]
+    for start, end in sections:
+        required += ["--download-sections", f"*{start:.3f}-{end:.3f}"]
+    return [*defaults, *host.options, *required]

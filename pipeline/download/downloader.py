@@ -1,0 +1,226 @@
+"""Fetch a video's listed segments, with the retries, pauses and stops that an unattended build needs."""
+
+import contextlib
+import math
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from pipeline.download import media
+from pipeline.download.call import Call, Closed, Span, call_yt_dlp, folder_bytes
+from pipeline.download.faults import BAD_ID, FAILED, PAST_END, THROTTLED, TOO_LARGE, FailureRun, HostFault, diagnose
+from pipeline.download.host import Host
+from pipeline.download.media import Download
+from pipeline.download.pace import Pacer
+from pipeline.download.settings import DownloadSettings
+from pipeline.sources.clips import ClipError, Footage, Segment
+from pipeline.sources.local import cut_name
+
+__all__ = ["Closed", "Downloader", "HostFault"]
+
+RETRY_SECONDS = 1.0
+_TRIES = 2
+_THROTTLED_TRIES = 6  # then the next video takes over the wait, in case this one alone is refused
+_MARGIN_SECONDS = 0.5  # lets the sound codec settle, and completes reordered pictures
+_JOIN_SECONDS = 5.0  # a section starts at a keyframe, so a shorter gap would be fetched anyway
+_RESCUES_BEFORE_WHOLE = 3
+
+Results = dict[Segment, tuple[Download, str] | ClipError]
+
+
+class Downloader:
+    """Safe to call from several threads. `scratch` is its own: it clears what a killed run left there."""
+
+    def __init__(
+        self, settings: DownloadSettings, scratch: Path, host_proven: bool, notify: Callable[[str], None]
+    ) -> None:
+        self._settings = settings
+        self._notify = notify
+        self._host = Host(settings)
+        self._closed = threading.Event()
+        self._pacer = Pacer(settings.seconds_between_videos, self._closed)
+        self._failures = FailureRun(self._host, host_proven)
+        self._lock = threading.Lock()
+        self._rescues = 0  # videos that only the whole route could fetch, less those whose sections came
+        self._stop: HostFault | None = None
+        self._scratch = scratch.absolute()
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        for stale in self._scratch.glob("download-*"):
+            shutil.rmtree(stale, ignore_errors=True)
+        if settings.keep_downloads:
+            settings.keep_downloads.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def host_proven(self) -> bool:
+        """Whether any download from this host has worked. Until then, "unavailable" may mean a wrong template."""
+        return self._failures.host_proven
+
+    @property
+    def host_digest(self) -> str:
+        return self._host.digest
+
+    @property
+    def suspect_video_ids(self) -> frozenset[str]:
+        """The videos whose failure may be the host's: those since a download last worked."""
+        return self._failures.video_ids
+
+    def explain_failures(self) -> HostFault | None:
+        """Cause and cure for those failures, for a list too short to be stopped by them."""
+        return self._failures.explain()
+
+    def close(self) -> None:
+        """Make every fetch, running or sleeping, kill its child and raise Closed."""
+        self._closed.set()
+
+    @contextlib.contextmanager
+    def fetch(self, segments: Sequence[Segment], failed_before: bool = False) -> Iterator[list[Footage | ClipError]]:
+        """One entry for each segment of one video. A file may hold several segments, and more than was listed.
+
+        Pass `failed_before` for a video that failed, or that a HostFault named, in an earlier run. Its failure
+        then does not count towards a stop, so videos that always fail cannot block the rest of the list.
+        Raises HostFault, UserError for bad settings, OSError for a full disk, and Closed.
+        """
+        video_id = segments[0].video_id
+        with tempfile.TemporaryDirectory(prefix="download-", dir=self._scratch, ignore_cleanup_errors=True) as folder:
+            try:
+                results = self._fetch(segments, Path(folder), failed_before)
+            except HostFault as stop:
+                self._stop = self._stop or stop
+                self.close()
+                raise HostFault(str(self._stop), self._stop.video_ids | stop.video_ids) from None
+            except Closed:
+                if self._stop:  # whichever thread is heard first tells why
+                    raise HostFault(str(self._stop), self._stop.video_ids | self.suspect_video_ids) from None
+                raise
+            downloads = {result[0] for result in results.values() if not isinstance(result, ClipError)}
+            paths = {download: self._keep(video_id, download) for download in downloads}
+            source = self._host.source(video_id)
+            yield [
+                result
+                if isinstance(result := results[segment], ClipError)
+                else Footage(paths[result[0]], source, result[0].offset_seconds, result[1])
+                for segment in segments
+            ]
+
+    def _fetch(self, segments: Sequence[Segment], folder: Path, failed_before: bool) -> Results:
+        video_id, route = segments[0].video_id, self._settings.route
+        if self._host.is_youtube and len(video_id) != 11:
+            return dict.fromkeys(segments, ClipError(BAD_ID, f"{video_id!r} does not have 11 characters"))
+        results: Results = {}
+        pending = list(dict.fromkeys(segments))
+        auto = route == "auto" and self._host.suits_sections and self._rescues < _RESCUES_BEFORE_WHOLE
+        tries = throttles = 0
+        while pending:
+            asked_at = self._pacer.wait_turn()
+            by_sections = route == "section" or (auto and not tries)
+            results |= self._attempt(pending, by_sections, Path(tempfile.mkdtemp(dir=folder)))
+            faults = {segment: fault for segment in pending if isinstance(fault := results[segment], ClipError)}
+            outcomes = {fault.outcome for fault in faults.values()}
+            if len(faults) < len(pending) or PAST_END in outcomes:
+                self._failures.worked()
+                self._pacer.served(asked_at)
+            if auto and not faults:
+                self._count_rescue(not by_sections)
+            pending = [segment for segment, fault in faults.items() if fault.outcome in (FAILED, THROTTLED)]
+            if THROTTLED in outcomes:
+                throttles += 1
+                self._pause(video_id, faults[pending[0]], asked_at)
+            elif pending:
+                tries += 1
+            if tries == _TRIES or throttles == _THROTTLED_TRIES:
+                break
+            if pending and self._closed.wait(RETRY_SECONDS):
+                raise Closed
+        failures = [result for result in results.values() if isinstance(result, ClipError)]
+        if len(failures) == len(results) and all(fault.outcome != PAST_END for fault in failures):
+            self._failures.failed(video_id, failures[0], failed_before)
+        return results
+
+    def _attempt(self, segments: Sequence[Segment], by_sections: bool, folder: Path) -> Results:
+        sections = _sections(segments) if by_sections else []
+        seconds, max_bytes = self._settings.download_seconds, math.ceil(self._settings.max_download_mb * 1e6)
+        if by_sections and self._settings.route == "auto":  # YouTube may serve sections at a crawl
+            seconds = min(seconds, 60 + sum(end - start + _JOIN_SECONDS for start, end in sections))
+        video_id = segments[0].video_id
+        call = call_yt_dlp(
+            self._host, video_id, sections, folder, seconds=seconds, max_bytes=max_bytes, closed=self._closed
+        )
+        fault = diagnose(call, self._host)
+        if not fault and folder_bytes(folder) > max_bytes:
+            fault = ClipError(TOO_LARGE, "larger than --max-download-mb")
+        detail = f"{'section' if by_sections else 'whole'}, format {self._host.redact(call.format)}"
+        results: Results = {}
+        opened: dict[str, Download] = {}
+        for segment in segments:
+            if self._closed.is_set():
+                raise Closed
+            starts = [start for start, _ in sections if start <= segment.start_seconds]
+            try:
+                download = _checked(call, str(int(starts[-1])) if starts else "whole", segment, fault, opened)
+                results[segment] = download, detail
+            except ClipError as error:
+                results[segment] = error
+        if all(isinstance(result, ClipError) for result in results.values()):
+            shutil.rmtree(folder)
+        return results
+
+    def _pause(self, video_id: str, fault: ClipError, asked_at: float) -> None:
+        seconds = self._pacer.throttled(asked_at)
+        if self._pacer.throttled_seconds > self._settings.throttle_hours * 3600:
+            self._failures.failed(video_id, fault, failed_before=True)
+            if stop := self._failures.explain():
+                raise stop
+        if seconds:
+            self._notify(f"{self._host.name} is throttling ({fault.detail}). Downloads pause for {seconds:g} s.")
+
+    def _count_rescue(self, rescued: bool) -> None:
+        with self._lock:
+            if self._rescues < _RESCUES_BEFORE_WHOLE:
+                self._rescues = max(self._rescues + (1 if rescued else -1), -_RESCUES_BEFORE_WHOLE)
+                if self._rescues == _RESCUES_BEFORE_WHOLE:
+                    self._notify(f"Sections from {self._host.name} keep failing, so whole files are fetched instead.")
+
+    def _keep(self, video_id: str, download: Download) -> Path:
+        """Copy the file to where downloads are kept, if they are. Returns the one to read."""
+        if folder := self._settings.keep_downloads:
+            start, suffix = download.offset_seconds, download.path.suffix
+            end = start + (download.seconds or 0)
+            name = video_id + suffix if download.is_whole else cut_name(video_id, start, end, suffix)
+            shutil.move(download.path, partial := folder / f"{name}.part")
+            return partial.replace(folder / name).absolute()
+        return download.path
+
+
+def _sections(segments: Sequence[Segment]) -> list[Span]:
+    spans: list[Span] = []
+    for segment in sorted(segments, key=lambda segment: segment.start_seconds):
+        start = max(0, math.floor(segment.start_seconds - _MARGIN_SECONDS))  # whole seconds name the files
+        end = segment.end_seconds + _MARGIN_SECONDS
+        if spans and start < spans[-1][1] + _JOIN_SECONDS:
+            spans[-1] = spans[-1][0], max(spans[-1][1], end)
+        else:
+            spans.append((start, end))
+    return spans
+
+
+def _checked(call: Call, stem: str, segment: Segment, fault: ClipError | None, opened: dict[str, Download]) -> Download:
+    """The call's file of this name, once it has proved to hold the segment. Raises ClipError."""
+    if fault and fault.outcome == TOO_LARGE:
+        raise fault
+    if stem != "whole":
+        media.check_starts_in_video(segment, call.video_seconds)
+    try:
+        if stem not in opened:
+            file = call.file(stem)
+            if not file or (fault and stem == "whole"):
+                raise ClipError(FAILED, "yt-dlp made no file")
+            opened[stem] = media.open_whole(file) if stem == "whole" else media.open_section(file)
+        download = opened[stem]
+        video_seconds = download.seconds if download.is_whole else call.video_seconds
+        media.check_starts_in_video(segment, video_seconds)
+        media.check_holds(download, segment, video_seconds, troubled=fault is not None)
+    except ClipError as error:
+        raise fault or error from None
+    return download

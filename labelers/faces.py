@@ -13,6 +13,7 @@ Box = tuple[float, float, float, float]  # x0, y0, x1, y1
 # Indices into the 68 iBUG landmarks. Left and right are the image's.
 CHIN = 8
 BROWS = [19, 24]
+NOSE_BRIDGE = 27
 NOSE_BASE = 33
 EYE_CORNERS = [36, 39, 42, 45]
 UPPER_INNER_LIP = [61, 62, 63]
@@ -76,7 +77,10 @@ class Face:
     def region(self) -> Region:
         """Where to look for this face in a neighbouring frame."""
         points = self.points_px[:68, :2]
-        across, down = (points[EYE_CORNERS[3]] - points[EYE_CORNERS[0]]).tolist()
+        left_eye, right_eye, bridge, chin = points[[EYE_CORNERS[0], EYE_CORNERS[3], NOSE_BRIDGE, CHIN]].tolist()
+        # The line of the eyes says little in profile, so the line down the face counts for more.
+        across = right_eye[0] - left_eye[0] + 2 * (chin[1] - bridge[1])
+        down = right_eye[1] - left_eye[1] - 2 * (chin[0] - bridge[0])
         roll = math.atan2(down, across)
         c, s = math.cos(roll), math.sin(roll)
         level = np.array([[c, s], [-s, c]]) @ points.T

@@ -24,6 +24,9 @@ _MAX_PASSES = 3
 _SETTLED_SHIFT = 0.12  # of the face's size
 _SETTLED_SCALE = 0.15
 _SETTLED_ROLL_RAD = math.radians(12)
+_LEAN_RAD = math.radians(60)
+_DOUBTFUL = 0.9
+_SURE = 0.99999
 
 
 def settle(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
@@ -39,9 +42,21 @@ def settle(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Re
     return list(faces.values())
 
 
+def search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
+    """`settle`, for regions whose roll is unknown: a doubtful face is also tried leaning either way."""
+    faces = settle(landmarker, images, regions)
+    tries = [(i, lean) for i, face in enumerate(faces) if face.presence < _DOUBTFUL for lean in (-_LEAN_RAD, _LEAN_RAD)]
+    leaning = [replace(regions[i], roll_rad=regions[i].roll_rad + lean) for i, lean in tries]
+    for (i, _), face in zip(tries, settle(landmarker, [images[i] for i, _ in tries], leaning), strict=True):
+        # A wrong roll often scores well too, so only a sure answer may overrule the upright one.
+        if face.presence > max(_SURE, faces[i].presence):
+            faces[i] = face
+    return faces
+
+
 def find_landmarks(labelers: Labelers, clips: Sequence[Clip]) -> list[list[Face]]:
     middles = [clip[len(clip) // 2] for clip in clips]
-    anchors = settle(labelers.landmarks, middles, [_cropped_region(len(crop)) for crop in middles])
+    anchors = search(labelers.landmarks, middles, [_cropped_region(len(crop)) for crop in middles])
     # All frames start from one region, so that the differences between them are the head's own.
     regions = [region for clip, face in zip(clips, anchors, strict=True) for region in [face.region()] * len(clip)]
     faces = settle(labelers.landmarks, _flat(clips), regions)
@@ -80,14 +95,14 @@ def find_gaze(
         return []
     poses, all_faces = np.concatenate(head_poses), _flat(faces)
     gaze, measured = labelers.gaze.estimate(_flat(clips), all_faces, poses)
-    measured = measured & np.isfinite(gaze).all(1) & [face.found for face in all_faces]
+    measured = measured & np.isfinite(gaze).all(1)
     gaze = np.where(measured[:, None], gaze, head_direction(poses))
     return [(gaze[span], measured[span]) for span in _spans(clips)]
 
 
 def _cropped_region(side_px: int) -> Region:
     """Where the crop's rule puts an upright face."""
-    return Region((0.25 * side_px, 0.32 * side_px, 0.75 * side_px, 0.82 * side_px))
+    return Region((0.24 * side_px, 0.31 * side_px, 0.76 * side_px, 0.83 * side_px))
 
 
 def _mirrored(region: Region, width_px: int) -> Region:

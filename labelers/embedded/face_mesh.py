@@ -23,8 +23,8 @@ VERTICES = [
 ]
 
 # The network expects 1.5 × a face that includes the forehead, which a region leaves out.
-_PATCH_SIDES = 1.75
-_PATCH_RISE = 0.09
+_PATCH_SIDES = 1.65
+_PATCH_RISE = 0.07
 
 
 class FaceMesh:

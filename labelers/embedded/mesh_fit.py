@@ -7,7 +7,7 @@ import numpy as np
 
 from labelers.embedded.face_mesh import VERTICES, FaceMesh
 from labelers.faces import Face, Floats, Image
-from labelers.geometry import rotation_to_ray, rotation_vector
+from labelers.geometry import rotation_matrix, rotation_to_ray, rotation_vector
 
 # The mesh's mean shape at places that speech does not move, in img2pose's units, from between the outer eye
 # corners. Keys are a vertex at the image's left and its twin.
@@ -33,6 +33,11 @@ _RIGID = [VERTICES.index(vertex) for vertex in _FACE]
 _CENTROID = np.mean(list(_FACE.values()), 0) + _EYES_FROM_ORIGIN
 _SHAPE = np.array(list(_FACE.values())) + _EYES_FROM_ORIGIN - _CENTROID
 
+# Towards profile the mesh turns less than the head does. Measured on AFLW2000.
+_TRUE_YAW_UP_TO_RAD = np.radians(33)
+_YAW_SHORTFALL = 0.4
+_MOST_YAW_ADDED_RAD = np.radians(13)
+
 
 class MeshFit:
     REVISION = 1
@@ -54,5 +59,12 @@ def fit_pose(points_px: Floats, sizes_px: Floats) -> Floats:
     px_per_unit = np.maximum(spread.sum(1, keepdims=True) / (_SHAPE**2).sum(), 1e-6)
     position = np.hstack([centre[:, :2] - sizes_px / 2, sizes_px.sum(1, keepdims=True)]) / px_per_unit
     # The network sees the face along the ray to it, not along the crop's axis.
-    rotation = rotation_to_ray(position) @ left @ right
+    rotation = rotation_to_ray(position) @ _turned_further(left @ right)
     return np.hstack([rotation_vector(rotation), position - rotation @ _CENTROID])
+
+
+def _turned_further(rotation: Floats) -> Floats:
+    """About the head's own upright axis, so that the answer does not depend on roll."""
+    yaw = np.arctan2(-rotation[:, 2, 0], rotation[:, 2, 2])
+    added = (_YAW_SHORTFALL * (abs(yaw) - _TRUE_YAW_UP_TO_RAD)).clip(0, _MOST_YAW_ADDED_RAD)
+    return rotation @ rotation_matrix((np.sign(yaw) * added)[:, None] * [0, 1, 0])

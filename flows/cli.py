@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from flows.commands.weights import weights
 from flows.console import err
 from labelers.errors import UserError
 
@@ -18,6 +19,7 @@ def about() -> None:
 
 
 # Commands, in the order that --help shows them.
+app.command()(weights)
 
 
 def main() -> None:

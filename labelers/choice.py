@@ -8,7 +8,7 @@ Preset = Literal["embedded", "paper"]
 DetectorName = Literal["blazeface", "s3fd"]
 LandmarksName = Literal["face-mesh", "fan"]
 HeadPoseName = Literal["mesh-fit", "img2pose"]
-GazeName = Literal["iris", "xgaze-resnet18", "xgaze-resnet50", "unigaze"]
+GazeName = Literal["iris", "xgaze-resnet18", "xgaze-resnet50", "unigaze", "unigaze-l16", "unigaze-h14"]
 
 ROLES = ("detector", "landmarks", "head_pose", "gaze")
 

@@ -1,0 +1,79 @@
+"""`avgaze weights`"""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flows.console import out
+from flows.options import takes_settings
+from flows.settings import Settings
+from labelers.choice import PRESETS, LabelerChoice
+from pipeline.settings import LabelerSettings
+
+
+@takes_settings(LabelerSettings)
+def weights(
+    settings: Settings,
+    fetch: Annotated[bool, typer.Option("--fetch", help="Download the chosen labelers, and try loading them.")] = False,
+    copy_to: Annotated[
+        Path | None, typer.Option(help="Fetch, and copy the files to a folder for another machine's --weights.")
+    ] = None,
+) -> None:
+    """List each model's source and licence and whether it is cached, or fetch models ahead of a job."""
+    if not (fetch or copy_to):
+        _list(settings.weights)
+        return
+    from labelers.loading import fingerprints
+    from labelers.serving import serve_labelers
+
+    choice = settings.choice()
+    found = fingerprints(choice, settings.weights, settings.device)
+    with serve_labelers(choice, settings.weights, settings.device) as access:
+        access.connect()
+    for role, fingerprint in found.items():
+        out.print(f"{role.replace('_', ' ')}: {fingerprint.name} is ready. Licence: {fingerprint.licence}")
+    if access.devices:
+        out.print(f"The teachers load on {', '.join(access.devices)}.")
+    if copy_to:
+        _copy(choice, settings.weights, copy_to)
+        out.print(f"Copied. Use them with --weights {copy_to}")
+
+
+def _list(weights_dir: Path | None) -> None:
+    from labelers.embedded import weights as embedded
+    from labelers.paper.weights import TEACHERS
+
+    files = embedded.cached_files(weights_dir)
+    here = str(next(iter(files.values())).parent) if len(files) == len(embedded.SHA256) else None
+    names = ", ".join(PRESETS["embedded"].model_dump().values())
+    _show(f"{names} (--labelers embedded)", f"{embedded.WHEEL} on PyPI", embedded.LICENCE, here)
+    for teacher in TEACHERS.values():
+        found = teacher.find(weights_dir)
+        title = f"{teacher.name} (--{teacher.role.replace('_', '-')})"
+        _show(title, teacher.address, teacher.licence, str(next(iter(found.values()))) if found else None)
+        if not found and isinstance(teacher.source, str):
+            out.print(f"           {teacher.cure(weights_dir)}")
+    out.print("\nTo download ahead of a job: avgaze weights --fetch --labelers paper")
+
+
+def _show(title: str, source: str, licence: str, place: str | None) -> None:
+    out.print(title, style="bold")
+    out.print(f"  source:  {source}\n  licence: {licence}\n  cached:  {f'yes, {place}' if place else 'no'}")
+
+
+def _copy(choice: LabelerChoice, weights_dir: Path | None, folder: Path) -> None:
+    from labelers.embedded.weights import embedded_files
+    from labelers.loading import teachers_of
+    from labelers.paper.weights import TEACHERS
+
+    sources = {folder / name: file for name, file in embedded_files(weights_dir).items()}
+    for teacher in (TEACHERS[name] for name in teachers_of(choice)):
+        files = teacher.files(weights_dir)
+        checkpoint = next(path for path in teacher.paths if Path(path).name == next(iter(files)))
+        sources |= {(folder / checkpoint).with_name(name): file for name, file in files.items()}
+    for target, source in sources.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, unfinished := target.with_name(target.name + ".part"))
+        unfinished.replace(target)

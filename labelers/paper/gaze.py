@@ -1,0 +1,44 @@
+"""Gaze from any network that was trained on ETH-XGaze's normalised patches."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labelers.faces import Face, Floats, Image
+from labelers.geometry import camera_matrix, degrees_between, head_direction, rotation_matrix
+from labelers.paper import Network
+from labelers.paper.normalisation import LANDMARKS, fit_face, gaze_in_camera, normalised_patch, virtual_cameras
+from labelers.roles import GazeEstimator
+
+_MAX_HEAD_TURN_DEG = 80  # away from the lens; ETH-XGaze has no faces beyond it
+
+
+class NormalisedGaze:
+    REVISION = 1
+
+    def __init__(self, network: Network, eyes: GazeEstimator) -> None:
+        """These networks answer for shut eyes too, so `eyes` is asked where the eyes can be seen, and no more."""
+        self._network = network
+        self._eyes = eyes
+
+    def estimate(
+        self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats
+    ) -> tuple[Floats, NDArray[np.bool_]]:
+        gaze, measured = head_direction(head_poses), np.zeros(len(crops), bool)
+        rows = np.flatnonzero(np.isfinite(head_poses).all(1) & np.array([face.found for face in faces], bool))
+        if len(rows):
+            rows = rows[self._eyes.estimate([crops[i] for i in rows], [faces[i] for i in rows], head_poses[rows])[1]]
+        if not len(rows):
+            return gaze, measured
+
+        cameras = np.array([camera_matrix(*crops[i].shape[1::-1]) for i in rows])
+        cameras[:, :2, 2] -= 0.5  # to OpenCV's pixel coordinates, like the landmarks
+        landmarks = np.array([faces[i].points_px[LANDMARKS, :2] for i in rows], float) - 0.5
+        rotations, centres = fit_face(landmarks, cameras, rotation_matrix(head_poses[rows]))
+        facing = (centres[:, 2] > 0) & (degrees_between(rotations[..., 2], centres) <= _MAX_HEAD_TURN_DEG)
+        rows = rows[facing]
+        turns, warps = virtual_cameras(cameras[facing], rotations[facing], centres[facing])
+        angles = self._network([(normalised_patch(crops[i], warp),) for i, warp in zip(rows, warps, strict=True)])
+        gaze[rows], measured[rows] = gaze_in_camera(np.array(angles, float).reshape(-1, 2), turns), True
+        return gaze, measured

@@ -1,0 +1,133 @@
+"""Loading a teacher's network on a device, and running samples through it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from labelers.errors import UserError
+from labelers.paper import Sample
+from labelers.paper.networks.checkpoints import WrongFile, load_checkpoint
+from labelers.paper.weights import TEACHERS
+
+# Tracking asks for one face at a time from each worker, and frames differ in size; labelling asks for many.
+_GPU_BATCH = {"detector": 1, "landmarks": 8, "head_pose": 32, "gaze": 32}
+_UNIGAZE = {"unigaze": (16, 768, 12, 12), "unigaze-l16": (16, 1024, 24, 16), "unigaze-h14": (14, 1280, 32, 16)}
+
+
+def devices(wanted: str) -> list[str]:
+    """The devices that --device stands for."""
+    gpus = [] if wanted == "cpu" else [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if gpus and not torch.cuda.is_available():  # the driver lists them, but is too old for this torch
+        gpus = []
+    if wanted in ("auto", "cpu"):
+        return gpus or ["cpu"]
+    if chosen := [gpu for gpu in gpus if wanted in ("cuda", gpu)]:
+        return chosen
+    if gpus:
+        raise UserError(f"--device {wanted}: there is no such GPU. Choose from {', '.join(gpus)}.")
+    cause = "finds no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES" if torch.version.cuda else "is built without CUDA"
+    raise UserError(f"--device {wanted}: torch {torch.__version__} {cause}. --device cpu works, slowly.")
+
+
+class BatchedNetwork:
+    """Runs samples in batches of one fixed size, so that an answer does not depend on its company.
+
+    Kernels are chosen by the shape of a batch, and differ in their rounding. So a short batch is padded, and the CPU,
+    which gains little from batches, takes one sample at a time.
+    """
+
+    def __init__(self, name: str, module: nn.Module, device: str, batch_size: int) -> None:
+        self.name, self.module, self.device, self.batch_size = name, module, device, batch_size
+
+    def __call__(self, samples: Sequence[Sample]) -> list[np.ndarray]:
+        by_shape = defaultdict(list)  # padding a picture to a larger neighbour would change its answer
+        for index, sample in enumerate(samples):
+            by_shape[tuple(part.shape for part in sample)].append(index)
+        answers: dict[int, np.ndarray] = {}
+        for waiting in by_shape.values():
+            while waiting:
+                batch = waiting[: self.batch_size]
+                if (done := self._run([samples[index] for index in batch])) is None:
+                    self._shrink()
+                else:
+                    answers.update(zip(batch, done, strict=False))  # leaves out the padding
+                    del waiting[: len(batch)]
+        return [answers[index] for index in range(len(samples))]
+
+    @torch.inference_mode()
+    def _run(self, batch: list[Sample]) -> list[np.ndarray] | None:
+        """None when memory ran out. The failed batch's tensors are free only once this has returned."""
+        padded = batch + batch[-1:] * (self.batch_size - len(batch))
+        try:
+            parts = [torch.from_numpy(np.stack(part)).to(self.device) for part in zip(*padded, strict=True)]
+            answers = self.module(*parts)
+            return [a.cpu().numpy() for a in answers] if isinstance(answers, list) else list(answers.cpu().numpy())
+        except RuntimeError as error:
+            if not _out_of_memory(error):
+                raise
+            return None
+
+    def _shrink(self) -> None:
+        if self.batch_size == 1:
+            raise _no_room(self.name, self.device)
+        self.batch_size //= 2
+        torch.cuda.empty_cache()
+
+
+def load_network(name: str, weights_dir: Path | None, device: str) -> BatchedNetwork:
+    teacher = TEACHERS[name]
+    checkpoint = next(iter(teacher.files(weights_dir).values()))
+    module = build_network(name)
+    try:
+        load_checkpoint(module, checkpoint)
+    except WrongFile as fault:
+        raise UserError(
+            f"{checkpoint} is not the weights of {name}: it {fault}. Delete it. {teacher.cure(weights_dir)}"
+        ) from None
+    return on_device(name, module, device)
+
+
+def on_device(name: str, module: nn.Module, device: str) -> BatchedNetwork:
+    if device != "cpu":
+        torch.cuda.set_device(device)
+        # Full float32, and the same kernels on every run. What TF32 does to these labels has not been measured.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
+    try:
+        module = module.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    except RuntimeError as error:
+        if _out_of_memory(error):
+            raise _no_room(name, device) from None
+        raise
+    return BatchedNetwork(name, module, device, 1 if device == "cpu" else _GPU_BATCH[TEACHERS[name].role])
+
+
+def build_network(name: str) -> nn.Module:
+    """Untrained. Each import takes a second or more, so only the one that is needed is made."""
+    if name in ("s3fd", "fan"):
+        from labelers.paper.networks.faces import FanNetwork, S3fdNetwork
+
+        return FanNetwork() if name == "fan" else S3fdNetwork()
+    if name == "img2pose":
+        from labelers.paper.networks.img2pose import Img2PoseNetwork
+
+        return Img2PoseNetwork()
+    from labelers.paper.networks.gaze import UniGaze, XGazeResNet18, XGazeResNet50
+
+    if name in _UNIGAZE:
+        return UniGaze(*_UNIGAZE[name])
+    return {"xgaze-resnet18": XGazeResNet18, "xgaze-resnet50": XGazeResNet50}[name]()
+
+
+def _out_of_memory(error: RuntimeError) -> bool:
+    # cuDNN, cuBLAS and the CPU's allocator report it in their own words.
+    words = ("out of memory", "ALLOC_FAILED", "can't allocate memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words)
+
+
+def _no_room(name: str, device: str) -> UserError:
+    return UserError(f"{device} has too little free memory for {name}. Free some, or choose another --device.")

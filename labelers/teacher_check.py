@@ -1,0 +1,190 @@
+"""Comparing a teacher with the embedded labelers, axis by axis, to stop a broken one early.
+
+The embedded labelers are rough, and wrong by a steady amount for each person. So an axis is judged only where it
+varies by more than their error, and is condemned only when the whole confidence interval of the correlation is bad.
+Each axis is looked at twice: over all chunks, and within videos, where a person's steady error cancels.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labelers.faces import Floats
+from labelers.geometry import degrees_between, degrees_between_poses, gaze_angles_deg, head_angles_deg
+
+_MIN_CHUNKS = 20
+_MIN_VIDEOS = 5  # for faults that one odd face could mimic
+_CHUNKS_PER_INDEPENDENT = 3  # a head takes about a second to move on
+_CONDEMN_SIGMAS = 3.5  # the check is repeated as a corpus grows, on five axes
+_CONFIRM_SIGMAS = 3.0
+_CONSTANT_SHARE = 0.1  # of the reference's spread
+_SWAPPED_CORRELATION = 0.3
+_MAX_MEDIAN_DEG = {"head pose": 30, "gaze": 35}
+_MAX_FACELESS_SHARE = 0.5
+
+
+class _Axis(NamedTuple):
+    name: str
+    min_spread_deg: float
+    min_spread_within_deg: float
+    floor: float  # a working teacher's correlation is above this
+    required: bool = True  # to call the teacher checked
+
+
+_HEAD = (_Axis("head pitch", 5, 2, 0.3), _Axis("head yaw", 5, 2, 0.3), _Axis("head roll", 4, 1.5, 0.3, False))
+# Eyelids mislead the embedded gaze's pitch, so a good teacher may hardly follow it.
+_GAZE = (_Axis("gaze pitch", 8, 3, -0.2, False), _Axis("gaze yaw", 6, 2, 0.1))
+
+
+class Labels(NamedTuple):
+    """One frame of each of N chunks. NaN stands for no answer."""
+
+    head_pose: Floats  # N × 6
+    gaze: Floats  # N × 3
+    gaze_measured: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    faults: tuple[str, ...]  # sentences for the user; any one should stop the run
+    confirmed: tuple[str, ...]  # the axes on which the teacher clearly follows the reference
+    open: tuple[str, ...]  # the axes that these chunks do not settle
+    passed: bool  # no fault, and the main axes are confirmed; with neither this nor a fault, judge more chunks
+
+
+def judge(teacher: Labels, reference: Labels, video_ids: Sequence[str]) -> Verdict:
+    """Give it unstable chunks too, with no gaze measured: a broken head-pose labeler may find none stable."""
+    videos = np.unique(np.asarray(video_ids, str), return_inverse=True)[1]
+    faults: list[str] = []
+    confirmed: list[str] = []
+
+    seen = np.isfinite(reference.head_pose).all(1)
+    posed = seen & np.isfinite(teacher.head_pose).all(1)
+    if _enough(videos[seen]) and (faceless := 1 - posed[seen].mean()) > _MAX_FACELESS_SHARE:
+        faults.append(f"The head-pose labeler finds no face in {faceless:.0%} of the chunks.")
+    heads = head_angles_deg(reference.head_pose)
+    faults += _far_off("head pose", degrees_between_poses(teacher.head_pose, reference.head_pose), videos, posed)
+    _compare(_HEAD, head_angles_deg(teacher.head_pose)[posed], heads[posed], videos[posed], None, faults, confirmed)
+
+    # Unmeasured gaze is the head's direction, which would vouch for any teacher.
+    both = seen & teacher.gaze_measured & reference.gaze_measured & np.isfinite(teacher.gaze + reference.gaze).all(1)
+    faults += _far_off("gaze", degrees_between(teacher.gaze, reference.gaze), videos, both)
+    angles = gaze_angles_deg(teacher.gaze[both]), gaze_angles_deg(reference.gaze[both])
+    _compare(_GAZE, *angles, videos[both], heads[both], faults, confirmed)
+
+    axes = _HEAD + _GAZE
+    passed = not faults and all(axis.name in confirmed for axis in axes if axis.required)
+    return Verdict(tuple(faults), tuple(confirmed), tuple(a.name for a in axes if a.name not in confirmed), passed)
+
+
+def _far_off(what: str, apart_deg: Floats, videos: NDArray[np.intp], usable: NDArray[np.bool_]) -> list[str]:
+    """Catches an offset or a reversed vector, neither of which needs anything to vary."""
+    apart_deg, videos = apart_deg[usable], videos[usable]
+    if len(videos) < _MIN_CHUNKS:
+        return []
+    apart = np.median([np.median(apart_deg[videos == video]) for video in np.unique(videos)])
+    limit = _MAX_MEDIAN_DEG[what] if _enough(videos) else 90
+    return [f"The teacher's {what} is typically {apart:.0f}° from the embedded labelers'."] if apart > limit else []
+
+
+def _enough(videos: NDArray[np.intp]) -> bool:
+    return len(videos) >= _MIN_CHUNKS and len(np.unique(videos)) >= _MIN_VIDEOS
+
+
+def _compare(
+    axes: Sequence[_Axis],
+    teacher: Floats,
+    reference: Floats,
+    videos: NDArray[np.intp],
+    explained_by: Floats | None,
+    faults: list[str],
+    confirmed: list[str],
+) -> None:
+    """Add each axis to `faults` or `confirmed`, or to neither."""
+    if len(videos) < _MIN_CHUNKS:
+        return
+    views = [_View(teacher, reference, videos, explained_by, within) for within in (False, True)]
+    for index, axis in enumerate(axes):
+        varied = [view for view in views if view.varies(index, axis)]
+        if fault := next(filter(None, (view.fault(index, axes) for view in varied)), None):
+            faults.append(f"The teacher's {axis.name} {fault}.")
+        elif any(view.interval(index, index, _CONFIRM_SIGMAS)[0] > max(axis.floor, 0) for view in varied):
+            confirmed.append(axis.name)
+
+
+class _View:
+    """Both labelers' angles, less what should not count as agreement."""
+
+    def __init__(
+        self, teacher: Floats, reference: Floats, videos: NDArray[np.intp], explained_by: Floats | None, within: bool
+    ) -> None:
+        self._videos, self._within = np.unique(videos, return_inverse=True)[1], within
+        self._sizes = np.bincount(self._videos)
+        self.teacher, self.reference = self._centred(teacher), self._centred(reference)
+        if explained_by is not None:
+            # Gaze follows the head, and so do both labelers' errors. What is left is the eyes' own movement.
+            head = self._centred(explained_by)
+            self.teacher, self.reference = (
+                angles - head @ np.linalg.lstsq(head, angles)[0] for angles in (self.teacher, self.reference)
+            )
+
+    def varies(self, index: int, axis: _Axis) -> bool:
+        return self.reference[:, index].std() >= (axis.min_spread_within_deg if self._within else axis.min_spread_deg)
+
+    def fault(self, index: int, axes: Sequence[_Axis]) -> str | None:
+        spread, expected = self.teacher[:, index].std(), self.reference[:, index].std()
+        if spread < _CONSTANT_SHARE * expected:
+            return f"is constant: it varies by {spread:.1f}°, where the embedded labelers' varies by {expected:.1f}°"
+        own, own_at_most = self.correlation(index, index), self.interval(index, index, _CONDEMN_SIGMAS)[1]
+        if own_at_most < min(axes[index].floor, -0.1):
+            return f"runs against the embedded labelers' (correlation {own:.2f})"
+        for other in set(range(len(axes))) - {index}:
+            crossed = min(self._strength(index, other), self._strength(other, index))
+            if crossed > max(own_at_most, _SWAPPED_CORRELATION):
+                return f"follows the embedded labelers' {axes[other].name}: the axes are swapped"
+        if own_at_most < axes[index].floor:
+            return f"does not follow the embedded labelers' (correlation {own:.2f})"
+        return None
+
+    def correlation(self, ours: int, theirs: int) -> float:
+        a, b = self.teacher[:, ours], self.reference[:, theirs]
+        return float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-12))
+
+    def interval(self, ours: int, theirs: int, sigmas: float) -> tuple[float, float]:
+        """Fisher's, for as many independent chunks as these are worth."""
+        a, b = self.teacher[:, ours], self.reference[:, theirs]
+        # Variation between videos has a sample of one a video; a few long or lively videos count as few.
+        between = self._between_share(a) * self._between_share(b)
+        videos = _effective_count(self._sizes * self._video_means(b) ** 2)
+        chunks = min(len(b), 3 * _effective_count(b**2)) / _CHUNKS_PER_INDEPENDENT
+        if (independent := 1 / (between / videos + (1 - between) / chunks)) <= 3:
+            return -1.0, 1.0
+        middle = math.atanh(np.clip(self.correlation(ours, theirs), -0.99, 0.99))
+        reach = sigmas / math.sqrt(independent - 3)
+        return math.tanh(middle - reach), math.tanh(middle + reach)
+
+    def _strength(self, ours: int, theirs: int) -> float:
+        """The least that the size of a correlation can be."""
+        low, high = self.interval(ours, theirs, _CONDEMN_SIGMAS)
+        return max(low, -high, 0)
+
+    def _centred(self, angles: Floats) -> Floats:
+        if self._within:
+            angles = angles - np.column_stack([self._video_means(column) for column in angles.T])[self._videos]
+        angles = angles.clip(*np.percentile(angles, [2, 98], axis=0))  # a few wild labels must not decide
+        return angles - angles.mean(0)
+
+    def _video_means(self, values: Floats) -> Floats:
+        return np.bincount(self._videos, values) / self._sizes
+
+    def _between_share(self, values: Floats) -> float:
+        return float(self._sizes @ self._video_means(values) ** 2 / max(values @ values, 1e-12))
+
+
+def _effective_count(weights: Floats) -> float:
+    """How many equal terms a sum of these is worth. Squares of normal numbers are worth a third of their count."""
+    return max(float(weights.sum() ** 2 / max(weights @ weights, 1e-24)), 1.0)

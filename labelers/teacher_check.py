@@ -40,7 +40,7 @@ _HEAD = (_Axis("head pitch", 5, 2, 0.3), _Axis("head yaw", 5, 2, 0.3), _Axis("he
 _GAZE = (_Axis("gaze pitch", 8, 3, -0.2, False), _Axis("gaze yaw", 6, 2, 0.1))
 
 
-class Labels(NamedTuple):
+class FrameLabels(NamedTuple):
     """One frame of each of N chunks. NaN stands for no answer."""
 
     head_pose: Floats  # N × 6
@@ -56,7 +56,7 @@ class Verdict:
     passed: bool  # no fault, and the main axes are confirmed; with neither this nor a fault, judge more chunks
 
 
-def judge(teacher: Labels, reference: Labels, video_ids: Sequence[str]) -> Verdict:
+def judge(teacher: FrameLabels, reference: FrameLabels, video_ids: Sequence[str]) -> Verdict:
     """Give it unstable chunks too, with no gaze measured: a broken head-pose labeler may find none stable."""
     videos = np.unique(np.asarray(video_ids, str), return_inverse=True)[1]
     faults: list[str] = []

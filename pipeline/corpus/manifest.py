@@ -82,6 +82,7 @@ class Manifest(BaseModel):
     ledger: list[StoredFile] = []  # the outcome of every clip
     funnel: Funnel = Funnel()
     forgotten: list[str] = []  # video IDs that no build may bring back
+    input_splits: dict[str, str] = {}  # by the digest of an input's path: train, test or any
     proven_hosts: list[str] = []  # digests of the URL templates from which a download has worked
 
     @property

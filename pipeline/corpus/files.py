@@ -1,0 +1,62 @@
+"""Files that appear whole or not at all, and their checksums."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from upath import UPath
+
+from pipeline.corpus.manifest import StoredFile
+
+UNFINISHED = ".unfinished"
+
+
+def unfinished(path: Path) -> Path:
+    """Where a file is written before it gets its name. Hidden, so that no reader of the folder trips over it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}{UNFINISHED}")
+
+
+def finish(path: Path) -> None:
+    """Give the unfinished file its name, durably."""
+    _flush(unfinished(path))
+    unfinished(path).replace(path)
+    if os.name == "posix":
+        _flush(path.parent)
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with unfinished(path).open("wb") as file:
+            yield file
+        finish(path)
+    finally:
+        unfinished(path).unlink(missing_ok=True)
+
+
+def sha256_of(path: Path | UPath) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def describe(root: Path, path: Path) -> StoredFile:
+    return StoredFile(path=path.relative_to(root).as_posix(), size_bytes=path.stat().st_size, sha256=sha256_of(path))
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:20]
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,90 @@
+"""Writing rows into shards."""
+
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.corpus.columns import SCHEMA
+from pipeline.corpus.files import describe, finish, unfinished
+from pipeline.corpus.manifest import SET_ASIDE, Shard, Split
+
+ROW_GROUP_CHUNKS = 32
+SHARD_CHUNKS = 64 * ROW_GROUP_CHUNKS
+
+_NAMES = ["chunk_id", "video_id", "source"]
+
+
+@dataclass
+class _OpenShard:
+    path: Path
+    split: Split
+    set_aside: bool
+    writer: pq.ParquetWriter
+    waiting: pa.Table = field(default_factory=SCHEMA.empty_table)
+    chunks: int = 0
+
+    def write(self, count: int) -> None:
+        if count:
+            self.writer.write_table(self.waiting.slice(0, count), ROW_GROUP_CHUNKS)
+        self.waiting = pa.Table.from_batches(self.waiting.slice(count).to_batches(), SCHEMA)
+
+
+class ShardWriter:
+    """Streams rows into new shards under `folder`. None has a name that ends in .parquet before `finish`."""
+
+    def __init__(self, root: Path, folder: str, manifest_number: int) -> None:
+        self._root, self._folder, self._manifest_number = root, folder, manifest_number
+        self._shards: list[_OpenShard] = []
+        self._filling: dict[tuple[Split, bool], _OpenShard] = {}
+
+    @property
+    def chunks(self) -> int:
+        return sum(shard.chunks for shard in self._shards)
+
+    def add(self, rows: pa.Table, split: Split, set_aside: bool = False) -> None:
+        while len(rows):
+            shard = self._filling.get((split, set_aside)) or self._start(split, set_aside)
+            taken = min(len(rows), SHARD_CHUNKS - shard.chunks)
+            shard.waiting = pa.concat_tables([shard.waiting, rows.slice(0, taken)])
+            shard.chunks += taken
+            shard.write(len(shard.waiting) // ROW_GROUP_CHUNKS * ROW_GROUP_CHUNKS)
+            rows = rows.slice(taken)
+            if shard.chunks == SHARD_CHUNKS:
+                self._filling.pop((split, set_aside)).writer.close()
+
+    def finish(self) -> list[Shard]:
+        for shard in self._filling.values():
+            shard.write(len(shard.waiting))
+            shard.writer.close()
+        self._filling.clear()
+        for shard in self._shards:
+            finish(shard.path)
+        return [
+            Shard(**dict(describe(self._root, one.path)), split=one.split, chunks=one.chunks, set_aside=one.set_aside)
+            for one in self._shards
+        ]
+
+    def abandon(self) -> None:
+        """Give back the space of whatever was not finished."""
+        for shard in self._shards:
+            with contextlib.suppress(OSError):  # the disk may be full
+                shard.writer.close()
+            unfinished(shard.path).unlink(missing_ok=True)
+
+    def _start(self, split: Split, set_aside: bool) -> _OpenShard:
+        name = f"{self._manifest_number:06d}-{len(self._shards):04d}.parquet"
+        path = self._root / self._folder / (SET_ASIDE if set_aside else split) / name
+        # JPEGs, sound and floats hardly compress, and reading is quicker without.
+        writer = pq.ParquetWriter(
+            unfinished(path),
+            SCHEMA,
+            compression="none",
+            use_dictionary=_NAMES,
+            write_statistics=[*_NAMES, "start_seconds", "confidence", "pose_std"],
+        )
+        self._shards.append(shard := _OpenShard(path, split, set_aside, writer))
+        self._filling[split, set_aside] = shard
+        return shard

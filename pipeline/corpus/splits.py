@@ -1,0 +1,15 @@
+"""Which split a new video goes to."""
+
+import hashlib
+
+from pipeline.corpus.manifest import Split
+
+
+def split_of(video_id: str, pin: str = "any") -> Split:
+    """80/10/10 by hash. `train` deals the test tenth out among the other two, and `test` takes every video."""
+    if pin == "test":
+        return "test"
+    draw = int.from_bytes(hashlib.sha256(video_id.encode()).digest()[:8]) % 90
+    if draw >= 81:
+        return "test" if pin != "train" else "train" if draw < 89 else "validation"
+    return "train" if draw < 72 else "validation"

@@ -1,0 +1,24 @@
+"""Starting a label version."""
+
+from datetime import UTC, datetime
+from importlib import metadata
+
+from labelers.choice import PRESETS, Fingerprint, LabelerChoice
+from pipeline.corpus.manifest import Version
+
+_LIBRARIES = ["avgaze", "ai-edge-litert", "av", "imageio-ffmpeg", "numpy", "opencv-python-headless", "pyarrow", "yt-dlp"]
+_TORCH_LIBRARIES = ["face-alignment", "timm", "torch", "torchvision"]
+
+
+def new_version(
+    name: str, labelers: LabelerChoice, fingerprints: dict[str, Fingerprint], max_pose_std: float
+) -> Version:
+    names = _LIBRARIES + ([] if labelers == PRESETS["embedded"] else _TORCH_LIBRARIES)
+    return Version(
+        name=name,
+        created=datetime.now(UTC),
+        labelers=labelers,
+        fingerprints=fingerprints,
+        max_pose_std=max_pose_std,
+        libraries={name: found.version for name in names for found in metadata.distributions(name=name)},
+    )

@@ -1,0 +1,1 @@
+"""From windows to labelled chunks: shots, face tracks, the speaker, stability."""

@@ -1,0 +1,135 @@
+"""A worker's unit of work: a stretch of one file in, rows and counts out."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from labelers.roles import Labelers
+from pipeline.chunk import FRAMES, Chunk, Labels
+from pipeline.chunk_labelling import BATCH_CHUNKS, label_if_stable
+from pipeline.corpus.columns import to_table
+from pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN
+from pipeline.extraction.shots import Moment, Sighting, watch
+from pipeline.extraction.speaker import CONTEXT_WINDOWS, is_speaker, loudness, weigh
+from pipeline.sources.clips import Footage, Segment
+from pipeline.video.container import VideoInfo
+from pipeline.video.sound import to_int16
+from pipeline.video.windows import read_windows, window_start_seconds
+
+PIECE_WINDOWS = 200  # 56 s: bounds a worker's memory and what a kill can lose
+
+_FACE_GRID = 32
+_RIVAL_SIZE_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Piece:
+    footage: Footage
+    info: VideoInfo
+    video_id: str
+    windows: range
+    max_pose_std: float
+    listed: Segment | None = None
+
+
+@dataclass
+class Harvest:
+    rows: pa.Table
+    windows_dropped: Counter[str] = field(default_factory=Counter)
+    unstable_pose_std: Counter[int] = field(default_factory=Counter)
+
+
+def harvest(piece: Piece, labelers: Labelers, beat: Callable[[], None] = lambda: None) -> Harvest:
+    """Every window of the piece becomes a row or is counted under one reason."""
+    result, tables = Harvest(to_table([], [])), []
+    # A listed point holds for the segment's first frame, which mostly lies in the window before the first whole one.
+    starts_early = piece.listed and piece.listed.start_seconds < window_start_seconds(piece.windows.start) - 0.02
+    watched = range(piece.windows.start - bool(starts_early), piece.windows.stop)
+    unwatched = len(piece.windows)
+    for shot in watch(read_windows(piece.footage, piece.info, watched, beat), labelers, piece.listed):
+        spoken = []
+        for moment, sighting, av_score in speakers(shot):
+            if moment.index not in piece.windows:
+                continue
+            unwatched -= 1
+            if sighting:
+                spoken.append((_chunk(piece, moment, sighting, av_score), sighting.faces))
+            else:
+                result.windows_dropped[moment.fault or "speaker_unclear"] += 1
+        for at in range(0, len(spoken), BATCH_CHUNKS):
+            beat()
+            chunks, faces = zip(*spoken[at : at + BATCH_CHUNKS], strict=True)
+            labels = label_if_stable(labelers, [chunk.jpegs for chunk in chunks], faces, piece.max_pose_std)
+            kept = [(chunk, one) for chunk, one in zip(chunks, labels, strict=True) if isinstance(one, Labels)]
+            tables.append(to_table([chunk for chunk, _ in kept], [one for _, one in kept]))
+            for spread in (one for one in labels if not isinstance(one, Labels)):
+                result.windows_dropped["face_lost" if math.isnan(spread) else "unstable"] += 1
+                if not math.isnan(spread):
+                    result.unstable_pose_std[min(int(spread / POSE_STD_BIN), POSE_STD_LAST_BIN)] += 1
+    result.windows_dropped += Counter(speaker_gone=unwatched)
+    result.rows = pa.concat_tables([result.rows, *tables])
+    return result
+
+
+def speakers(shot: list[Moment]) -> Iterator[tuple[Moment, Sighting | None, float]]:
+    """Each moment, with the sighting of whoever clearly speaks in it and that face's audio-visual score."""
+    loud = loudness(np.concatenate([moment.sound for moment in shot]))
+    evidence = {}
+    for track in {track for moment in shot for track in moment.sightings}:
+        mouth = np.full((len(shot), FRAMES), np.nan)
+        for at, moment in enumerate(shot):
+            if sighting := moment.sightings.get(track):
+                mouth[at] = [face.mouth_opening for face in sighting.faces]
+        evidence[track] = weigh(mouth.ravel(), loud)
+    for at, moment in enumerate(shot):
+        chosen = [
+            track
+            for track in moment.sightings
+            if is_speaker(
+                evidence[track][at],
+                [evidence[rival][at] for rival in moment.sightings if rival != track],
+                unseen_rival=_company(shot, at, track) > len(moment.sightings),
+            )
+        ]
+        if len(chosen) == 1:
+            yield moment, moment.sightings[chosen[0]], evidence[chosen[0]][at].av_score
+        else:
+            yield moment, None, 0.0
+
+
+def _company(shot: list[Moment], at: int, track: int) -> int:
+    """The most faces seen at once that could be the speaker in this face's place.
+
+    Someone of about its size counts for the whole shot, since a speaker who turns away is lost for seconds on
+    end. Someone far smaller is a passer-by, and counts only while near in time.
+    """
+    least_px = _RIVAL_SIZE_SHARE * shot[at].face_sizes_px.get(track, 0)
+    company = 0
+    for other, moment in enumerate(shot):
+        sizes_px = moment.face_sizes_px.values()
+        near = abs(other - at) <= CONTEXT_WINDOWS // 2
+        company = max(company, len(sizes_px) if near else sum(size >= least_px for size in sizes_px))
+    return company
+
+
+def _chunk(piece: Piece, moment: Moment, sighting: Sighting, av_score: float) -> Chunk:
+    x0, y0, x1, y1 = sighting.crop_box
+    width, height = sighting.frame_size_px
+    # The face is named by its cell on a coarse grid, which does not hang on the order of detections.
+    column, row = np.clip([(x0 + x1) / 2 / width * _FACE_GRID, (y0 + y1) / 2 / height * _FACE_GRID], 0, _FACE_GRID - 1)
+    start_seconds = window_start_seconds(moment.index)
+    return Chunk(
+        chunk_id=f"{piece.video_id}_{round(start_seconds * 1000):08d}_x{int(column):02d}y{int(row):02d}",
+        video_id=piece.video_id,
+        source=piece.footage.source,
+        start_seconds=start_seconds,
+        crop_box=sighting.crop_box,
+        padded_share=sighting.padded_share,
+        jpegs=sighting.jpegs,
+        audio=to_int16(moment.sound),
+        av_score=av_score,
+    )

@@ -1,0 +1,161 @@
+"""Following faces through one shot, a picture at a time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from labelers.faces import Face, Region
+from labelers.labelling import settle
+from labelers.roles import Labelers
+from pipeline.chunk import CROP_PX
+from pipeline.video.picture import Picture
+
+MAX_FACES = 6
+MIN_FACE_PX = 20
+MIN_FACE_SHARE = 1 / 50  # of the frame's longer side
+
+_VIEW_FACES = 2.2  # the side of the square in which a face is looked for again
+_SEARCH_FACE_PX = 26  # a frame is shrunk until the smallest face sought has this size
+_SEARCH_EVERY_SECONDS = 1.9
+_REMEMBER_SECONDS = 1.5  # after longer, a face in the same place may be someone else's
+_MAX_DOUBTS = 2
+_NEW_DETECTION = 0.6
+_SURE_DETECTION = 0.75
+
+
+@dataclass(eq=False)
+class Track:
+    number: int
+    face: Face  # in the source frame
+    seen_seconds: float
+    doubts: int = 0  # searches in a row in which the detector did not see it
+
+
+class FaceTracker:
+    """Finds faces and gives each a number that it keeps until the shot ends or it is lost for good."""
+
+    def __init__(self, labelers: Labelers) -> None:
+        self._labelers = labelers
+        self._tracks: list[Track] = []
+        self._numbered = 0
+        self._searched_seconds = -math.inf
+        self._only: Track | None = None
+        # Sizes of the faces that the last search saw and could not follow: in profile, covered or too many.
+        self.unfollowed_px: list[float] = []
+
+    @property
+    def locked(self) -> bool:
+        return self._only is not None
+
+    def lock_on(self, picture: Picture, point_xy: tuple[float, float]) -> None:
+        """If there is a face at this point, answer only with that one from now on."""
+        self._searched_seconds = -math.inf
+        point_px = [share * side for share, side in zip(point_xy, picture.size_px, strict=True)]
+
+        def miss(track: Track) -> float:
+            region = track.face.region()
+            return math.dist(region.centre_px, point_px) / region.size_px
+
+        nearest = min(self._update(picture, point_px), key=miss, default=None)
+        self._only = nearest if nearest and miss(nearest) < 0.75 else None
+
+    def follow(self, picture: Picture) -> list[Track]:
+        """The faces in this picture. Pictures must come in order."""
+        return [track for track in self._update(picture) if self._only in (None, track)]
+
+    def has_lost_its_face(self, seconds: float) -> bool:
+        return self._only is not None and seconds - self._only.seen_seconds > _REMEMBER_SECONDS
+
+    def _update(self, picture: Picture, near_px: Sequence[float] | None = None) -> list[Track]:
+        now = picture.seconds
+        self._tracks = [track for track in self._tracks if now - track.seen_seconds <= _REMEMBER_SECONDS]
+        seen: list[Track] = []
+        last_places = [track.face.region() for track in self._tracks]
+        for track, before, face in zip(self._tracks, last_places, self._look(picture, last_places), strict=True):
+            if face.found and _distance(before, face.region()) < 0.6 and not _among(face.region(), seen):
+                track.face, track.seen_seconds = face, now
+                seen.append(track)
+        lost = [track for track in self._tracks if track not in seen]
+        if self._only:
+            due = self._only in lost
+        else:
+            due = not seen or now - self._searched_seconds >= _SEARCH_EVERY_SECONDS
+            due = due or any(now - track.seen_seconds < 0.6 for track in lost)
+        return self._search(picture, seen, lost, near_px) if due else seen
+
+    def _search(
+        self, picture: Picture, seen: list[Track], lost: list[Track], near_px: Sequence[float] | None
+    ) -> list[Track]:
+        regions = self._detect(picture)
+        if self._searched_seconds == picture.seconds:
+            # A landmarker can cling to a hand or a collar for ever; the detector is the second opinion.
+            for track in list(seen):
+                track.doubts = 0 if any(_among(region, [track]) for region in regions) else track.doubts + 1
+                if track.doubts > _MAX_DOUBTS:
+                    seen.remove(track)
+                    self._tracks.remove(track)
+        regions = [region for region in regions if not _among(region, seen)]
+        regions.sort(key=lambda region: math.dist(region.centre_px, near_px) if near_px else -region.size_px)
+        tried = regions[:MAX_FACES]
+        found: list[Track] = []
+        for region, face in zip(tried, self._look(picture, tried), strict=True):
+            place = face.region()
+            if not face.found or _among(place, seen + found):
+                continue
+            track = min(lost, key=lambda track: _distance(track.face.region(), place), default=None)
+            if track and _distance(track.face.region(), place) < 1:
+                lost.remove(track)
+                track.face, track.seen_seconds = face, picture.seconds
+            elif near_px or (len(self._tracks) < MAX_FACES and region.score >= _NEW_DETECTION):
+                self._numbered += 1
+                self._tracks.append(track := Track(self._numbered, face, picture.seconds))
+            else:
+                continue
+            found.append(track)
+        self.unfollowed_px = [r.size_px for r in regions if r.score >= _SURE_DETECTION and not _among(r, found)]
+        return seen + found
+
+    def _detect(self, picture: Picture) -> list[Region]:
+        smallest_px = max(MIN_FACE_PX, MIN_FACE_SHARE * max(picture.size_px))
+        if self._tracks and self._searched_seconds > -math.inf:
+            # The shot has had its fine search, and a newcomer will be about the size of those in it.
+            smallest_px = max(smallest_px, 0.5 * min(track.face.region().size_px for track in self._tracks))
+        elif picture.seconds - self._searched_seconds < _SEARCH_EVERY_SECONDS:
+            return self._detect_down_to(picture, 4 * smallest_px)  # keeps faceless footage cheap
+        self._searched_seconds = picture.seconds
+        return self._detect_down_to(picture, smallest_px)
+
+    def _detect_down_to(self, picture: Picture, smallest_px: float) -> list[Region]:
+        image, scale = picture.whole(max(384, round(max(picture.size_px) * _SEARCH_FACE_PX / smallest_px)))
+        [regions] = self._labelers.detector.detect([image], smallest_px / scale)
+        return [_placed(region, scale, 0, 0) for region in regions if region.size_px * scale >= 0.8 * MIN_FACE_PX]
+
+    def _look(self, picture: Picture, regions: Sequence[Region]) -> list[Face]:
+        """Landmarks near each region, in the source frame."""
+        views, hints, placings = [], [], []
+        for region in regions:
+            (x, y), half = region.centre_px, _VIEW_FACES * region.size_px / 2
+            scale = 2 * half / CROP_PX
+            views.append(picture.view((x - half, y - half, x + half, y + half), CROP_PX, CROP_PX))
+            hints.append(_placed(region, 1 / scale, (half - x) / scale, (half - y) / scale))
+            placings.append((scale, (x - half, y - half, 0)))
+        return [
+            replace(face, points_px=(face.points_px * scale + corner).astype(face.points_px.dtype))
+            for face, (scale, corner) in zip(settle(self._labelers.landmarks, views, hints), placings, strict=True)
+        ]
+
+
+def _placed(region: Region, scale: float, x: float, y: float) -> Region:
+    x0, y0, x1, y1 = region.box_px
+    return replace(region, box_px=(x0 * scale + x, y0 * scale + y, x1 * scale + x, y1 * scale + y))
+
+
+def _distance(a: Region, b: Region) -> float:
+    """How unlike in place and size, in face sizes. Doubling the size counts as one."""
+    shift = math.dist(a.centre_px, b.centre_px) / max(a.size_px, b.size_px)
+    return math.hypot(shift, math.log2(a.size_px / b.size_px))
+
+
+def _among(region: Region, tracks: Sequence[Track]) -> bool:
+    places = (track.face.region() for track in tracks)
+    return any(math.dist(region.centre_px, p.centre_px) < 0.5 * max(region.size_px, p.size_px) for p in places)

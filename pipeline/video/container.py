@@ -1,0 +1,138 @@
+"""Opening a video file safely, and finding out what it holds."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition, Stream
+
+from pipeline.sources.clips import ClipError
+
+MAX_PIXELS = 4096 * 4096
+MAX_SECONDS = 24 * 3600
+
+_OPTIONS = {
+    # Only containers that hold their own media. A playlist would open other files or URLs.
+    "format_whitelist": "mov,matroska,avi,mpeg,mpegts,flv,ogg,asf,mxf,nut,dv,rm",
+    "protocol_whitelist": "file",
+}
+_MISSING_TAIL_SECONDS = 0.5
+_WORTH_SEEKING_SECONDS = 2
+_SEEK_MARGINS_SECONDS = (0, 3, 15, 90, MAX_SECONDS)
+
+
+@dataclass(frozen=True)
+class VideoInfo:
+    video_stream: int
+    audio_stream: int
+    origin_seconds: float  # the timestamp that a player shows as 0
+    duration_seconds: float
+
+
+@contextmanager
+def open_container(path: Path) -> Iterator[InputContainer]:
+    # The limit stops the decoder that ffmpeg runs while it opens the file.
+    options = _OPTIONS | {"max_pixels": str(MAX_PIXELS)}
+    try:
+        container = av.open(f"file:{path.absolute()}", options=options, metadata_errors="replace")
+    except av.FFmpegError as error:
+        raise _refusal(path, error) from None
+    with container:
+        try:
+            yield container
+        except av.FFmpegError as error:
+            raise ClipError("damaged", f"cannot be decoded: {error.strerror}") from None
+
+
+def _refusal(path: Path, error: av.FFmpegError) -> ClipError:
+    try:
+        with path.open("rb") as file:
+            head = file.read(8)
+    except OSError as fault:
+        return ClipError("unreadable", fault.strerror or "cannot be read")
+    if not head:
+        return ClipError("empty", "the file has no bytes")
+    if head[4:] == b"ftyp" or head[:4] == b"\x1a\x45\xdf\xa3":
+        return ClipError("truncated", "it starts as a video, but its index or header is missing")
+    return ClipError("not_video", f"not a video container: {error.strerror}")
+
+
+def probe(path: Path, beat: Callable[[], None] = lambda: None) -> VideoInfo:
+    """Read every packet's time, decoding none: headers misstate the length of cut and unfinished files."""
+    with open_container(path) as container:
+        video, audio = _choose_streams(container)
+        first: dict[int, float] = {}
+        last: dict[int, float] = {}
+        cut_short = False
+        for packet in container.demux():
+            beat()
+            stamp = packet.dts if packet.pts is None else packet.pts
+            if stamp is None or packet.is_discard or packet.time_base is None:
+                continue
+            tick, index = float(packet.time_base), packet.stream_index
+            first[index] = min(first.get(index, float("inf")), stamp * tick)
+            last[index] = max(last.get(index, float("-inf")), (stamp + (packet.duration or 0)) * tick)
+            cut_short = packet.is_corrupt
+        if video.index not in last:
+            raise ClipError("truncated", "it holds no pictures")
+        _require_whole(container, max(last.values()), cut_short)
+        if audio.index not in last:
+            raise ClipError("no_audio", "its sound track is empty")
+        # A stream's stated start leaves out the encoder's priming, which its first packet includes.
+        origin = min(_start_seconds(stream, first[stream.index]) for stream in (video, audio))
+        duration = max(last[video.index], last[audio.index]) - origin
+        if duration > MAX_SECONDS:
+            raise ClipError("too_long", f"{duration / 3600:.0f} hours; the limit is {MAX_SECONDS // 3600}")
+        return VideoInfo(video.index, audio.index, origin, duration)
+
+
+def _choose_streams(container: InputContainer) -> tuple[Stream, Stream]:
+    def preferred(stream: Stream) -> bool:
+        return bool(stream.disposition & Disposition.default)
+
+    videos = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    if not videos:
+        raise ClipError("not_video", "it has no picture track")
+    video = max(videos, key=preferred)
+    if video.codec_context is None:
+        raise ClipError("damaged", "no decoder knows its picture track")
+    if video.width * video.height > MAX_PIXELS:
+        raise ClipError("too_large", f"{video.width} × {video.height}; the limit is {MAX_PIXELS:,} pixels a frame")
+    audios = [stream for stream in container.streams.audio if stream.codec_context is not None]
+    if not audios:
+        raise ClipError("no_audio", "it has no sound track that can be decoded")
+    return video, max(audios, key=preferred)
+
+
+def _start_seconds(stream: Stream, otherwise: float) -> float:
+    if stream.start_time is None or stream.time_base is None:
+        return otherwise
+    return float(stream.start_time * stream.time_base)
+
+
+def _require_whole(container: InputContainer, end_seconds: float, cut_short: bool) -> None:
+    """Refuse a partial copy: its whole twin would later come in as a second video, perhaps in another split."""
+    if not {"mov", "matroska"} & set(container.format.name.split(",")):
+        return  # the other containers state no length to hold them to
+    stated_seconds = (container.duration or 0) / av.time_base
+    if cut_short or end_seconds < stated_seconds - _MISSING_TAIL_SECONDS:
+        raise ClipError("truncated", f"it ends at {end_seconds:.1f} s of {stated_seconds:.1f} s")
+
+
+def packets_from(container: InputContainer, stream: Stream, stamp_seconds: float) -> Iterator[av.Packet]:
+    """The stream's packets from a keyframe at or before this timestamp, or else from its start."""
+    start_seconds = (container.start_time or 0) / av.time_base
+    if stamp_seconds < start_seconds + _WORTH_SEEKING_SECONDS:
+        return container.demux(stream)
+    # Containers without an index land late or between keyframes, so check, and step further back.
+    for margin in _SEEK_MARGINS_SECONDS:
+        container.seek(round(max(stamp_seconds - margin, start_seconds - 1) * av.time_base))
+        packets = container.demux(stream)
+        key = next((packet for packet in packets if packet.is_keyframe), None)
+        if key and key.pts is not None and key.time_base and key.pts * key.time_base <= stamp_seconds:
+            break
+    return itertools.chain([key] if key else [], packets)

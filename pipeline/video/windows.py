@@ -1,0 +1,107 @@
+"""Windows: the 280 ms steps of a video, each with seven pictures and their own sound.
+
+Window k starts at k × 0.28 s of the whole video, wherever a file or a listed segment starts. So two
+inputs that overlap give the very same windows, and a repeat is easy to tell.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+
+from pipeline.chunk import CHUNK_SAMPLES, CHUNK_SECONDS, FRAME_RATE_HZ, FRAMES
+from pipeline.sources.clips import ClipError, Footage
+from pipeline.video.container import MAX_PIXELS, VideoInfo, open_container, packets_from
+from pipeline.video.picture import Orientation, Picture
+from pipeline.video.sound import Samples, read_sound
+
+MAX_PICTURE_OFFSET_SECONDS = 0.04
+_ROUNDING_SECONDS = 1e-3  # Matroska's clock ticks in milliseconds
+_SILENT_RUN_SAMPLES = CHUNK_SAMPLES // 2
+
+
+@dataclass(frozen=True)
+class Window:
+    index: int
+    pictures: list[Picture | None]  # None where no picture lies near enough to the slot
+    sound: Samples  # NaN where the file has none
+
+    @property
+    def start_seconds(self) -> float:
+        return window_start_seconds(self.index)
+
+    @property
+    def sound_fault(self) -> str | None:
+        if np.isnan(self.sound).any():
+            return "sound_missing"
+        # Codecs and dither turn digital silence into the lowest bit or so.
+        audible = np.flatnonzero(np.abs(self.sound) >= 1.5)
+        longest_silence = np.diff(audible, prepend=-1, append=len(self.sound)).max() - 1
+        return "silent" if longest_silence >= _SILENT_RUN_SAMPLES else None
+
+
+def window_start_seconds(index: int) -> float:
+    return index * FRAMES / FRAME_RATE_HZ
+
+
+def windows_within(start_seconds: float, end_seconds: float) -> range:
+    """The windows that lie wholly inside this stretch of the whole video."""
+    first = math.ceil((start_seconds - _ROUNDING_SECONDS) / CHUNK_SECONDS)
+    return range(first, max(first, math.floor((end_seconds + _ROUNDING_SECONDS) / CHUNK_SECONDS)))
+
+
+def read_windows(
+    footage: Footage, info: VideoInfo, indices: range, beat: Callable[[], None] = lambda: None
+) -> Iterator[Window]:
+    """Stream these windows. Only their sound is read ahead, at 64 kB a second; `beat` is called at each packet."""
+    start_seconds = window_start_seconds(indices.start)
+    sound = read_sound(footage.path, info, start_seconds - footage.offset_seconds, len(indices) * CHUNK_SAMPLES)
+    pictures = _decode(footage.path, info, footage.offset_seconds, start_seconds - MAX_PICTURE_OFFSET_SECONDS, beat)
+    slots = _nearest(pictures, range(indices.start * FRAMES, indices.stop * FRAMES))
+    for index, samples in zip(indices, sound.reshape(-1, CHUNK_SAMPLES), strict=True):
+        yield Window(index, [next(slots) for _ in range(FRAMES)], samples)
+
+
+def _nearest(pictures: Iterator[Picture], slots: range) -> Iterator[Picture | None]:
+    before, after = None, next(pictures, None)
+    for slot in slots:
+        seconds = slot / FRAME_RATE_HZ
+        while after and after.seconds <= seconds:
+            before, after = after, next(pictures, None)
+        behind = seconds - before.seconds if before else math.inf
+        ahead = after.seconds - seconds if after else math.inf
+        # A tie goes to the picture on screen, whichever way its timestamp was rounded.
+        offset, picture = (behind, before) if behind <= ahead + _ROUNDING_SECONDS else (ahead, after)
+        yield picture if round(offset, 6) <= MAX_PICTURE_OFFSET_SECONDS else None
+
+
+def _decode(
+    path: Path, info: VideoInfo, offset_seconds: float, start_seconds: float, beat: Callable[[], None]
+) -> Iterator[Picture]:
+    shift_seconds = offset_seconds - info.origin_seconds
+    with open_container(path) as container:
+        stream = container.streams[info.video_stream]
+        assert isinstance(stream, av.VideoStream)
+        stream.codec_context.thread_count = 1  # the workers already fill the cores
+        stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+        orientation, latest_seconds, broken, errors = None, -math.inf, False, 0
+        for packet in packets_from(container, stream, start_seconds - shift_seconds):
+            beat()
+            try:
+                frames = stream.decode(packet)
+            except av.FFmpegError:
+                broken, errors = True, errors + 1
+                continue
+            for frame in frames:
+                # Damage smears into every picture until the next keyframe.
+                broken = frame.is_corrupt or (broken and not frame.key_frame)
+                if broken or frame.time is None or frame.time + shift_seconds <= latest_seconds:
+                    continue
+                orientation = orientation or Orientation.of(frame, float(stream.sample_aspect_ratio or 1))
+                latest_seconds = frame.time + shift_seconds
+                yield Picture(frame, orientation, latest_seconds)
+        if errors and orientation is None:
+            raise ClipError("damaged", "none of its pictures can be decoded")

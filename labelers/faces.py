@@ -64,6 +64,14 @@ class Face:
         return float(np.linalg.norm(self.points_px[BROWS, :2].mean(0) - self.points_px[CHIN, :2]))
 
     @property
+    def roll_rad(self) -> float:
+        """Clockwise in the image. The line of the eyes says little in profile, so the line down the face counts more."""
+        left, right, bridge, chin = self.points_px[[EYE_CORNERS[0], EYE_CORNERS[3], NOSE_BRIDGE, CHIN], :2].tolist()
+        across = right[0] - left[0] + 2 * (chin[1] - bridge[1])
+        down = right[1] - left[1] - 2 * (chin[0] - bridge[0])
+        return math.atan2(down, across)
+
+    @property
     def mouth_opening(self) -> float:
         """The gap between the lips, as a share of the distance from brow to chin."""
         gaps = self.points_px[UPPER_INNER_LIP, :2] - self.points_px[LOWER_INNER_LIP, :2]
@@ -76,12 +84,7 @@ class Face:
 
     def region(self) -> Region:
         """Where to look for this face in a neighbouring frame."""
-        points = self.points_px[:68, :2]
-        left_eye, right_eye, bridge, chin = points[[EYE_CORNERS[0], EYE_CORNERS[3], NOSE_BRIDGE, CHIN]].tolist()
-        # The line of the eyes says little in profile, so the line down the face counts for more.
-        across = right_eye[0] - left_eye[0] + 2 * (chin[1] - bridge[1])
-        down = right_eye[1] - left_eye[1] - 2 * (chin[0] - bridge[0])
-        roll = math.atan2(down, across)
+        points, roll = self.points_px[:68, :2], self.roll_rad
         c, s = math.cos(roll), math.sin(roll)
         level = np.array([[c, s], [-s, c]]) @ points.T
         (left, top), (right, bottom) = level.min(1).tolist(), level.max(1).tolist()

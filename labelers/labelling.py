@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from labelers.faces import Face, Floats, Image, Region
-from labelers.geometry import degrees_between_poses, head_direction, mirror_pose
+from labelers.geometry import degrees_between, degrees_between_poses, head_direction, mirror_pose
 from labelers.roles import Labelers, Landmarker
 
 Clip = Sequence[Image]
@@ -55,7 +56,7 @@ def search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Re
 
 
 def find_landmarks(labelers: Labelers, clips: Sequence[Clip]) -> list[list[Face]]:
-    middles = [clip[len(clip) // 2] for clip in clips]
+    middles = _middles(clips)
     anchors = search(labelers.landmarks, middles, [_cropped_region(len(crop)) for crop in middles])
     # All frames start from one region, so that the differences between them are the head's own.
     regions = [region for clip, face in zip(clips, anchors, strict=True) for region in [face.region()] * len(clip)]
@@ -74,17 +75,18 @@ def find_head_pose(labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Se
 def find_confidence(
     labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]], head_poses: Sequence[Floats]
 ) -> list[float]:
-    """0..1 for each clip's middle frame."""
+    """0..1 for each clip's middle frame: 0.9 expects the head's angles to be off by about 3°, and 0.5 by 8°."""
     if not clips:
         return []
-    middles = [
-        (c[len(c) // 2], f[len(c) // 2], p[len(c) // 2]) for c, f, p in zip(clips, faces, head_poses, strict=True)
-    ]
-    mirrors = [np.ascontiguousarray(crop[:, ::-1]) for crop, _, _ in middles]
-    regions = [_mirrored(face.region(), len(crop)) for crop, face, _ in middles]
-    again = mirror_pose(labelers.head_pose.estimate(mirrors, labelers.landmarks.locate(mirrors, regions)))
-    apart = degrees_between_poses([pose for _, _, pose in middles], again)
-    return np.nan_to_num([face.presence for _, face, _ in middles] / (1 + apart / 10)).tolist()
+    crops, seen, poses = _middles(clips), _middles(faces), np.array([pose[len(pose) // 2] for pose in head_poses])
+    mirrors = [cv2.flip(crop, 1).astype(np.uint8, copy=False) for crop in crops]
+    regions = [_mirrored(face.region(), len(crop)) for crop, face in zip(crops, seen, strict=True)]
+    seen_mirrored = labelers.landmarks.locate(mirrors, regions)
+    mirror_gap_deg = degrees_between_poses(poses, mirror_pose(labelers.head_pose.estimate(mirrors, seen_mirrored)))
+    turn_deg = degrees_between(head_direction(poses), (0, 0, -1))
+    doubt = 1 - np.minimum([face.presence for face in seen], [face.presence for face in seen_mirrored])
+    expected_error_deg = 1.5 + 0.3 * mirror_gap_deg + (turn_deg / 40) ** 2 + 30 * doubt  # fitted on AFLW2000
+    return np.nan_to_num(1 / (1 + (expected_error_deg / 8) ** 2)).tolist()
 
 
 def find_gaze(
@@ -116,6 +118,10 @@ def _moved(before: Region, after: Region) -> bool:
         or abs(math.log(before.size_px / after.size_px)) > _SETTLED_SCALE
         or abs(math.remainder(before.roll_rad - after.roll_rad, math.tau)) > _SETTLED_ROLL_RAD
     )
+
+
+def _middles(nested: Sequence[Sequence[T]]) -> list[T]:
+    return [items[len(items) // 2] for items in nested]
 
 
 def _flat(nested: Sequence[Sequence[T]]) -> list[T]:

@@ -33,7 +33,7 @@ class BlazeFace:
     def _detect(self, image: Image, min_face_px: float) -> list[Region]:
         height, width = image.shape[:2]
         tiles = np.array([patch_to_image(*tile, 0.0, _INPUT_PX) for tile in _tiles(width, height, min_face_px)])
-        shapes, logits = self._network.run([image] * len(tiles), tiles)
+        shapes, logits = self._network.run_on([image] * len(tiles), tiles)
         tile, anchor = np.nonzero(logits >= math.log(_MIN_SCORE / (1 - _MIN_SCORE)))
         # Rows: the box's centre, its size, the eye at the image's left, the other eye.
         shapes = shapes.reshape(len(tiles), -1, 8, 2)[tile, anchor, :4]

@@ -31,7 +31,8 @@ _EYES_FROM_ORIGIN = (0, -0.38, -0.30)  # img2pose's origin lies inside the head
 _FACE = {v: (side * x, y, z) for pair, (x, y, z) in _HALF_FACE.items() for v, side in zip(pair, (1, -1), strict=True)}
 _RIGID = [VERTICES.index(vertex) for vertex in _FACE]
 _CENTROID = np.mean(list(_FACE.values()), 0) + _EYES_FROM_ORIGIN
-_SHAPE = np.array(list(_FACE.values())) + _EYES_FROM_ORIGIN - _CENTROID
+_LEVEL = rotation_matrix([np.radians(1.5), 0, 0])  # makes zero pitch AFLW2000's
+_SHAPE = (np.array(list(_FACE.values())) + _EYES_FROM_ORIGIN - _CENTROID) @ _LEVEL.T
 
 # Towards profile the mesh turns less than the head does. Measured on AFLW2000.
 _TRUE_YAW_UP_TO_RAD = np.radians(33)
@@ -46,8 +47,10 @@ class MeshFit:
         self._mesh = FaceMesh(files)
 
     def estimate(self, crops: Sequence[Image], faces: Sequence[Face]) -> Floats:
-        sizes_px = np.array([crop.shape[1::-1] for crop in crops], float).reshape(-1, 2)
-        return fit_pose(self._mesh.points_of(crops, faces), sizes_px)
+        if not crops:
+            return np.empty((0, 6))
+        points_px = np.array([mesh.points_px for mesh in self._mesh.meshes_of(crops, faces)], float)
+        return fit_pose(points_px, np.array([crop.shape[1::-1] for crop in crops], float))
 
 
 def fit_pose(points_px: Floats, sizes_px: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,25 +23,25 @@ class Network:
         (given,), answers = self._interpreter.get_input_details(), self._interpreter.get_output_details()
         self.size = int(given["shape"][1])
         self._input = self._interpreter.tensor(given["index"])
-        self._outputs = [(self._interpreter.tensor(a["index"]), int(a["shape"].prod())) for a in answers]
+        self._outputs = [self._interpreter.tensor(answer["index"]) for answer in answers]
         self._black, self._gain = np.float32(black), np.float32((1 - black) / 255)
 
-    def run(self, images: Sequence[Image], to_images: Sequence[Floats] | Floats) -> list[Floats]:
-        """Each of the network's outputs, with one flat row for each image's patch."""
-        results: list[Floats] = [np.empty((len(images), width), np.float32) for _, width in self._outputs]
-        for row, (image, to_image) in enumerate(zip(images, to_images, strict=True)):
-            np.multiply(cut_patch(image, to_image, self.size), self._gain, out=self._input()[0])
+    def run_on(self, images: Sequence[Image], to_images: Floats) -> list[Floats]:
+        """`run`, on a patch of each image."""
+        patches = (cut_patch(image, to_image, self.size) for image, to_image in zip(images, to_images, strict=True))
+        return self.run(patches)
+
+    def run(self, patches: Iterable[Image]) -> list[Floats]:
+        """Each of the network's outputs, with one flat row a patch."""
+        results: list[list[Floats]] = [[] for _ in self._outputs]
+        for patch in patches:
+            np.multiply(patch, self._gain, out=self._input()[0])
             if self._black:
                 self._input()[0] += self._black
             self._interpreter.invoke()
-            for result, (output, _) in zip(results, self._outputs, strict=True):
-                result[row] = output().ravel()
-        return results
-
-
-def points_in_image(points: Floats, to_images: Floats) -> Floats:
-    """N × P × 2 points of patches, in their images."""
-    return points[..., :2] @ to_images[:, :, :2].swapaxes(1, 2) + to_images[:, None, :, 2]
+            for rows, output in zip(results, self._outputs, strict=True):
+                rows.append(output().flatten())
+        return [np.reshape(rows, (-1, output().size)) for rows, output in zip(results, self._outputs, strict=True)]
 
 
 def sigmoid(logits: Floats) -> Floats:

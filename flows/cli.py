@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from flows.commands.label import label
 from flows.commands.weights import weights
 from flows.console import err
 from labelers.errors import UserError
@@ -19,6 +20,7 @@ def about() -> None:
 
 
 # Commands, in the order that --help shows them.
+app.command()(label)
 app.command()(weights)
 
 

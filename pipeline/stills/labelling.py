@@ -1,0 +1,96 @@
+"""From stills to a table of labels."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from labelers.faces import Box, Face, Image, Region
+from labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks, search
+from labelers.roles import Labelers
+from pipeline.crops import crop_image, decode_jpeg, encode_jpeg, padded_share
+from pipeline.stills.inputs import Still
+from pipeline.stills.pictures import UnusableStillError, read_picture
+
+SCHEMA = pa.schema(
+    {
+        "file": pa.string(),
+        "head_pose": pa.list_(pa.float32()),
+        "gaze": pa.list_(pa.float32()),
+        "gaze_measured": pa.bool_(),
+        "confidence": pa.float32(),
+        "crop_box": pa.list_(pa.float32()),
+        "problem": pa.string(),
+    }
+)
+_BATCH = 64
+_FACE_SHARES = (1 / 20, 1 / 100)  # of the longer side: the costly search is for pictures that show no larger face
+_MIN_FACE_PX = 24
+
+
+@dataclass(frozen=True)
+class StillLabel:
+    """A row of the table. Either `problem` says why there are no labels, or it is None."""
+
+    file: str
+    head_pose: list[float] | None = None
+    gaze: list[float] | None = None
+    gaze_measured: bool = False
+    confidence: float = 0.0
+    crop_box: Box | None = None
+    problem: str | None = None
+
+
+def label_stills(labelers: Labelers, stills: Iterable[Still]) -> Iterator[StillLabel]:
+    """One label for each still, in order. Only one whole picture is in memory at a time."""
+    waiting = iter(stills)
+    while batch := list(itertools.islice(waiting, _BATCH)):
+        yield from _label_batch(labelers, batch)
+
+
+def to_table(labels: Sequence[StillLabel]) -> pa.Table:
+    return pa.Table.from_pylist([vars(label) for label in labels], SCHEMA)
+
+
+def _label_batch(labelers: Labelers, stills: Sequence[Still]) -> list[StillLabel]:
+    names = [still.name.encode(errors="replace").decode() for still in stills]  # Parquet holds only valid UTF-8
+    labels: dict[int, StillLabel] = {}
+    boxes: dict[int, Box] = {}
+    clips = []
+    for i, still in enumerate(stills):
+        try:
+            image = read_picture(still.path)
+            face = _face_in_box(labelers, image, still.box_px) if still.box_px else _largest_face(labelers, image)
+        except UnusableStillError as error:
+            labels[i] = StillLabel(names[i], problem=str(error))
+            continue
+        boxes[i] = face.crop_box_px()
+        clips.append([decode_jpeg(encode_jpeg(crop_image(image, boxes[i])))])
+
+    faces = find_landmarks(labelers, clips)
+    poses = find_head_pose(labelers, clips, faces)
+    confidences, gazes = find_confidence(labelers, clips, faces, poses), find_gaze(labelers, clips, faces, poses)
+    for (i, box), [pose], confidence, ([gaze], [measured]) in zip(boxes.items(), poses, confidences, gazes, strict=True):
+        if np.isfinite(pose).all():
+            labels[i] = StillLabel(names[i], pose.tolist(), gaze.tolist(), bool(measured), confidence, box)
+        else:
+            labels[i] = StillLabel(names[i], crop_box=box, problem="the head-pose labeler saw no face")
+    return [labels[i] for i in range(len(stills))]
+
+
+def _face_in_box(labelers: Labelers, image: Image, box_px: Box) -> Face:
+    height, width = image.shape[:2]
+    if padded_share(box_px, width, height) == 1:
+        raise UnusableStillError(f"the box lies outside the picture, which is {width} × {height}")
+    return search(labelers.landmarks, [image], [Region(box_px)])[0]
+
+
+def _largest_face(labelers: Labelers, image: Image) -> Face:
+    for min_face_px in dict.fromkeys(max(share * max(image.shape), _MIN_FACE_PX) for share in _FACE_SHARES):
+        [regions] = labelers.detector.detect([image], min_face_px)
+        for region in sorted(regions, key=lambda region: -region.size_px):
+            if (face := search(labelers.landmarks, [image], [region])[0]).found:
+                return face
+    raise UnusableStillError("no face found")

@@ -1,0 +1,80 @@
+"""Labels against true angles, beside the constant answer that any labeler must beat."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from labelers.faces import Floats
+from labelers.geometry import degrees_between, gaze_angles_deg, gaze_from_angles, head_angles_deg
+from pipeline.stills.inputs import Still
+from pipeline.stills.labelling import StillLabel
+
+_YAW_EDGES_DEG = (0, 10, 30, 60, 181)
+_TRUSTED_SHARE = 0.8
+_INTO_THE_LENS = (0.0, 0.0, -1.0)
+
+
+@dataclass(frozen=True)
+class ScoreRow:
+    """Mean errors in degrees."""
+
+    group: str
+    pictures: int
+    error: float
+    constant_error: float
+    axis_errors: list[float]
+
+
+@dataclass(frozen=True)
+class Score:
+    title: str
+    axes: tuple[str, ...]
+    rows: list[ScoreRow]
+    correlations: list[float]  # by axis; NaN where either side is constant. A flipped sign shows here.
+
+
+def score(stills: Sequence[Still], labels: Sequence[StillLabel]) -> list[Score]:
+    """A score for each kind of truth that the stills have. A still with no label counts as the constant answer."""
+    pairs = list(zip(stills, labels, strict=True))
+    scores = []
+    if heads := [(still.true_head_deg, label) for still, label in pairs if still.true_head_deg]:
+        true = np.array([angles for angles, _ in heads])
+        found = head_angles_deg([label.head_pose or [0.0] * 6 for _, label in heads])
+        errors = np.c_[_apart(found, true).mean(1), _apart(0 * true, true).mean(1)]
+        title = "Head pose: mean absolute error of the three angles. The constant faces the lens."
+        scores.append(_score(title, true, found, errors, [label for _, label in heads]))
+    if gazes := [(still.true_gaze_deg, label) for still, label in pairs if still.true_gaze_deg]:
+        true = np.array([angles for angles, _ in gazes])
+        wanted, vectors = gaze_from_angles(true), [label.gaze or _INTO_THE_LENS for _, label in gazes]
+        errors = np.c_[degrees_between(vectors, wanted), degrees_between(_INTO_THE_LENS, wanted)]
+        title = "Gaze: mean angle to the true direction. The constant looks into the lens."
+        scores.append(_score(title, true, gaze_angles_deg(vectors), errors, [label for _, label in gazes]))
+    return scores
+
+
+def _score(title: str, true: Floats, found: Floats, errors: Floats, labels: Sequence[StillLabel]) -> Score:
+    """`errors` has a column for the labeler and one for the constant."""
+    yaw = _apart(true[:, 1], np.zeros(1))
+    groups = {
+        f"yaw {low}–{min(high, 180)}°": np.flatnonzero((low <= yaw) & (yaw < high))
+        for low, high in itertools.pairwise(_YAW_EDGES_DEG)
+    }
+    groups["all"] = np.argsort([-label.confidence for label in labels], kind="stable")
+    groups[f"most confident {_TRUSTED_SHARE:.0%}"] = groups["all"][: int(_TRUSTED_SHARE * len(labels))]
+    if true.shape[1] == 2:
+        groups["eyes measured"] = np.flatnonzero([label.gaze_measured for label in labels])
+    rows = [
+        ScoreRow(name, len(rows), errors[rows, 0].mean(), errors[rows, 1].mean(), _apart(found, true)[rows].mean(0).tolist())
+        for name, rows in groups.items()
+        if len(rows)
+    ]
+    correlations = [
+        float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else np.nan for a, b in zip(found.T, true.T, strict=True)
+    ]
+    return Score(title, ("pitch", "yaw", "roll")[: true.shape[1]], rows, correlations)
+
+
+def _apart(a_deg: Floats, b_deg: Floats) -> Floats:
+    return abs((a_deg - b_deg + 180) % 360 - 180)

@@ -6,7 +6,10 @@ import sys
 
 import typer
 
+from flows.commands.evaluate import ablate, evaluate
 from flows.commands.label import label
+from flows.commands.predict import predict
+from flows.commands.train import train
 from flows.commands.weights import weights
 from flows.console import err
 from labelers.errors import UserError
@@ -22,6 +25,10 @@ def about() -> None:
 # Commands, in the order that --help shows them.
 app.command()(label)
 app.command()(weights)
+app.command()(train)
+app.command()(evaluate)
+app.command()(ablate)
+app.command()(predict)
 
 
 def main() -> None:

@@ -11,9 +11,10 @@ from pydantic import ConfigDict, ValidationError
 from labelers.errors import UserError
 from pipeline.download.settings import DownloadSettings
 from pipeline.settings import BuildSettings, LabelerSettings, LabellingSettings
+from trainer.settings import TrainSettings
 
 
-class Settings(LabelerSettings, LabellingSettings, BuildSettings, DownloadSettings):
+class Settings(LabelerSettings, LabellingSettings, BuildSettings, DownloadSettings, TrainSettings):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 

@@ -1,0 +1,89 @@
+"""`avgaze predict`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from flows import console
+from flows.commands.evaluate import NOT_FOR_CROPPING, CheckpointPath
+from flows.options import takes_settings
+from flows.settings import Settings
+from labelers.errors import UserError
+from pipeline.settings import LabelerSettings
+from pipeline.sources.clips import ClipError, Footage
+from trainer.settings import require_trainer
+
+
+@takes_settings(LabelerSettings, without=NOT_FOR_CROPPING)
+def predict(
+    checkpoint: CheckpointPath,
+    video: Annotated[Path, typer.Argument(help="A video file with sound.")],
+    settings: Settings,
+    out: Annotated[Path | None, typer.Option(help="A .csv or .parquet file. Default: NAME-gaze.csv here.")] = None,
+    arrows: Annotated[Path | None, typer.Option(help="Also write an .mp4 file with the answers drawn on it.")] = None,
+    inputs: Annotated[
+        Literal["both", "picture", "sound"] | None, typer.Option(help="Default: whichever is there at each moment.")
+    ] = None,
+) -> None:
+    """Write the speaker's head pose and gaze every 280 ms. Where the face is lost, go on from sound."""
+    require_trainer()
+    out = out or Path(f"{video.stem}-gaze.csv")
+    _check_output("--out", out, (".csv", ".parquet"), video)
+    if arrows:
+        _check_output("--arrows", arrows, (".mp4",), video)
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    from flows.figures import progress
+    from pipeline.video.container import probe
+    from trainer.checkpoint import load_checkpoint
+    from trainer.croppers import load_croppers
+    from trainer.model import pick_device
+    from trainer.prediction import answers as answering
+    from trainer.prediction.arrows import write_arrows
+
+    loaded = load_checkpoint(checkpoint, pick_device(settings.device))
+    usable, footage, answers = answering.usable_inputs(loaded, inputs), Footage(video, video.name), []
+    try:
+        info = probe(video)
+        if not (total := sum(map(len, answering.pieces(info)))):
+            raise ClipError("too_short", "it is shorter than a chunk's 280 ms")
+        labelers = load_croppers(settings, loaded.origin.labelers)
+        with progress("Predicting", total) as advance:
+            for answer in answering.predict(loaded, footage, info, labelers, usable):
+                answers.append(answer)
+                advance(1)
+        with _whole_or_not_at_all(out) as part:
+            write = pyarrow.csv.write_csv if out.suffix.lower() == ".csv" else pyarrow.parquet.write_table
+            write(answering.to_table(answers), str(part))
+        counts = ", ".join(f"{name} {count}" for name, count in Counter(each.inputs for each in answers).most_common())
+        console.out.print(f"Wrote {len(answers):,} rows to {out}. By input: {counts}.")
+        if arrows:
+            with progress("Drawing", total) as advance, _whole_or_not_at_all(arrows) as part:
+                write_arrows(footage, info, answers, part, advance)
+            console.out.print(f"Wrote {arrows}")
+    except ClipError as error:
+        raise UserError(f"{video}: {error.detail}") from None
+
+
+def _check_output(flag: str, path: Path, suffixes: tuple[str, ...], video: Path) -> None:
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise UserError(f"{flag} must name a file that ends in {' or '.join(suffixes)}.")
+    if path.exists() and path.samefile(video):
+        raise UserError(f"{flag} would overwrite the video itself.")
+    if not path.parent.is_dir():
+        raise UserError(f"{flag}: there is no folder {path.parent}.")
+
+
+@contextmanager
+def _whole_or_not_at_all(path: Path) -> Iterator[Path]:
+    part = path.absolute().with_name(f"{path.name}.part")
+    try:
+        yield part
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)

@@ -1,0 +1,93 @@
+"""Checkpoints. They hold tensors and plain values only, and are read without running any code that they name."""
+
+import hashlib
+import pickle
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from labelers.choice import LabelerChoice
+from labelers.errors import UserError
+from trainer.model import Architecture, AVGaze
+from trainer.settings import TrainSettings
+
+FORMAT = 1
+BEST, LAST = "best.ckpt", "last.ckpt"
+
+
+class Origin(BaseModel):
+    """What a run reads, and how."""
+
+    corpus: str  # a folder, or a URL without its secrets
+    version: str
+    manifest: int
+    data_sha256: str  # over the checksums of the train and validation shards
+    labelers: LabelerChoice
+    settings: TrainSettings
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    model: AVGaze
+    origin: Origin
+    epochs: int  # how many were finished
+    trained_videos: NDArray[np.int64]  # as `video_digests`
+
+    @property
+    def knows_head_pose(self) -> bool:
+        return self.origin.settings.supervision != "gaze"
+
+
+def video_digests(video_ids: Iterable[str]) -> NDArray[np.int64]:
+    """Enough to recognise a video in another corpus, without listing its ID in a file that gets passed around."""
+    return np.frombuffer(b"".join(hashlib.sha256(name.encode()).digest()[:8] for name in video_ids), "<i8").copy()
+
+
+def describe(
+    origin: Origin, architecture: Architecture, epochs: int, trained_videos: NDArray[np.int64]
+) -> dict[str, Any]:
+    """What a checkpoint holds under "avgaze", beside Lightning's own entries."""
+    return {
+        "format": FORMAT,
+        **origin.model_dump(mode="json"),
+        "architecture": architecture.model_dump(),
+        "epochs": epochs,
+        "trained_videos": torch.from_numpy(trained_videos),
+    }
+
+
+def read_contents(path: Path) -> dict[str, Any]:
+    try:
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+        found = contents["avgaze"]["format"]
+        newer = found > FORMAT
+    except (FileNotFoundError, PermissionError):
+        raise
+    except (pickle.UnpicklingError, OSError, RuntimeError, EOFError, LookupError, TypeError, ValueError) as error:
+        raise UserError(f"{path} is not a checkpoint of `avgaze train`, or it is damaged.") from error
+    if newer:
+        raise UserError(f"{path} has format {found}, and this avgaze reads up to {FORMAT}. Upgrade avgaze.")
+    return contents
+
+
+def load_checkpoint(path: str | Path, device: torch.device | str = "cpu") -> Checkpoint:
+    """A checkpoint's model, ready to answer. A run's folder stands for its best checkpoint."""
+    path = Path(path, BEST) if Path(path).is_dir() else Path(path)
+    if not path.exists():
+        raise UserError(f"There is no checkpoint {path}. `avgaze train CORPUS` makes one.")
+    contents = read_contents(path)
+    about = contents["avgaze"]
+    try:
+        model = AVGaze(Architecture.model_validate(about["architecture"]))
+        model.load_state_dict({name.removeprefix("model."): value for name, value in contents["state_dict"].items()})
+        origin, epochs, videos = Origin.model_validate(about), about["epochs"], about["trained_videos"].numpy()
+    except (RuntimeError, KeyError, ValueError) as error:
+        raise UserError(f"{path} is damaged. Restore it from a copy.") from error
+    return Checkpoint(path, model.to(device).eval().requires_grad_(False), origin, epochs, videos)

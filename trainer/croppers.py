@@ -1,0 +1,13 @@
+"""The labelers that find and crop faces for a trained model."""
+
+from labelers.choice import PRESETS, LabelerChoice
+from labelers.loading import load_labelers
+from labelers.roles import Labelers
+from pipeline.settings import LabelerSettings
+
+
+def load_croppers(settings: LabelerSettings, inherited: LabelerChoice = PRESETS["embedded"]) -> Labelers:
+    """Only the detector and the landmarker are used, so no teacher of pose or gaze is fetched."""
+    chosen = settings.choice(inherited)
+    choice = PRESETS["embedded"].model_copy(update={"detector": chosen.detector, "landmarks": chosen.landmarks})
+    return load_labelers(choice, settings.weights, settings.device)

@@ -1,0 +1,68 @@
+"""A split's rows without their pictures and sound: where each lies, and its labels. About 100 bytes a chunk."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from labelers.faces import Floats
+from labelers.geometry import head_angles_deg
+from pipeline.chunk import TARGET_FRAME
+from pipeline.corpus.columns import SCHEMA, to_numpy
+from pipeline.corpus.manifest import Split
+from pipeline.corpus.reading import open_shard
+from pipeline.corpus.snapshot import Snapshot
+
+_COLUMNS = ["video_id", "head_pose", "gaze", "gaze_measured", "confidence"]
+_POSE_BIN_DEG = 15
+_MAX_WEIGHT_RATIO = 10
+
+
+@dataclass(frozen=True)
+class Index:
+    """Labels are the target frame's."""
+
+    places: NDArray[np.int64]  # N × (shard of the split, row group, row in the group)
+    video_ids: NDArray[np.object_]
+    head_pose: Floats
+    gaze: Floats
+    gaze_measured: NDArray[np.bool_]
+    confidence: Floats
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def where(self, kept: NDArray[np.bool_]) -> "Index":
+        return Index(*(getattr(self, field.name)[kept] for field in fields(self)))
+
+
+def read_index(corpus: Snapshot, split: Split) -> Index:
+    tables = [SCHEMA.empty_table().select(_COLUMNS)]
+    places: list[tuple[int, int, int]] = []
+    for number, shard in enumerate(corpus.manifest.version.shards_of(split)):
+        with open_shard(corpus, shard) as file:
+            tables.append(file.read(columns=_COLUMNS).cast(tables[0].schema))
+            for group in range(file.num_row_groups):
+                places += [(number, group, row) for row in range(file.metadata.row_group(group).num_rows)]
+    table = pa.concat_tables(tables)
+    labels = [to_numpy(table, name)[:, TARGET_FRAME].copy() for name in ("head_pose", "gaze", "gaze_measured")]
+    head_pose, gaze, measured = labels
+    return Index(
+        np.array(places, np.int64).reshape(-1, 3),
+        table["video_id"].to_numpy(),
+        head_pose,
+        gaze,
+        measured,
+        to_numpy(table, "confidence"),
+    )
+
+
+def pose_weights(head_pose: Floats) -> Floats:
+    """Weights with mean 1 that fall with the square root of how many chunks share a pitch and a size of yaw."""
+    cells = np.round(head_angles_deg(head_pose)[:, :2] / _POSE_BIN_DEG).astype(int)
+    cells[:, 1] = abs(cells[:, 1])  # mirroring makes left and right one
+    _, cell_of, counts = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
+    # Capped, since the rarest poses are also where the teacher's blunders gather.
+    weights = np.minimum(np.sqrt(counts.max() / counts), _MAX_WEIGHT_RATIO)[cell_of.reshape(-1)]
+    return weights / weights.mean()

@@ -1,0 +1,119 @@
+"""Reading and decoding batches, in this process or in loading processes."""
+
+import multiprocessing
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from labelers.errors import UserError
+from labelers.faces import Floats
+from labelers.geometry import mirror_gaze, mirror_pose
+from pipeline.chunk import FBANK_SHAPE
+from pipeline.corpus.columns import jpegs_of, to_numpy
+from pipeline.corpus.manifest import Split
+from pipeline.corpus.reading import open_shard
+from pipeline.corpus.snapshot import Snapshot
+from trainer.data.index import Index
+from trainer.data.order import Dealing, Group, Step, plan_epoch
+from trainer.data.pictures import decode_pictures
+from trainer.model import Architecture
+
+_Row = tuple[tuple[bytes, ...], Floats]  # JPEGs and filterbank
+
+
+class Batch(NamedTuple):
+    rows: Tensor  # positions in the index
+    pictures: Tensor  # N × frames × side × side × RGB, uint8; no frames for a variant that does not see
+    fbank: Tensor
+    head_pose: Tensor
+    gaze: Tensor
+
+
+class _Reader(Dataset[Batch | UserError]):
+    """Turns a step into its batch, and keeps each lane's window of row groups."""
+
+    def __init__(self, corpus: Snapshot, split: Split, index: Index, architecture: Architecture) -> None:
+        self.corpus, self.index, self.architecture = corpus, index, architecture
+        self.shards = corpus.manifest.version.shards_of(split)
+        self.held: dict[int, dict[Group, list[_Row]]] = {}
+
+    def __getitem__(self, step: Step) -> Batch | UserError:
+        try:
+            return self._batch(step)
+        except UserError as error:
+            return error  # raised in a loading process, torch would wrap it in a traceback
+
+    def _batch(self, step: Step) -> Batch:
+        held = {group: rows for group, rows in self.held.get(step.lane, {}).items() if group in step.window}
+        self.held[step.lane] = held
+        rows = []
+        for shard, group, row in self.index.places[step.rows].tolist():
+            if (shard, group) not in held:
+                held[shard, group] = self._read(shard, group)
+            rows.append(held[shard, group][row])
+        try:
+            pictures = decode_pictures([jpegs for jpegs, _ in rows], self.architecture.input_px)
+        except ValueError as error:
+            raise UserError("A shard holds a damaged picture. `avgaze verify` finds which.") from error
+        head_pose, gaze, flipped = self.index.head_pose[step.rows], self.index.gaze[step.rows], step.mirrored
+        head_pose[flipped], gaze[flipped] = mirror_pose(head_pose[flipped]), mirror_gaze(gaze[flipped])
+        for chunk in np.flatnonzero(flipped):
+            for frame in pictures[chunk]:
+                cv2.flip(frame, 1, dst=frame)
+        fbank = np.stack([fbank for _, fbank in rows])
+        return Batch(*map(torch.from_numpy, (step.rows, pictures, fbank, head_pose, gaze)))
+
+    def _read(self, shard: int, group: int) -> list[_Row]:
+        sees = self.architecture.sees
+        with open_shard(self.corpus, self.shards[shard]) as file:
+            table = file.read_row_group(group, columns=["fbank", "frames"] if sees else ["fbank"], use_threads=False)
+        clips = [jpegs[self.architecture.frame_span] for jpegs in jpegs_of(table)] if sees else [()] * len(table)
+        return list(zip(clips, to_numpy(table, "fbank").reshape(-1, *FBANK_SHAPE), strict=True))
+
+
+class Batches:
+    """A split's batches, for any epoch and from any step on."""
+
+    def __init__(
+        self,
+        corpus: Snapshot,
+        split: Split,
+        index: Index,
+        architecture: Architecture,
+        dealing: Dealing,
+        loaders: int = 0,
+        pin_memory: bool = False,
+    ) -> None:
+        self.index, self.dealing = index, dealing
+        self._steps: list[Step] = []
+        self._loader: Iterable[Batch | UserError] = DataLoader(
+            _Reader(corpus, split, index, architecture),
+            batch_size=None,
+            sampler=self._steps,
+            num_workers=loaders,
+            pin_memory=pin_memory,
+            persistent_workers=loaders > 0,
+            # A forked child would inherit s3fs's event loop without its thread, and hang.
+            multiprocessing_context=multiprocessing.get_context("spawn") if loaders else None,
+            worker_init_fn=_use_one_thread,
+            generator=torch.Generator(),
+        )
+
+    def __len__(self) -> int:
+        return self.dealing.steps_per_epoch(len(self.index))
+
+    def epoch(self, number: int = 0, rank: int = 0, first_step: int = 0) -> Iterator[Batch]:
+        self._steps[:] = plan_epoch(self.index.places, self.dealing, number, rank)[first_step:]
+        for batch in self._loader:
+            if isinstance(batch, UserError):
+                raise batch
+            yield batch
+
+
+def _use_one_thread(worker: int) -> None:
+    cv2.setNumThreads(1)

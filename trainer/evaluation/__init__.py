@@ -1,0 +1,1 @@
+"""Judging a checkpoint: on its corpus, on the benchmarks, and against its ablations."""

@@ -1,0 +1,120 @@
+"""The angle between a model's answers and the teacher's labels on a corpus's test split.
+
+The labels are a model's too, so this is agreement and not accuracy.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from labelers.errors import UserError
+from labelers.faces import Floats
+from labelers.geometry import degrees_between, degrees_between_poses, head_angles_deg
+from pipeline.corpus.snapshot import Snapshot
+from trainer.checkpoint import Checkpoint, video_digests
+from trainer.data.index import Index, read_index
+from trainer.data.loading import Batches
+from trainer.data.order import Dealing
+from trainer.evaluation import paper
+from trainer.evaluation.figures import Table, derangement, estimate, figure
+from trainer.model import AVGaze, Prediction
+
+BATCH_SIZE = 32
+_YAW_BANDS_DEG = {
+    "yaw under 15°": (0, 15),
+    "yaw 15° to 30°": (15, 30),
+    "yaw 30° to 60°": (30, 60),
+    "yaw over 60°": (60, 91),
+}
+_FEW_VIDEOS = 10
+
+
+def read_test_split(corpus: Snapshot) -> Index:
+    index = read_index(corpus, "test")
+    if len(index) < 2:
+        raise UserError(
+            f"The test split of manifest {corpus.manifest.number} has {len(index)} chunks, too few to evaluate on. Add "
+            "some with `avgaze build VIDEO... --split test`, then name the corpus: avgaze evaluate CHECKPOINT CORPUS"
+        )
+    return index
+
+
+def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
+    """A table for gaze, and one for head pose if the model learnt it."""
+    model, whole = checkpoint.model, read_test_split(corpus)
+    index = whole.where(~np.isin(video_digests(whole.video_ids), checkpoint.trained_videos))
+    if len(index) < 2:
+        raise UserError("The model was trained on the videos of this test split. Evaluate it on another corpus.")
+    batches = Batches(corpus, "test", index, model.architecture, Dealing(BATCH_SIZE)).epoch()
+    seen, heard = embed_all(model, ((batch.pictures, batch.fbank) for batch in batches))
+    inputs: dict[str, tuple[Tensor | None, Tensor | None]] = {}
+    if seen is not None and heard is not None:
+        inputs["both"] = seen, heard
+    if seen is not None:
+        inputs["picture"] = seen, None
+    if heard is not None:
+        inputs["sound"] = None, heard
+
+    where = f"test split of {corpus.manifest.current}, manifest {corpus.manifest.number}"
+    tables = {
+        target: Table(title=f"{target}: degrees from the teacher's labels ({where})", groups="videos", figures=[])
+        for target in ("Gaze", "Head rotation")[: 1 + checkpoint.knows_head_pose]
+    }
+    constant = _angles(Prediction(model.mean_head_pose, model.mean_gaze), index)
+    donors = derangement(len(index))
+    for name, (picture, sound) in inputs.items():
+        angles = _angles(model.answer(model.join(picture, sound)), index)
+        shuffled = {} if sound is None else _angles(model.answer(model.join(picture, sound[donors])), index)
+        for target, table in tables.items():
+            for subset, among in _subsets(index).items():
+                printed = (
+                    paper.AVSPEECH_GAZE_FROM_SOUND_DEG if (target, name, subset) == ("Gaze", "sound", "all") else None
+                )
+                scores = angles[target], constant[target], shuffled.get(target)
+                table.figures.append(
+                    figure({"input": name, "chunks": subset}, among, index.video_ids, *scores, printed)
+                )
+        if name == "sound":
+            tables["Gaze"].notes.append(_verdict_on_sound(angles["Gaze"], [constant["Gaze"], shuffled["Gaze"]], index))
+
+    notes = tables["Gaze"].notes
+    notes.append("This is agreement with model-made labels, not accuracy.")
+    if (videos := len(set(index.video_ids))) < _FEW_VIDEOS:
+        notes.append(f"The test split has few videos ({videos}), so the intervals understate the doubt.")
+    if len(index) < len(whole):
+        notes.append(f"{len(whole) - len(index)} chunks were left out: the model was trained on their videos.")
+    return list(tables.values())
+
+
+def embed_all(model: AVGaze, batches: Iterable[tuple[Tensor, Tensor]]) -> tuple[Tensor | None, Tensor | None]:
+    """What the model sees and hears in batches of pictures and filterbanks."""
+    device = model.mean_gaze.device
+    embedded = [model.embed(pictures.to(device), fbank.to(device)) for pictures, fbank in batches]
+    seen, heard = (None if parts[0] is None else torch.cat(parts) for parts in zip(*embedded, strict=True))
+    return seen, heard
+
+
+def _angles(prediction: Prediction, index: Index) -> dict[str, Floats]:
+    return {
+        "Gaze": degrees_between(prediction.gaze.cpu().numpy(), index.gaze),
+        "Head rotation": degrees_between_poses(prediction.head_pose.cpu().numpy(), index.head_pose),
+    }
+
+
+def _subsets(index: Index) -> dict[str, NDArray[np.bool_]]:
+    yaw = abs(head_angles_deg(index.head_pose)[:, 1])
+    subsets = {"all": np.ones(len(index), bool)}
+    subsets |= {name: (low <= yaw) & (yaw < high) for name, (low, high) in _YAW_BANDS_DEG.items()}
+    subsets |= {"gaze measured": index.gaze_measured, "gaze not measured": ~index.gaze_measured}
+    return {name: among for name, among in subsets.items() if among.any()}
+
+
+def _verdict_on_sound(angles: Floats, controls: list[Floats], index: Index) -> str:
+    """Differences are taken chunk by chunk, which tells more than whether two intervals overlap."""
+    gains = [estimate(control - angles, index.video_ids) for control in controls]
+    if all(gain.low is not None and gain.low > 0 for gain in gains):
+        return f"Sound alone beats both controls, the nearer by {min(gain.mean for gain in gains):.1f}°."
+    return "Sound alone is not shown to beat both controls."

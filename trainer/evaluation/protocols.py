@@ -1,0 +1,111 @@
+"""The paper's protocols on a benchmark: the network is frozen, and only a probe on z′ is fitted."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from labelers.faces import Floats
+from labelers.geometry import degrees_between
+from pipeline.chunk import FBANK_SHAPE
+from trainer.benchmarks.inputs import Framing, read_crops, read_fbank
+from trainer.benchmarks.samples import Benchmark
+from trainer.data.pictures import decode_pictures
+from trainer.evaluation import paper
+from trainer.evaluation.agreement import BATCH_SIZE, embed_all
+from trainer.evaluation.figures import Table, derangement, figure
+from trainer.evaluation.probes import fit_linear, fit_neighbours
+from trainer.model import AVGaze
+
+_PROBES = {"linear": fit_linear, "k-NN": fit_neighbours}
+
+
+def run_protocols(
+    model: AVGaze, benchmark: Benchmark, framings: list[Framing], advance: Callable[[int], None] = lambda _: None
+) -> Table:
+    """`advance` is told of samples as they are read, `passes` times over."""
+    measure = "per cent of zones right" if benchmark.has_zones else "gaze error in degrees"
+    table = Table(title=f"{benchmark.name}: {measure}", groups="people", figures=[], notes=list(benchmark.notes))
+    targets, people = benchmark.targets, benchmark.people
+    tested = np.any([test for _, test in benchmark.folds], axis=0)
+    donors = np.arange(len(targets))
+    donors[tested] = np.flatnonzero(tested)[derangement(tested.sum())]
+    constant = np.zeros_like(targets)
+    for train, test in benchmark.folds:
+        constant[test] = targets[train].mean(0)
+
+    for name, (seen, heard) in _inputs(model, benchmark, framings, advance).items():
+        # The second of each pair, where there is sound, is the control with another sample's.
+        joined = [model.join(seen, heard), *([] if heard is None else [model.join(seen, heard[donors])])]
+        answers = {} if benchmark.has_zones else {"no probe": [model.answer(z).gaze.cpu().numpy() for z in joined]}
+        features = [z.cpu().numpy() for z in joined]
+        for method, fit in _PROBES.items():
+            answers[method] = [np.zeros_like(targets) for _ in features]
+            for train, test in benchmark.folds:
+                probe = fit(features[0][train], targets[train], people[train])
+                for answer, z in zip(answers[method], features, strict=True):
+                    answer[test] = probe(z[test])
+        for method, pair in answers.items():
+            control, scores, *shuffled = (_scores(benchmark, answer) for answer in (constant, *pair))
+            for subset, among in benchmark.subsets.items():
+                if (among := among & tested).any():
+                    labels = {"input": name, "method": method, "subset": subset}
+                    printed = paper.BENCHMARKS.get((benchmark.name, name, subset, method))
+                    table.figures.append(
+                        figure(labels, among, people, scores, control, next(iter(shuffled), None), printed)
+                    )
+    if faceless := sum(not framing.on_face for framing in framings):
+        table.notes.append(f"{faceless} of {len(framings)} pictures showed no face, and got the set's median crop.")
+    return table
+
+
+def passes(model: AVGaze, benchmark: Benchmark) -> list[slice]:
+    """The frames of a sample that are read: the middle one, and then the model's window if there is one."""
+    spans = [slice(len(benchmark.samples[0].frames) // 2, len(benchmark.samples[0].frames) // 2 + 1)]
+    if model.architecture.sees and model.architecture.frames > 1 and len(benchmark.samples[0].frames) > 1:
+        spans.append(model.architecture.frame_span)
+    return spans if model.architecture.sees else [slice(0)]
+
+
+def applies(model: AVGaze, benchmark: Benchmark) -> bool:
+    return model.architecture.sees or benchmark.has_sound
+
+
+def _inputs(
+    model: AVGaze, benchmark: Benchmark, framings: list[Framing], advance: Callable[[int], None]
+) -> dict[str, tuple[Tensor | None, Tensor | None]]:
+    inputs: dict[str, tuple[Tensor | None, Tensor | None]] = {}
+    for name, span in zip(("static", "temporal"), passes(model, benchmark), strict=False):
+        seen, heard = embed_all(model, _batches(model, benchmark, framings, span, advance))
+        if seen is not None:
+            inputs[name] = seen, None
+    if heard is not None and benchmark.has_sound:
+        inputs["audio"] = None, heard
+        if seen is not None:
+            inputs["audio-visual"] = seen, heard
+    return inputs
+
+
+def _batches(
+    model: AVGaze, benchmark: Benchmark, framings: list[Framing], span: slice, advance: Callable[[int], None]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    listens = model.architecture.hears and benchmark.has_sound
+    with ThreadPoolExecutor() as pool:
+        for at in range(0, len(framings), BATCH_SIZE):
+            samples = benchmark.samples[at : at + BATCH_SIZE]
+            crops = list(
+                pool.map(read_crops, [sample.frames[span] for sample in samples], framings[at : at + BATCH_SIZE])
+            )
+            fbank = np.zeros((len(samples), *FBANK_SHAPE), np.float32)
+            if listens:
+                fbank[:] = [read_fbank(sample.sound) for sample in samples if sample.sound]
+            yield torch.from_numpy(decode_pictures(crops, model.architecture.input_px)), torch.from_numpy(fbank)
+            advance(len(samples))
+
+
+def _scores(benchmark: Benchmark, answers: Floats) -> Floats:
+    if benchmark.has_zones:
+        return 100.0 * (answers.argmax(1) == benchmark.targets.argmax(1))
+    return degrees_between(answers, benchmark.targets)

@@ -1,0 +1,120 @@
+"""One answer every 280 ms, from the speaker's face and the sound as a build would cut them."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from labelers.errors import UserError
+from labelers.faces import Box, Floats
+from labelers.geometry import gaze_angles_deg, head_angles_deg
+from labelers.roles import Labelers
+from pipeline.chunk import FRAME_RATE_HZ, TARGET_FRAME
+from pipeline.extraction.piece import PIECE_WINDOWS, speakers
+from pipeline.extraction.shots import Moment, Sighting, watch
+from pipeline.filterbank import log_filterbank
+from pipeline.sources.clips import Footage
+from pipeline.video.container import VideoInfo
+from pipeline.video.sound import to_int16
+from pipeline.video.windows import Window, read_windows, window_start_seconds, windows_within
+from trainer.checkpoint import Checkpoint
+from trainer.data.pictures import decode_pictures
+
+Inputs = Literal["both", "picture", "sound"]
+
+_NUMBERS = (
+    *("head_pitch_deg", "head_yaw_deg", "head_roll_deg", "gaze_pitch_deg", "gaze_yaw_deg"),
+    *("head_rx", "head_ry", "head_rz", "head_tx", "head_ty", "head_tz", "gaze_x", "gaze_y", "gaze_z"),
+    *("crop_x0", "crop_y0", "crop_x1", "crop_y1"),
+)
+
+
+@dataclass(frozen=True)
+class Answer:
+    window: int
+    inputs: Inputs | Literal["none"]  # what the answer was made from
+    no_face: str | None  # why no face was used, where one was sought
+    crop_box: Box | None
+    head_pose: Floats  # NaN where there is no answer
+    gaze: Floats
+
+
+class _SeenEvenIfSilent(Window):
+    """A build drops a window that has no sound, and so never looks for its face."""
+
+    @property
+    def sound_fault(self) -> None:
+        return None
+
+
+def usable_inputs(checkpoint: Checkpoint, wanted: Inputs | None = None) -> set[Inputs]:
+    """What the model learnt to answer from, and the user allows."""
+    architecture, learnt = checkpoint.model.architecture, set[Inputs]()
+    if not (architecture.sees and architecture.hears):
+        learnt.add("picture" if architecture.sees else "sound")
+    elif checkpoint.origin.settings.modality_dropout:
+        learnt.update(("both", "picture", "sound"))
+    else:
+        learnt.add("both")
+    if wanted and wanted not in learnt:
+        raise UserError(f"{checkpoint.path} was not trained for --inputs {wanted}, only for {', '.join(learnt)}.")
+    return {wanted} if wanted in ("picture", "sound") else learnt
+
+
+def pieces(info: VideoInfo) -> list[range]:
+    windows = windows_within(0, info.duration_seconds)
+    return [windows[at : at + PIECE_WINDOWS] for at in range(0, len(windows), PIECE_WINDOWS)]
+
+
+def predict(
+    checkpoint: Checkpoint, footage: Footage, info: VideoInfo, labelers: Labelers, usable: set[Inputs]
+) -> Iterator[Answer]:
+    for piece in pieces(info):
+        windows = read_windows(footage, info, piece)
+        found: Iterator[tuple[Moment, Sighting | None, float]]
+        if usable == {"sound"}:
+            found = ((Moment(window.index, window.sound), None, 0.0) for window in windows)
+        else:
+            shots = watch((_SeenEvenIfSilent(each.index, each.pictures, each.sound) for each in windows), labelers)
+            found = itertools.chain.from_iterable(map(speakers, shots))
+        for moment, sighting, _ in found:
+            yield _answer(checkpoint, moment, sighting, usable)
+
+
+def _answer(checkpoint: Checkpoint, moment: Moment, sighting: Sighting | None, usable: set[Inputs]) -> Answer:
+    model, device = checkpoint.model, checkpoint.model.mean_gaze.device
+    no_face = None if sighting or usable == {"sound"} else moment.fault or "speaker_unclear"
+    audible = not Window(moment.index, [], moment.sound).sound_fault
+    present: dict[Inputs, bool] = {"both": bool(sighting) and audible, "picture": bool(sighting), "sound": audible}
+    inputs = next((name for name in present if present[name] and name in usable), None)
+    if inputs is None:
+        return Answer(moment.index, "none", no_face, None, np.full(6, np.nan), np.full(3, np.nan))
+    seen = heard = None
+    if sighting:
+        pictures = decode_pictures([sighting.jpegs[model.architecture.frame_span]], model.architecture.input_px)
+        seen = model.see(torch.from_numpy(pictures).to(device))
+    if inputs != "picture":
+        heard = model.hear(torch.from_numpy(log_filterbank(to_int16(moment.sound)))[None].to(device))
+    head_pose, gaze = (part[0].cpu().numpy() for part in model.answer(model.join(seen, heard)))
+    if not checkpoint.knows_head_pose:
+        head_pose[:] = np.nan
+    return Answer(moment.index, inputs, no_face, sighting.crop_box if sighting else None, head_pose, gaze)
+
+
+def to_table(answers: list[Answer]) -> pa.Table:
+    """A row for each answer, at the time of its middle frame. What is not known is null."""
+    head_pose, gaze = np.array([each.head_pose for each in answers]), np.array([each.gaze for each in answers])
+    boxes = [each.crop_box or (np.nan,) * 4 for each in answers]
+    numbers = np.hstack([head_angles_deg(head_pose), gaze_angles_deg(gaze), head_pose, gaze, boxes]).astype(np.float32)
+    columns = {
+        "seconds": [round(window_start_seconds(each.window) + TARGET_FRAME / FRAME_RATE_HZ, 2) for each in answers],
+        "inputs": [each.inputs for each in answers],
+        "no_face": pa.array([each.no_face for each in answers], pa.string()),
+    }
+    return pa.table(
+        columns | {name: pa.array(values, from_pandas=True) for name, values in zip(_NUMBERS, numbers.T, strict=True)}
+    )

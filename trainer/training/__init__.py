@@ -1,0 +1,1 @@
+"""A training run: its folder, its Lightning module, and its processes."""

@@ -1,0 +1,151 @@
+"""Training from start or from where it stopped, on one rank or several."""
+
+import logging
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from multiprocessing.queues import SimpleQueue
+from pathlib import Path
+
+import filelock
+import lightning
+import torch
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+from labelers.errors import UserError
+from pipeline.corpus.snapshot import Snapshot
+from trainer.checkpoint import LAST
+from trainer.model import pick_device
+from trainer.settings import TrainSettings
+from trainer.training.module import Splits, Training, read_splits
+from trainer.training.progress import ShowProgress
+from trainer.training.run import LOCK, Run, open_run, run_name, runs_folder
+from trainer.training.saving import SafeCheckpointIO, Saving
+
+_MAX_DEFAULT_LOADERS = 8
+
+
+def train(
+    corpus: Snapshot,
+    settings: TrainSettings,
+    out: Path | None = None,
+    device: str = "auto",
+    say: Callable[[str], None] = lambda _: None,
+) -> Path:
+    """Train, or resume, or find the work done. Returns the run's folder."""
+    settings = settings.training()
+    first = _first_device(device, settings)
+    loaders = _default_loaders(first, settings.ranks) if settings.loaders is None else settings.loaders
+    folder = out or runs_folder(corpus) / run_name(corpus, settings)
+    if folder.resolve().is_relative_to(str(corpus.root)):
+        raise UserError(f"{folder} is inside the corpus, which is for avgaze's own files. Give --out another folder.")
+    run = open_run(folder, corpus, settings, max(1, loaders))
+    if run.finished:
+        say(f"{folder} has finished already.")
+        return folder
+    splits = read_splits(run.corpus, settings)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / LOCK, timeout=0).acquire()
+    except filelock.Timeout:
+        raise UserError(f"Another process is training in {folder}.") from None
+    with lock:
+        say(
+            f"{'Resuming' if (folder / LAST).exists() else 'Training'} the {settings.variant} model in {folder}: "
+            f"{len(splits.train):,} chunks of {run.record.version}, manifest {run.record.manifest}, on {first}."
+        )
+        if settings.ranks == 1:
+            _fit(0, run, splits, first, loaders)
+        else:
+            _fit_on_ranks(run, splits, first, loaders)
+        run.finish()
+    return folder
+
+
+def _first_device(name: str, settings: TrainSettings) -> torch.device:
+    device = pick_device(name)
+    if device.type == "cuda":
+        pick_device(f"cuda:{(device.index or 0) + settings.ranks - 1}")
+    elif settings.precision == "16-mixed":
+        raise UserError("--precision 16-mixed needs a GPU. On the CPU, mixed precision is bf16-mixed.")
+    return device
+
+
+def _default_loaders(device: torch.device, ranks: int) -> int:
+    """On the CPU the network is many times slower than loading."""
+    return 0 if device.type == "cpu" else min(_MAX_DEFAULT_LOADERS, (os.cpu_count() or 1) // ranks)
+
+
+def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int) -> None:
+    settings, resumed = run.record.settings, (run.folder / LAST).exists()
+    training = Training(run, splits, loaders)
+    if rank == 0:  # DDP copies its weights to the others
+        if settings.pretrained and training.model.architecture.sees and not resumed:
+            training.model.load_imagenet_weights(settings.backbone_file)
+        run.begin()
+    precision, start = settings.precision, first.index or 0
+    if precision == "auto" and first.type == "cuda":
+        precision = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="lightning")  # advice for whoever wrote the module
+        trainer = lightning.Trainer(
+            accelerator=first.type,
+            devices=settings.ranks if first.type == "cpu" else list(range(start, start + settings.ranks)),
+            strategy=DDPStrategy() if settings.ranks > 1 else "auto",
+            precision="32-true" if precision == "auto" else precision,
+            max_epochs=settings.epochs,
+            # Naming the environment keeps Lightning from taking ranks from SLURM or MPI.
+            plugins=[SafeCheckpointIO(), LightningEnvironment()],
+            callbacks=[Saving(training), *([ShowProgress(training)] if rank == 0 else [])],
+            logger=TensorBoardLogger(run.folder, name="tensorboard", version="", default_hp_metric=False),
+            log_every_n_steps=10,
+            num_sanity_val_steps=0,
+            use_distributed_sampler=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        try:
+            trainer.fit(training, ckpt_path=run.folder / LAST if resumed else None)
+        except SIGTERMException:  # an exit with status 0, which would pass for success
+            raise UserError("Training was stopped. The same command resumes it.") from None
+
+
+def _fit_on_ranks(run: Run, splits: Splits, first: torch.device, loaders: int) -> None:
+    """Start the ranks here: Lightning would start each by repeating the command line, build and all."""
+    faults = torch.multiprocessing.get_context("spawn").SimpleQueue()
+    with tempfile.TemporaryDirectory(prefix="avgaze-ranks-") as meeting:
+        arguments = (Path(meeting, "store").as_uri(), faults, run, splits, first, loaders)
+        try:
+            torch.multiprocessing.spawn(_rank, arguments, nprocs=run.record.settings.ranks)
+        except torch.multiprocessing.ProcessExitedException as error:
+            if faults.empty():
+                raise UserError(f"Training was stopped: {error}. The same command resumes it.") from None
+        except torch.multiprocessing.ProcessRaisedException:
+            if faults.empty():
+                raise
+    if not faults.empty():
+        raise faults.get()
+
+
+def _rank(
+    rank: int, store: str, faults: "SimpleQueue[Exception]", run: Run, splits: Splits, first: torch.device, loaders: int
+) -> None:
+    ranks = run.record.settings.ranks
+    os.environ["LOCAL_RANK"] = str(rank)  # tells Lightning that the processes exist
+    # All ranks are on this machine, so nothing need listen on its network.
+    for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
+    torch.set_num_threads(max(1, torch.get_num_threads() // ranks))
+    torch.distributed.init_process_group("nccl" if first.type == "cuda" else "gloo", store, world_size=ranks, rank=rank)
+    try:
+        _fit(rank, run, splits, first, loaders)
+    except (UserError, OSError) as error:
+        faults.put(error)
+        sys.exit(1)

@@ -1,0 +1,166 @@
+"""What Lightning trains: one step, one validation, the optimiser and the data."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from torch import Tensor
+from torchmetrics import MeanMetric
+
+from labelers.errors import UserError
+from labelers.geometry import degrees_between, degrees_between_poses, head_direction, unit
+from pipeline.corpus.snapshot import Snapshot
+from trainer.checkpoint import describe, video_digests
+from trainer.data.index import Index, pose_weights, read_index
+from trainer.data.loading import Batch, Batches
+from trainer.data.order import Dealing
+from trainer.model import Architecture, AVGaze, Prediction
+from trainer.settings import TrainSettings
+from trainer.training.run import Run
+
+_WEIGHT_DECAY = 0.01
+_WARM_UP_SHARE = 0.05
+_LIGHT_JITTER = 0.2
+_METRICS = ("train_loss", "validation_loss", "validation_gaze_deg", "validation_head_deg")
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Index
+    validation: Index
+
+
+def read_splits(corpus: Snapshot, settings: TrainSettings) -> Splits:
+    """The rows to learn from and to validate on, or the reason why there are too few."""
+    train, validation = read_index(corpus, "train"), read_index(corpus, "validation")
+    least = 2 * settings.ranks  # batch normalisation needs two chunks
+    if len(train) < least or len(validation) < settings.ranks:
+        raise UserError(
+            f"The corpus is too small to train on: its train split has {len(train)} chunks and its validation split "
+            f"{len(validation)}, and at least {least} and {settings.ranks} are needed. Whole videos are assigned to "
+            "splits, about one in ten to validation, so add more videos with `avgaze build`."
+        )
+    trusted = train.where(train.confidence >= settings.min_confidence)
+    if len(trusted) < least:
+        raise UserError(
+            f"--min-confidence {settings.min_confidence} leaves {len(trusted)} of {len(train)} training chunks. "
+            f"Their median confidence is {np.median(train.confidence):.2f}."
+        )
+    return Splits(trusted, validation)
+
+
+class Training(lightning.LightningModule):
+    def __init__(self, run: Run, splits: Splits, loaders: int) -> None:
+        super().__init__()
+        self.run, self.splits, self.loaders = run, splits, loaders
+        self.settings = settings = run.record.settings
+        mirror = settings.mirror and Architecture.of(settings).sees
+        self.dealing = Dealing(settings.batch_size, settings.ranks, run.record.lanes, settings.train_seed, mirror)
+        self.steps_per_epoch = self.dealing.steps_per_epoch(len(splits.train))
+        self.trained_videos = video_digests(sorted(set(splits.train.video_ids)))
+        torch.manual_seed(settings.train_seed)
+        self.model = AVGaze(Architecture.of(settings))
+        self.model.mean_head_pose.copy_(torch.from_numpy(splits.train.head_pose.mean(0, dtype=float)))
+        self.model.mean_gaze.copy_(torch.from_numpy(unit(splits.train.gaze.mean(0, dtype=float))))
+        weights = pose_weights(splits.train.head_pose) if settings.weight_by_pose else np.ones(len(splits.train))
+        self.row_weights: Tensor
+        self.register_buffer("row_weights", torch.from_numpy(weights).float(), persistent=False)
+        self.means = torch.nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in _METRICS})
+        self.history: list[dict[str, float]] = []
+
+    def training_step(self, batch: Batch, _: int) -> Tensor:
+        # Seeded by the step, so that a resumed run draws what an unbroken one would have.
+        seeds = np.random.SeedSequence([self.settings.train_seed, self.global_step, self.global_rank])
+        torch.manual_seed(seeds.generate_state(1).item())
+        seen, heard = self.model.embed(_relit(batch.pictures), batch.fbank)
+        if seen is not None and heard is not None:
+            draw, share = torch.rand(len(seen), 1, device=self.device), self.settings.modality_dropout / 2
+            seen, heard = seen * (draw >= share), heard * (draw < 1 - share)
+        losses = self._losses(self.model.answer(self.model.join(seen, heard)), batch) * self.row_weights[batch.rows]
+        self.means["train_loss"](losses.detach())
+        self.log("step_loss", losses.mean(), batch_size=len(losses))
+        return losses.mean()
+
+    def validation_step(self, batch: Batch, _: int) -> None:
+        prediction = self.model.answer(self.model.join(*self.model.embed(batch.pictures, batch.fbank)))
+        self.means["validation_loss"](self._losses(prediction, batch))
+        for name, angles in (
+            ("validation_gaze_deg", degrees_between(prediction.gaze.cpu().numpy(), batch.gaze.cpu().numpy())),
+            (
+                "validation_head_deg",
+                degrees_between_poses(prediction.head_pose.cpu().numpy(), batch.head_pose.cpu().numpy()),
+            ),
+        ):
+            self.means[name](torch.from_numpy(angles).to(self.device))
+
+    def on_validation_epoch_end(self) -> None:
+        means = {name: float(metric.compute()) for name, metric in self.means.items()}  # type: ignore[operator]
+        for metric in self.means.values():
+            metric.reset()  # type: ignore[operator]
+        if not math.isfinite(means["validation_loss"]):
+            raise UserError("Training diverged: the loss is not a number. Try a lower --learning-rate.")
+        self.log_dict(means, sync_dist=True)
+        self.history.append({"epoch": len(self.history) + 1, **means})
+
+    def _losses(self, prediction: Prediction, batch: Batch) -> Tensor:
+        gaze = batch.gaze
+        if self.settings.supervision == "head-pose":  # the paper's rule for when there is no gaze label
+            gaze = torch.from_numpy(head_direction(batch.head_pose.cpu().numpy())).to(gaze)
+        pose_loss, gaze_loss = self.model.losses(prediction, batch.head_pose, gaze)
+        return gaze_loss if self.settings.supervision == "gaze" else pose_loss + gaze_loss
+
+    def configure_optimizers(self) -> Any:
+        total = self.steps_per_epoch * self.settings.epochs
+        warm_up = max(1, round(total * _WARM_UP_SHARE))
+        rate = self.settings.learning_rate
+        optimizer = torch.optim.AdamW(self.parameters(), rate, weight_decay=_WEIGHT_DECAY, fused=True)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: min(1, (step + 1) / warm_up) * (1 + math.cos(math.pi * step / total)) / 2
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def train_dataloader(self) -> "_Epochs":
+        on_gpu = self.device.type == "cuda"
+        batches = Batches(
+            self.run.corpus, "train", self.splits.train, self.model.architecture, self.dealing, self.loaders, on_gpu
+        )
+
+        def from_current_step() -> Iterator[Batch]:
+            epoch, step = divmod(self.global_step, self.steps_per_epoch)
+            yield from batches.epoch(epoch, self.global_rank, step)
+
+        return _Epochs(from_current_step, len(batches))
+
+    def val_dataloader(self) -> "_Epochs":
+        dealing, index = replace(self.dealing, seed=None, mirror=False), self.splits.validation
+        batches = Batches(self.run.corpus, "validation", index, self.model.architecture, dealing, self.loaders)
+        return _Epochs(lambda: batches.epoch(rank=self.global_rank), len(batches))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        about = describe(self.run.record, self.model.architecture, len(self.history), self.trained_videos)
+        checkpoint["avgaze"] = about | {"history": self.history}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.history = checkpoint["avgaze"]["history"]
+
+
+@dataclass
+class _Epochs:
+    start: Callable[[], Iterator[Batch]]
+    steps: int
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.start()
+
+    def __len__(self) -> int:
+        return self.steps
+
+
+def _relit(pictures: Tensor) -> Tensor:
+    """Random contrast and brightness for each chunk. Nothing is shifted or scaled: that would change the labels."""
+    contrast, brightness = (2 * torch.rand(2, len(pictures), 1, 1, 1, 1, device=pictures.device) - 1) * _LIGHT_JITTER
+    return (pictures * (1 + contrast)).add_(127.5 * (brightness - contrast)).clamp_(0, 255)

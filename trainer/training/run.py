@@ -1,0 +1,98 @@
+"""A run's folder, and the rule for when running again resumes it."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from labelers.errors import UserError
+from pipeline.corpus.publish import without_secrets
+from pipeline.corpus.snapshot import Snapshot, open_corpus
+from trainer.checkpoint import Origin
+from trainer.settings import TrainSettings
+
+RECORD = "run.json"
+LOCK = ".lock"
+_FINISHED = "finished"
+_MAY_CHANGE = {"loaders", "backbone_file"}  # on resuming; neither changes the result
+
+
+class Record(Origin):
+    lanes: int  # kept from the first start, so that a resumed epoch has the same order with any number of loaders
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    corpus: Snapshot  # at the manifest that the run started on
+    record: Record
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / _FINISHED).exists()
+
+    def begin(self) -> None:
+        unfinished = self.folder / f"{RECORD}.part"
+        unfinished.write_text(self.record.model_dump_json(indent=2), "utf-8")
+        unfinished.replace(self.folder / RECORD)
+
+    def finish(self) -> None:
+        (self.folder / _FINISHED).touch()
+
+
+def runs_folder(corpus: Snapshot) -> Path:
+    """Beside the corpus, or in the current folder for one at a URL."""
+    parent = Path() if corpus.root.protocol else Path(corpus.root.parent.path)
+    return parent / f"{Path(_public_location(corpus)).name}-runs"
+
+
+def run_name(corpus: Snapshot, settings: TrainSettings) -> str:
+    """The same for the same data and settings, and for no others."""
+    identity = _data_sha256(corpus) + settings.model_dump_json(exclude=_MAY_CHANGE, exclude_defaults=True)
+    return f"{corpus.manifest.current}-{settings.variant}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+
+
+def open_run(folder: Path, corpus: Snapshot, settings: TrainSettings, lanes: int) -> Run:
+    """A new run, or the one that the folder holds if it is this one. Writes nothing."""
+    if not (folder / RECORD).exists():
+        if folder.is_dir() and {path.name for path in folder.iterdir()} - {LOCK, f"{RECORD}.part"}:
+            raise UserError(f"{folder} holds files and is not a training run. Give --out a new or empty folder.")
+        record = Record(
+            corpus=_public_location(corpus),
+            version=corpus.manifest.current,
+            manifest=corpus.manifest.number,
+            data_sha256=_data_sha256(corpus),
+            labelers=corpus.manifest.version.labelers,
+            settings=settings,
+            lanes=lanes,
+        )
+        return Run(folder, corpus, record)
+
+    try:
+        record = Record.model_validate_json((folder / RECORD).read_bytes())
+    except ValidationError as error:
+        raise UserError(f"{folder / RECORD} is damaged. Give --out another folder.") from error
+    before, now = (each.model_dump(exclude=_MAY_CHANGE) for each in (record.settings, settings))
+    if changed := [f"{name.replace('_', '-')} = {value}" for name, value in before.items() if value != now[name]]:
+        raise UserError(f"{folder} holds a run with {', '.join(changed)}. Give the same settings, or another --out.")
+    other_data = UserError(
+        f"{folder} holds a run on other data: manifest {record.manifest} of {record.corpus}. Give another --out."
+    )
+    if _data_sha256(corpus) != record.data_sha256:
+        if (folder / _FINISHED).exists() or record.manifest > corpus.manifest.number:
+            raise other_data
+        corpus = open_corpus(corpus.root, record.manifest)
+        if _data_sha256(corpus) != record.data_sha256:
+            raise other_data
+    return Run(folder, corpus, record.model_copy(update={"settings": settings, "corpus": _public_location(corpus)}))
+
+
+def _data_sha256(corpus: Snapshot) -> str:
+    version = corpus.manifest.version
+    shards = version.shards_of("train") + version.shards_of("validation")
+    return hashlib.sha256("".join(shard.split + shard.sha256 for shard in shards).encode()).hexdigest()
+
+
+def _public_location(corpus: Snapshot) -> str:
+    return without_secrets(str(corpus.root), str(corpus.root))

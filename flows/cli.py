@@ -9,6 +9,8 @@ import typer
 from flows.commands.evaluate import ablate, evaluate
 from flows.commands.label import label
 from flows.commands.predict import predict
+from flows.commands.publish import publish
+from flows.commands.report import report
 from flows.commands.train import train
 from flows.commands.weights import weights
 from flows.console import err
@@ -23,6 +25,8 @@ def about() -> None:
 
 
 # Commands, in the order that --help shows them.
+app.command()(report)
+app.command()(publish)
 app.command()(label)
 app.command()(weights)
 app.command()(train)

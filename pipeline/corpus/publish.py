@@ -1,0 +1,191 @@
+"""Copying versions of a corpus to an fsspec store, where they read as a corpus."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote
+
+from upath import UPath
+
+from labelers.errors import UserError
+from pipeline.corpus.card import CARD_NAME, dataset_card
+from pipeline.corpus.manifest import Manifest, Shard, Version, manifest_path
+from pipeline.corpus.reading import read_columns
+from pipeline.corpus.snapshot import Snapshot, manifest_numbers, open_corpus
+
+# Not the marker of a corpus: a copy has no ledger, so no build may add to it.
+COPY_MARKER = "avgaze-published-copy"
+_UNFINISHED = ".part"
+
+_SECRET = re.compile(r"(?<=://)[^\s]*@|\?\S+")  # a URL's user and password, and its query
+
+
+@dataclass
+class Published:
+    manifest: Manifest
+    shards_copied: int = 0
+    bytes_copied: int = 0
+    shards_removed: int = 0
+    withdrawn: list[str] = field(default_factory=list)  # versions that could not be rid of a forgotten video
+
+
+def publish(
+    corpus: Snapshot, url: str, version: str | None = None, progress: Callable[[int, int], None] = lambda *_: None
+) -> Published:
+    """Make this version the copy's current one, and bring those published earlier up to date.
+
+    `progress` gets the bytes copied and the bytes to copy. Readers see the old manifest until the new one is whole.
+    """
+    chosen = version_named(corpus.manifest, version)
+    try:
+        return _publish(corpus, _Store(url), chosen, progress)
+    except UserError as error:
+        raise UserError(without_secrets(str(error), url)) from None
+    except Exception as error:  # each store has errors of its own, and any of them may quote the URL
+        message = (
+            f"Could not publish to {url} ({type(error).__name__}: {error}). "
+            "What was copied is kept: mend the cause and run this again."
+        )
+        raise UserError(without_secrets(message, url)) from None
+
+
+def version_named(manifest: Manifest, name: str | None) -> Version:
+    if name is not None and name not in manifest.versions:
+        raise UserError(f"There is no version {name}. The corpus has: {', '.join(manifest.versions)}.")
+    return manifest.versions[name or manifest.current]
+
+
+def without_secrets(text: str, url: str) -> str:
+    """The text without the URL's password or query."""
+    for secret in _SECRET.findall(url):
+        password = secret.rstrip("@").partition(":")[2]
+        for form in filter(None, (secret, password, unquote(password))):
+            text = text.replace(form, "" if form == secret else "***")
+    return text
+
+
+class _Store:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.root = UPath(url) if "://" in url else UPath(Path(url).resolve())
+        self._fs, self._base = self.root.fs, self.root.path.rstrip("/")
+
+    def sizes(self, folder: str = "", depth: int | None = None) -> dict[str, int]:
+        """By path from the root. With a depth, folders are listed too."""
+        self._fs.invalidate_cache()
+        found = self._fs.find(f"{self._base}/{folder}".rstrip("/"), depth, withdirs=bool(depth), detail=True)
+        return {path[len(self._base) + 1 :]: info["size"] for path, info in found.items() if self._is_entry(path, info)}
+
+    def _is_entry(self, path: str, info: dict[str, object]) -> bool:
+        return path.rstrip("/") != self._base or bool(info["type"] == "file" and info["size"])
+
+    def write(self, path: str, data: bytes) -> None:
+        target = f"{self._base}/{path}"
+        if self._fs.async_impl:  # an object store: objects appear whole, and making a folder would make a bucket
+            self._fs.pipe_file(target, data)
+        else:
+            self._fs.makedirs(target.rpartition("/")[0], exist_ok=True)
+            self._fs.pipe_file(target + _UNFINISHED, data)
+            self._fs.mv(target + _UNFINISHED, target)
+
+    def remove(self, path: str) -> None:
+        self._fs.rm_file(f"{self._base}/{path}")
+
+
+def _publish(corpus: Snapshot, store: _Store, chosen: Version, progress: Callable[[int, int], None]) -> Published:
+    _claim(corpus, store)
+    before = open_corpus(store.root) if manifest_numbers(store.root) else None
+    result = _plan(corpus, before, chosen)
+    manifest = result.manifest
+
+    there = store.sizes("versions")
+    recorded = {shard.path: shard.sha256 for shard in _shards(before.manifest)} if before else {}
+    missing = [
+        shard
+        for shard in _shards(manifest)
+        if there.get(shard.path) != shard.size_bytes or recorded.get(shard.path, shard.sha256) != shard.sha256
+    ]
+    total = sum(shard.size_bytes for shard in missing)
+    for shard in missing:
+        progress(result.bytes_copied, total)
+        store.write(shard.path, _checked_bytes(corpus, shard))
+        result.shards_copied += 1
+        result.bytes_copied += shard.size_bytes
+    progress(total, total)
+
+    cards = {f"{version.folder}/{CARD_NAME}": version for version in manifest.versions.values()}
+    for path, version in cards.items():
+        store.write(path, dataset_card(manifest, version).encode())
+    if not before or manifest != before.manifest:
+        manifest.number += 1
+        store.write(manifest_path(manifest.number), manifest.model_dump_json().encode())
+
+    # Judged by the listing and not by the last manifest, so that a run which was stopped here is finished by the next.
+    for path in there.keys() - cards.keys() - {shard.path for shard in _shards(manifest)}:
+        ours = path.endswith((".parquet", _UNFINISHED, f"/{CARD_NAME}"))
+        if ours and (store.root / path).exists():
+            store.remove(path)
+            result.shards_removed += path.endswith(".parquet")
+    return result
+
+
+def _claim(corpus: Snapshot, store: _Store) -> None:
+    """Mark an empty destination as this corpus's copy, and refuse one that is anything else."""
+    if store.root.protocol in ("", "file", "local") and Path(store.root.path).is_relative_to(corpus.root.path):
+        raise UserError(f"{store.url} is inside the corpus. Publish to a place of its own.")
+    # A corpus is known by the moments at which its versions were made, which outlast moving, extending and pruning it.
+    manifests = corpus.manifest, open_corpus(corpus.root, manifest_numbers(corpus.root)[0]).manifest
+    births = {version.created.isoformat() for manifest in manifests for version in manifest.versions.values()}
+    if entries := store.sizes(depth=1).keys() - {COPY_MARKER + _UNFINISHED}:
+        if COPY_MARKER not in entries:
+            raise UserError(f"{store.url} is not empty and is not a published copy. Choose an empty place.")
+        if births.isdisjoint((store.root / COPY_MARKER).read_text().split()):
+            raise UserError(f"{store.url} is a copy of another corpus. Choose an empty place.")
+    store.write(COPY_MARKER, "\n".join(sorted(births)).encode())
+
+
+def _plan(corpus: Snapshot, before: Snapshot | None, chosen: Version) -> Published:
+    """What the copy should hold, as a manifest that still has the number of the one before."""
+    local = corpus.manifest
+    versions, withdrawn = {}, []
+    if before:
+        if set(before.manifest.forgotten) - set(local.forgotten):
+            raise UserError(
+                "The copy has forgotten videos that this corpus has not, so publishing would bring them back. "
+                "Publish from the newest state of the corpus, or forget them here too."
+            )
+        forgotten = set(local.forgotten) - set(before.manifest.forgotten)
+        for name, earlier in before.manifest.versions.items():
+            if name in local.versions:
+                versions[name] = local.versions[name]
+            elif forgotten and forgotten & set(read_columns(before, earlier.shards, ["video_id"])[0].to_pylist()):
+                withdrawn.append(name)  # pruned here, so there are no clean shards to put in its place
+            else:
+                versions[name] = earlier
+    versions[chosen.name] = chosen
+    manifest = Manifest(
+        number=before.manifest.number if before else 0,
+        written=local.written,
+        recipe=local.recipe,
+        current=chosen.name,
+        versions={
+            name: version.model_copy(update={"shards": [shard for shard in version.shards if not shard.set_aside]})
+            for name, version in versions.items()
+        },
+        funnel=local.funnel,
+        forgotten=local.forgotten,
+    )
+    return Published(manifest, withdrawn=withdrawn)
+
+
+def _shards(manifest: Manifest) -> list[Shard]:
+    return [shard for version in manifest.versions.values() for shard in version.shards]
+
+
+def _checked_bytes(corpus: Snapshot, shard: Shard) -> bytes:
+    path = corpus.root / shard.path
+    if not path.exists() or hashlib.sha256(data := path.read_bytes()).hexdigest() != shard.sha256:
+        raise UserError(f"{shard.path} is missing or damaged, so nothing new was published. Run avgaze verify.")
+    return data

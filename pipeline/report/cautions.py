@@ -1,0 +1,69 @@
+"""What would spoil training."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pipeline.corpus.manifest import SPLITS, Version
+from pipeline.corpus.reuploads import Reupload
+from pipeline.report.survey import TURNED_YAW_DEG, Survey
+
+_FEW_VIDEOS = 3
+_HEAVY_TIMES_MEDIAN = 5
+_LEAST_TURNED_SHARE = 0.05
+
+
+class Caution(NamedTuple):
+    finding: str
+    advice: str
+    section: str  # the part of the page that shows it
+
+
+def cautions(version: Version, survey: Survey, reuploads: Sequence[Reupload]) -> Iterator[Caution]:
+    if not len(survey):
+        yield Caution("This version has no chunks.", "The funnel says where the clips were lost.", "funnel")
+        return
+    if version.held_back:
+        yield Caution("This version was held back.", version.held_back, "labelers")
+    if reuploads:
+        pairs = "One pair of videos looks" if len(reuploads) == 1 else f"{len(reuploads):,} pairs of videos look"
+        yield Caution(
+            f"{pairs} like the same footage in different splits.",
+            "Scores on those splits will be too good. Remove one of each pair with avgaze forget.",
+            "reuploads",
+        )
+    if empty := [split for split in SPLITS if not any(shard.chunks for shard in version.shards_of(split))]:
+        yield Caution(
+            f"The {' and '.join(empty)} {'split is' if len(empty) == 1 else 'splits are'} empty.",
+            "Whole videos are hashed into splits, 80/10/10, so add more videos.",
+            "videos",
+        )
+    if heavy := _dominant([video.chunks for video in survey.videos]):
+        videos = "One video gives" if len(heavy) == 1 else f"{len(heavy):,} videos give"
+        yield Caution(
+            f"{videos} {sum(heavy) / len(survey):.0%} of the chunks.",
+            "A model will learn those faces. Add videos, or build anew with --chunks-per-video.",
+            "videos",
+        )
+    if survey.measured_share < 0.5:
+        yield Caution(
+            f"In {1 - survey.measured_share:.0%} of the chunks, gaze is only the head's direction.",
+            "The eyes were shut, hidden or too small. Use closer footage, or relabel with another gaze labeler.",
+            "directions",
+        )
+    if survey.turned_share < _LEAST_TURNED_SHARE:
+        yield Caution(
+            f"{survey.turned_share:.1%} of the heads are turned by more than {TURNED_YAW_DEG}°.",
+            "A model will be weak on turned heads. Add footage of them; --balance favours them within a quota.",
+            "directions",
+        )
+
+
+def _dominant(counts: list[int]) -> list[int]:
+    """Of chunk counts, largest first: a handful that make up half, or outliers that make up a quarter."""
+    for few in range(1, _FEW_VIDEOS + 1):
+        if sum(counts[:few]) > sum(counts) / 2:
+            return counts[:few]
+    limit = _HEAVY_TIMES_MEDIAN * statistics.median(counts)
+    heavy = [count for count in counts if count > limit]
+    return heavy if sum(heavy) > sum(counts) / 4 else []

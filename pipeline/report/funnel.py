@@ -1,0 +1,38 @@
+"""Where clips and windows went."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pipeline.corpus.ledger import DONE, read_ledger
+from pipeline.corpus.manifest import Version
+from pipeline.corpus.snapshot import Snapshot
+
+_EXAMPLES = 20
+_DETAIL_LETTERS = 400
+
+
+class Stage(NamedTuple):
+    name: str
+    amount: int
+    kept: bool = False
+    examples: Sequence[tuple[str, str]] = ()  # a clip, and what is known of its fault
+
+
+def clip_stages(corpus: Snapshot) -> list[Stage]:
+    examples = defaultdict(list)
+    for record in read_ledger(corpus).values():
+        if len(examples[record.outcome]) < _EXAMPLES:
+            examples[record.outcome].append((record.source, record.detail[:_DETAIL_LETTERS]))
+    clips = Counter(corpus.manifest.funnel.clips)
+    kept = Stage("gave chunks", clips.pop(DONE, 0), kept=True)
+    return [kept, *(Stage(outcome, count, examples=examples[outcome]) for outcome, count in clips.most_common())]
+
+
+def window_stages(corpus: Snapshot, version: Version) -> list[Stage]:
+    funnel = corpus.manifest.funnel
+    aside = sum(shard.chunks for shard in version.shards if shard.set_aside)
+    lost = Counter(funnel.windows_dropped)
+    lost["set aside by this version"] = aside
+    lost["only in other versions"] = funnel.windows_kept - version.chunks - aside
+    return [Stage("chunks", version.chunks, kept=True), *(Stage(*entry) for entry in (+lost).most_common())]

@@ -20,7 +20,7 @@ import imageio_ffmpeg
 from pipeline.download.host import Host
 
 # Sections keep their source's timestamps plus this, since Matroska would shift negative ones unseen.
-HEADROOM_SECONDS = 10
+HEADROOM_SECONDS = 1000
 _SILENCE_SECONDS = 30
 _MARK = "avgaze-chose"
 
@@ -52,11 +52,12 @@ class Call:
 
     @property
     def video_seconds(self) -> float | None:
-        """The whole video's length, as ffmpeg saw it or else as the site says."""
-        if seen := re.findall(r"\] +Duration: (\d+):(\d+):([\d.]+)", self.output):
-            return max(int(hours) * 3600 + int(minutes) * 60 + float(seconds) for hours, minutes, seconds in seen)
-        match = re.search(rf"^{_MARK} ([\d.]+) ", self.output, re.MULTILINE)
-        return float(match[1]) if match else None
+        """The whole video's length: the longest that the site or ffmpeg states, since ffmpeg may see only a part."""
+        stated = [float(seconds) for seconds in re.findall(rf"^{_MARK} ([\d.]+) ", self.output, re.MULTILINE)]
+        if "Estimating duration from bitrate" not in self.output:
+            seen = re.findall(r"\] +Duration: (\d+):(\d+):([\d.]+)", self.output)
+            stated += [int(hours) * 3600 + int(minutes) * 60 + float(seconds) for hours, minutes, seconds in seen]
+        return max(stated, default=None)
 
 
 def call_yt_dlp(
@@ -72,28 +73,29 @@ def call_yt_dlp(
     """Download the sections, or with none the whole video, into the folder."""
     arguments = _arguments(host, sections, folder, min(_SILENCE_SECONDS, seconds), max_bytes)
     # yt-dlp rewrites its cookie file, so each call gets a copy, which has no name and so cannot be left behind.
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as cookies:
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as cookies, tempfile.TemporaryFile("w+") as job:
         if host.cookies:
             cookies.write(host.cookies)
             cookies.seek(0)
             arguments += ["--cookies", f"/dev/fd/{cookies.fileno()}"]
+        json.dump([*arguments, "--", host.url(video_id)], job)
+        job.seek(0)
         with subprocess.Popen(
             [sys.executable, "-P", Path(__file__).with_name("child.py"), str(os.getpid())],
-            stdin=subprocess.PIPE,
+            stdin=job,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={"SSL_CERT_FILE": certifi.where(), "DENO_NO_UPDATE_CHECK": "1", **os.environ},  # ffmpeg has no roots
+            # A bundled ffmpeg may not find this system's certificates.
+            env={"SSL_CERT_FILE": certifi.where(), "DENO_NO_UPDATE_CHECK": "1", **os.environ},
             pass_fds=[cookies.fileno()],
             start_new_session=True,
         ) as child:
-            job: bytes | None = json.dumps([*arguments, "--", host.url(video_id)]).encode()
             deadline, overran = time.monotonic() + seconds, ""
             try:
                 while True:
                     with contextlib.suppress(subprocess.TimeoutExpired):
-                        output = child.communicate(job, timeout=0.1)[0].decode(errors="replace")
+                        output = child.communicate(timeout=0.1)[0].decode(errors="replace")
                         return Call(output, child.returncode, folder, overran)
-                    job = None
                     if closed.is_set():
                         raise Closed
                     if time.monotonic() > deadline:
@@ -139,12 +141,14 @@ def _arguments(host: Host, sections: Sequence[Span], folder: Path, silence_secon
     ]
     if not sections:
         return [*defaults, *host.options, *required, "--output", "whole.%(ext)s"]
-    # Packets are copied from the keyframe before each section, and their timestamps say where that was.
+    # Pictures are copied from the keyframe before each section, and their timestamps say where that was.
+    # Sound is decoded, since ffmpeg stamps copied sound with its decoding time, which in some MP4s is early.
+    sound = "-c:a flac -sample_fmt s16 -frame_size 1024"
     copy = f"-copyts -start_at_zero -output_ts_offset {HEADROOM_SECONDS} -sn -dn -f matroska"
     required += [
         *("--output", "%(section_start)d.%(ext)s", "--no-force-keyframes-at-cuts", "--fixup", "never"),
         *("--downloader-args", f"ffmpeg_i:-rw_timeout {round(silence_seconds * 1e6)}"),
-        *("--downloader-args", f"ffmpeg_o:{copy} -loglevel level+info -nostats"),
+        *("--downloader-args", f"ffmpeg_o:{copy} {sound} -loglevel level+info -nostats"),
     ]
     for start, end in sections:
         required += ["--download-sections", f"*{start:.3f}-{end:.3f}"]

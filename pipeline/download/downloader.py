@@ -10,13 +10,23 @@ from pathlib import Path
 
 from pipeline.download import media
 from pipeline.download.call import Call, Closed, Span, call_yt_dlp, folder_bytes
-from pipeline.download.faults import BAD_ID, FAILED, PAST_END, THROTTLED, TOO_LARGE, FailureRun, HostFault, diagnose
+from pipeline.download.faults import (
+    BAD_ID,
+    FAILED,
+    PAST_END,
+    THROTTLED,
+    TOO_LARGE,
+    FailureRun,
+    HostFault,
+    diagnose,
+    is_vague,
+)
 from pipeline.download.host import Host
 from pipeline.download.media import Download
 from pipeline.download.pace import Pacer
 from pipeline.download.settings import DownloadSettings
 from pipeline.sources.clips import ClipError, Footage, Segment
-from pipeline.sources.local import cut_name
+from pipeline.sources.local import cut_name, whole_name
 
 __all__ = ["Closed", "Downloader", "HostFault"]
 
@@ -128,7 +138,7 @@ class Downloader:
                 throttles += 1
                 self._pause(video_id, faults[pending[0]], asked_at)
             elif pending:
-                tries += 1
+                tries = _TRIES if is_vague(faults[pending[0]]) else tries + 1
             if tries == _TRIES or throttles == _THROTTLED_TRIES:
                 break
             if pending and self._closed.wait(RETRY_SECONDS):
@@ -183,11 +193,11 @@ class Downloader:
                     self._notify(f"Sections from {self._host.name} keep failing, so whole files are fetched instead.")
 
     def _keep(self, video_id: str, download: Download) -> Path:
-        """Copy the file to where downloads are kept, if they are. Returns the one to read."""
+        """Move the file to where downloads are kept, if they are. Returns the one to read."""
         if folder := self._settings.keep_downloads:
             start, suffix = download.offset_seconds, download.path.suffix
-            end = start + (download.seconds or 0)
-            name = video_id + suffix if download.is_whole else cut_name(video_id, start, end, suffix)
+            end = start + download.info.duration_seconds
+            name = whole_name(video_id, suffix) if download.is_whole else cut_name(video_id, start, end, suffix)
             shutil.move(download.path, partial := folder / f"{name}.part")
             return partial.replace(folder / name).absolute()
         return download.path
@@ -218,7 +228,7 @@ def _checked(call: Call, stem: str, segment: Segment, fault: ClipError | None, o
                 raise ClipError(FAILED, "yt-dlp made no file")
             opened[stem] = media.open_whole(file) if stem == "whole" else media.open_section(file)
         download = opened[stem]
-        video_seconds = download.seconds if download.is_whole else call.video_seconds
+        video_seconds = download.info.duration_seconds if download.is_whole else call.video_seconds
         media.check_starts_in_video(segment, video_seconds)
         media.check_holds(download, segment, video_seconds, troubled=fault is not None)
     except ClipError as error:

@@ -35,7 +35,6 @@ _NO_NETWORK = re.compile(
     "|no route to host|unable to connect to proxy|proxyerror|certificate.verify",
     re.IGNORECASE,
 )
-_VAGUE = re.compile("video (is )?(unavailable|not available)", re.IGNORECASE)  # mostly gone, but not always
 _SAME_FAULT_LIMIT = 6
 _ANY_FAULT_LIMIT = 25
 
@@ -75,6 +74,11 @@ def diagnose(call: Call, host: Host) -> ClipError | None:
     return ClipError(FAILED, detail or f"yt-dlp ended with code {call.exit_code}")
 
 
+def is_vague(fault: ClipError) -> bool:
+    """A bare "Video unavailable" mostly means gone, but not always: worth another run, not another request now."""
+    return bool(re.search("video (is )?(unavailable|not available)", fault.detail, re.IGNORECASE))
+
+
 def _shorten(error: str) -> str:
     return re.sub(r"^\[[\w:]+\] \S+: | \(caused by .*|[;.] (please report|Use --|See ).*", "", error).strip()[:300]
 
@@ -110,7 +114,8 @@ class FailureRun:
             # A rerun meets all earlier failures in a row, so they are no evidence against the host.
             if fault.outcome == THROTTLED or (failed_before and not _NO_NETWORK.search(fault.detail)):
                 return
-            kind = "" if answered or _VAGUE.search(fault.detail) else _kind(video_id, fault)
+            missing = self.host_proven and "webpage: HTTP Error 403" in fault.detail  # as object stores say 404
+            kind = "" if answered or missing or is_vague(fault) else _kind(video_id, fault)
             self._counts[kind] += 1
             too_long = (kind and self._counts[kind] >= _SAME_FAULT_LIMIT) or self._counts.total() >= _ANY_FAULT_LIMIT
         if too_long and (stop := self.explain()):

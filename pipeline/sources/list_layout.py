@@ -98,8 +98,6 @@ def find_layout(lines: Sequence[str]) -> Layout:
         if names in (list("1234"), list("2345")) or not any(name.isdigit() for name in names):
             # Unknown names may stand for another order, or for a duration in place of the end.
             if not all(_PLACEHOLDER.fullmatch(name) for name in names):
-                if layout.delimiter == " ":
-                    continue
                 raise ValueError(
                     f"line {line} names the columns {', '.join(cells)[:100]!r}. "
                     "Name them id, start, end, x and y, or remove that line if they stand in this order"
@@ -121,6 +119,6 @@ def _reads(layout: Layout, cells: Sequence[str]) -> bool:
 
 
 def _number(text: str, role: str) -> float:
-    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", text) or len(text) > 40:
+    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,3})?", text) or len(text) > 40:
         raise ValueError(f"{role} is {text[:40]!r}, not a plain number")
     return float(text.replace(",", "."))

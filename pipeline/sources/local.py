@@ -11,8 +11,8 @@ from pipeline.sources.clips import ClipError, Footage, Segment
 
 # Best first, where one name has several.
 _SUFFIXES = (".mp4", ".mkv", ".webm", ".mov", ".m4v", ".avi", ".mpg", ".mpeg", ".ts", ".flv", ".wmv", ".ogv", ".3gp")
-# A kept section may start a few milliseconds before 0, with its sound codec's run-in.
-_CUT = re.compile(r"([A-Za-z0-9_-]+)_((?:-(?=0\.))?\d+(?:\.\d+)?)_(\d+(?:\.\d+)?)", re.ASCII)
+# A kept section may start before 0, with packets that its source hid.
+_CUT = re.compile(r"([A-Za-z0-9_-]+)_(-?\d+(?:\.\d+)?)_(\d+(?:\.\d+)?)", re.ASCII)
 _TITLED = re.compile(r".* \[([A-Za-z0-9_-]+)\]")  # yt-dlp's own default name
 _LATE_START_SECONDS = 0.05
 
@@ -22,6 +22,11 @@ class CutFootage(Footage):
     """A file that holds a part of its video. Its offset is right only if it is as long as its name says."""
 
     expected_seconds: float
+
+
+def whole_name(video_id: str, suffix: str) -> str:
+    """Decoders go by content, so any ending that is looked for will do for an unknown one."""
+    return video_id + (suffix if suffix in _SUFFIXES else _SUFFIXES[0])
 
 
 def cut_name(video_id: str, start_seconds: float, end_seconds: float, suffix: str) -> str:
@@ -35,6 +40,15 @@ def parse_cut_name(path: Path) -> tuple[str, float, float] | None:
         return None
     start, end = float(match[2]), float(match[3])
     return (match[1], start, end) if start < end else None
+
+
+def files_of(folder: Path, video_id: str) -> list[Path]:
+    """The files that are named as downloads of this video are kept."""
+    return [
+        Path(path)
+        for stem, path in _scan(folder)
+        if stem == video_id or ((cut := _CUT.fullmatch(stem)) and cut[1] == video_id and "." in cut[2])
+    ]
 
 
 class LocalVideos:
@@ -61,9 +75,10 @@ class LocalVideos:
         if video_id in self._whole:
             whole = Path(self._whole[video_id])
             return Footage(whole, whole.name)
-        # A cut may stop short of the row, as the video itself may, but has to hold most of it.
+        # A cut may stop short of the row, as the video itself may, but a neighbour's margin is not enough.
+        needed = min(end, start + 1)
         spans = [(float(first), float(last), path) for first, last, path in cuts]
-        if around := [span for span in spans if span[0] <= start + _LATE_START_SECONDS and span[1] > (start + end) / 2]:
+        if around := [span for span in spans if span[0] <= start + _LATE_START_SECONDS and span[1] >= needed]:
             first, last, path = max(around, key=lambda span: span[1])
             return CutFootage(Path(path), Path(path).name, first, expected_seconds=last - first)
         raise ClipError("not_in_folder", f"no {video_id}.* or {cut_name(video_id, start, end, '.*')} under --videos")

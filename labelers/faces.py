@@ -65,7 +65,7 @@ class Face:
 
     @property
     def roll_rad(self) -> float:
-        """Clockwise in the image. The line of the eyes says little in profile, so the line down the face counts more."""
+        """Clockwise. The line of the eyes says little in profile, so the line down the face counts for more."""
         left, right, bridge, chin = self.points_px[[EYE_CORNERS[0], EYE_CORNERS[3], NOSE_BRIDGE, CHIN], :2].tolist()
         across = right[0] - left[0] + 2 * (chin[1] - bridge[1])
         down = right[1] - left[1] - 2 * (chin[0] - bridge[0])

@@ -14,19 +14,21 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.faces import Face, Floats, Image, Region
+from labelers.faces import Box, Face, Floats, Image, Region
 from labelers.geometry import degrees_between, degrees_between_poses, head_direction, mirror_pose
 from labelers.roles import Labelers, Landmarker
 
 Clip = Sequence[Image]
 T = TypeVar("T")
 
+MIN_GAZE_FACE_PX = 48  # from brow to chin; an eye is then 10 px wide, and one pixel is 17° of gaze
+
 _MAX_PASSES = 3
 _SETTLED_SHIFT = 0.12  # of the face's size
 _SETTLED_SCALE = 0.15
 _SETTLED_ROLL_RAD = math.radians(12)
-_LEAN_RAD = math.radians(60)
-_DOUBTFUL = 0.9
+_OTHER_ROLLS_RAD = np.radians([-70, 70, 180]).tolist()
+_DOUBTFUL = 0.999
 _SURE = 0.99999
 
 
@@ -44,11 +46,11 @@ def settle(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Re
 
 
 def search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
-    """`settle`, for regions whose roll is unknown: a doubtful face is also tried leaning either way."""
+    """`settle`, for regions whose roll is unknown: a doubtful face is also tried on each side and upside down."""
     faces = settle(landmarker, images, regions)
-    tries = [(i, lean) for i, face in enumerate(faces) if face.presence < _DOUBTFUL for lean in (-_LEAN_RAD, _LEAN_RAD)]
-    leaning = [replace(regions[i], roll_rad=regions[i].roll_rad + lean) for i, lean in tries]
-    for (i, _), face in zip(tries, settle(landmarker, [images[i] for i, _ in tries], leaning), strict=True):
+    tries = [(i, roll) for i, face in enumerate(faces) if face.presence < _DOUBTFUL for roll in _OTHER_ROLLS_RAD]
+    rolled = [replace(regions[i], roll_rad=regions[i].roll_rad + roll) for i, roll in tries]
+    for (i, _), face in zip(tries, settle(landmarker, [images[i] for i, _ in tries], rolled), strict=True):
         # A wrong roll often scores well too, so only a sure answer may overrule the upright one.
         if face.presence > max(_SURE, faces[i].presence):
             faces[i] = face
@@ -90,14 +92,23 @@ def find_confidence(
 
 
 def find_gaze(
-    labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]], head_poses: Sequence[Floats]
+    labelers: Labelers,
+    clips: Sequence[Clip],
+    faces: Sequence[Sequence[Face]],
+    head_poses: Sequence[Floats],
+    crop_boxes: Sequence[Box] | None = None,
 ) -> list[tuple[Floats, NDArray[np.bool_]]]:
-    """Frames × 3 for each clip, and where it was measured. Elsewhere it is the head's direction."""
+    """Frames × 3 for each clip, and where it was measured. Elsewhere it is the head's direction.
+
+    `crop_boxes` are in the source's pixels. Without them, only their blur tells that eyes were too small.
+    """
     if not clips:
         return []
     poses, all_faces = np.concatenate(head_poses), _flat(faces)
     gaze, measured = labelers.gaze.estimate(_flat(clips), all_faces, poses)
     measured = measured & np.isfinite(gaze).all(1)
+    if crop_boxes is not None:
+        measured &= np.repeat([(x1 - x0) / 2 >= MIN_GAZE_FACE_PX for x0, _, x1, _ in crop_boxes], list(map(len, clips)))
     gaze = np.where(measured[:, None], gaze, head_direction(poses))
     return [(gaze[span], measured[span]) for span in _spans(clips)]
 

@@ -57,7 +57,9 @@ def label(
     for one in score(stills, labels):
         _print_score(one)
     measured = sum(row.gaze_measured for row in labels)
-    console.out.print(f"Labelled {len(labels) - len(problems)} of {len(labels)} pictures, {measured} with measured gaze: {out}")
+    console.out.print(
+        f"Labelled {len(labels) - len(problems)} of {len(labels)} pictures, {measured} with measured gaze: {out}"
+    )
     if problems:
         console.out.print("Its problem column says why the others have no label.")
 

@@ -1,7 +1,7 @@
 """Face detection with BlazeFace, on tiles where faces may be small."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,16 @@ _ANCHORS_PX = np.stack(np.meshgrid(np.arange(2, _INPUT_PX, 4), np.arange(2, _INP
 _MIN_SCORE = 0.5
 _SMALLEST_FACE_SHARE = 1 / 20  # of a tile's side
 _TILE_OVERLAP = 0.2
+_BLIND_CORNER = 0.15
 _LEVEL_RATIO = 3  # a face too large for the overlap of one level is large enough for the level above
 _SAME_FACE_OVERLAP = 0.4  # of the smaller box
+_SURE_SCORE = 0.8
+_CLOSE_UP_SHARE = 0.3  # of the picture's shorter side
+_STEP_BACK = 2.5
+
+# The network's box takes in some forehead; a region runs from brow to chin.
+_REGION_SIZE = 0.88
+_REGION_DROP = 0.1
 
 
 class BlazeFace:
@@ -32,7 +40,19 @@ class BlazeFace:
 
     def _detect(self, image: Image, min_face_px: float) -> list[Region]:
         height, width = image.shape[:2]
-        tiles = np.array([patch_to_image(*tile, 0.0, _INPUT_PX) for tile in _tiles(width, height, min_face_px)])
+        found = self._anchors_that_see(image, _tiles(width, height, min_face_px))
+        regions = _merged(found)
+        # A face that fills the picture is missed, or a part is taken for the whole, until it is seen from further off.
+        if not regions or (
+            regions[0].score < _SURE_SCORE and regions[0].size_px > _CLOSE_UP_SHARE * min(width, height)
+        ):
+            from_afar = self._anchors_that_see(image, [(width / 2, height / 2, _STEP_BACK * max(width, height))])
+            regions = _merged(np.vstack([found, from_afar]))
+        return regions
+
+    def _anchors_that_see(self, image: Image, squares: Iterable[tuple[float, float, float]]) -> Floats:
+        """A row for each: its box, the vector from eye to eye, and its score."""
+        tiles = np.array([patch_to_image(*square, 0.0, _INPUT_PX) for square in squares])
         shapes, logits = self._network.run_on([image] * len(tiles), tiles)
         tile, anchor = np.nonzero(logits >= math.log(_MIN_SCORE / (1 - _MIN_SCORE)))
         # Rows: the box's centre, its size, the eye at the image's left, the other eye.
@@ -40,9 +60,8 @@ class BlazeFace:
         scale, origin = tiles[tile, 0, 0, None, None], tiles[tile, None, :, 2]
         points = (shapes[:, [0, 2, 3]] + _ANCHORS_PX[anchor, None]) * scale + origin
         half = shapes[:, 1] * scale[:, 0] / 2
-        found = np.hstack([points[:, 0] - half, points[:, 0] + half, points[:, 2] - points[:, 1]])
-        sized = (half > 0).all(1)
-        return _merged(found[sized], sigmoid(logits[tile, anchor])[sized])
+        centre, eyes, scores = points[:, 0], points[:, 2] - points[:, 1], sigmoid(logits[tile, anchor])
+        return np.column_stack([centre - half, centre + half, eyes, scores])[(half > 0).all(1)]
 
 
 def _tiles(width: int, height: int, min_face_px: float) -> Iterator[tuple[float, float, float]]:
@@ -53,8 +72,10 @@ def _tiles(width: int, height: int, min_face_px: float) -> Iterator[tuple[float,
     levels = math.ceil(math.log(whole / finest, _LEVEL_RATIO)) if finest < whole else 0
     for level in range(1, levels + 1):
         side = whole * (finest / whole) ** (level / levels)
-        for y in _tile_centres(height, side):
-            for x in _tile_centres(width, side):
+        rows = _tile_centres(height, side)
+        for y in rows:
+            # The network is blind to small faces in its bottom right corner, so the last tile overhangs the picture's.
+            for x in _tile_centres(width + (_BLIND_CORNER * side if y == rows[-1] else 0), side):
                 yield x, y, side
 
 
@@ -65,10 +86,11 @@ def _tile_centres(length: float, side: float) -> list[float]:
     return np.linspace(side / 2, length - side / 2, steps + 1).tolist()
 
 
-def _merged(found: Floats, scores: Floats) -> list[Region]:
-    """One region a face, averaged over the anchors that saw it. Rows are a box, then the vector from eye to eye."""
+def _merged(found: Floats) -> list[Region]:
+    """One region a face, averaged over the anchors that saw it."""
     regions = []
     while len(found):
+        scores = found[:, 6]
         best = scores.argmax()
         areas = (found[:, 2:4] - found[:, :2]).prod(1)
         shared = (
@@ -76,8 +98,13 @@ def _merged(found: Floats, scores: Floats) -> list[Region]:
         )
         # A tile's edge can leave part of a face: that is dropped, and stays out of the average.
         alike = shared >= 0.5 * np.maximum(areas, areas[best])
-        x0, y0, x1, y1, across, down = np.average(found[alike], 0, scores[alike]).tolist()
-        regions.append(Region((x0, y0, x1, y1), math.atan2(down, across), float(scores[best])))
+        x0, y0, x1, y1, across, down, _ = np.average(found[alike], 0, scores[alike]).tolist()
+        roll, size = math.atan2(down, across), _REGION_SIZE * max(x1 - x0, y1 - y0)
+        x, y = (
+            (x0 + x1) / 2 - math.sin(roll) * _REGION_DROP * size,
+            (y0 + y1) / 2 + math.cos(roll) * _REGION_DROP * size,
+        )
+        regions.append(Region((x - size / 2, y - size / 2, x + size / 2, y + size / 2), roll, float(scores[best])))
         others = shared < _SAME_FACE_OVERLAP * np.minimum(areas, areas[best])
-        found, scores = found[others], scores[others]
+        found = found[others]
     return regions

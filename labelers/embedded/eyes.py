@@ -21,9 +21,7 @@ _EYE_WIDTH = 0.31  # of the distance between the outer corners, which is steadie
 _CORNERS, _LOWER_LID, _UPPER_LID = [0, 8], [3, 4, 5], [11, 12, 13]
 _WHITE_FROM_IRIS_PX = 8
 
-# Fine over coarse detail around the eye. Faces under about 35 px from brow to chin fall below this when enlarged,
-# and there the iris says less than the head does.
-_MIN_SHARPNESS = 0.24
+_MIN_SHARPNESS = 0.215  # fine over coarse detail around the eye; below this, an eye is a smudge
 
 
 @dataclass(frozen=True)

@@ -56,22 +56,23 @@ def _read_table(path: Path) -> Iterator[Still]:
     try:
         text = path.read_text("utf-8-sig").rstrip("\x1a")
         delimiter, header_rows, header = _find_header(path, text)
-        reader = _rows(text, delimiter)
-        for row in itertools.islice(reader, header_rows, None):
-            cells = [cell.strip() for cell in row]
+        for line, cells in itertools.islice(_rows(text, delimiter), header_rows, None):
             if any(cells) and list(map(_column_name, cells)) != header:
                 try:
                     yield _still(path.parent, header, cells, decimal_comma=delimiter == ";")
                 except ValueError as error:
-                    raise UserError(f"{path}, line {reader.line_num}: {error}") from None
+                    raise UserError(f"{path}, line {line}: {error}") from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except csv.Error as error:
         raise UserError(f"{path} is not a valid CSV: {error}.") from None
 
 
-def _rows(text: str, delimiter: str) -> "csv.Reader":
-    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's last line number, and its cells."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        yield reader.line_num, [cell.strip() for cell in row]
 
 
 def _column_name(cell: str) -> str:
@@ -81,7 +82,7 @@ def _column_name(cell: str) -> str:
 def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
     """The delimiter, the rows up to and including the header, and the header. Titles may stand above it."""
     for delimiter in ",;\t|":
-        for count, row in enumerate(itertools.islice(_rows(text, delimiter), _HEADER_WITHIN_ROWS), 1):
+        for count, (_, row) in enumerate(itertools.islice(_rows(text, delimiter), _HEADER_WITHIN_ROWS), 1):
             if "file" not in (header := list(map(_column_name, row))):
                 continue
             for group in (("file",), BOX_COLUMNS, HEAD_COLUMNS, GAZE_COLUMNS):
@@ -120,6 +121,8 @@ def _numbers(row: dict[str, str], columns: Sequence[str], decimal_comma: bool) -
         except ValueError:
             number = math.nan
         if not abs(number) < _MAX_NUMBER:
-            raise ValueError(f"{column} is {text!r}. Write a number like -12.5, or leave {', '.join(columns)} all blank.")
+            raise ValueError(
+                f"{column} is {text!r}. Write a number like -12.5, or leave {', '.join(columns)} all blank."
+            )
         numbers.append(number)
     return tuple(numbers)

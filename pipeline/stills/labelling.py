@@ -41,6 +41,7 @@ class StillLabel:
     confidence: float = 0.0
     crop_box: Box | None = None
     problem: str | None = None
+    picture_read: bool = True  # not stored: a file that could not be read says nothing about a labeler
 
 
 def label_stills(labelers: Labelers, stills: Iterable[Still]) -> Iterator[StillLabel]:
@@ -60,19 +61,23 @@ def _label_batch(labelers: Labelers, stills: Sequence[Still]) -> list[StillLabel
     boxes: dict[int, Box] = {}
     clips = []
     for i, still in enumerate(stills):
+        image = None
         try:
             image = read_picture(still.path)
             face = _face_in_box(labelers, image, still.box_px) if still.box_px else _largest_face(labelers, image)
         except UnusableStillError as error:
-            labels[i] = StillLabel(names[i], problem=str(error))
+            labels[i] = StillLabel(names[i], problem=str(error), picture_read=image is not None)
             continue
         boxes[i] = face.crop_box_px()
         clips.append([decode_jpeg(encode_jpeg(crop_image(image, boxes[i])))])
 
     faces = find_landmarks(labelers, clips)
     poses = find_head_pose(labelers, clips, faces)
-    confidences, gazes = find_confidence(labelers, clips, faces, poses), find_gaze(labelers, clips, faces, poses)
-    for (i, box), [pose], confidence, ([gaze], [measured]) in zip(boxes.items(), poses, confidences, gazes, strict=True):
+    confidences = find_confidence(labelers, clips, faces, poses)
+    gazes = find_gaze(labelers, clips, faces, poses, list(boxes.values()))
+    for (i, box), [pose], confidence, ([gaze], [measured]) in zip(
+        boxes.items(), poses, confidences, gazes, strict=True
+    ):
         if np.isfinite(pose).all():
             labels[i] = StillLabel(names[i], pose.tolist(), gaze.tolist(), bool(measured), confidence, box)
         else:

@@ -36,8 +36,8 @@ class Score:
 
 
 def score(stills: Sequence[Still], labels: Sequence[StillLabel]) -> list[Score]:
-    """A score for each kind of truth that the stills have. A still with no label counts as the constant answer."""
-    pairs = list(zip(stills, labels, strict=True))
+    """A score for each kind of truth that the stills have. A picture with no label counts as the constant answer."""
+    pairs = [(still, label) for still, label in zip(stills, labels, strict=True) if label.picture_read]
     scores = []
     if heads := [(still.true_head_deg, label) for still, label in pairs if still.true_head_deg]:
         true = np.array([angles for angles, _ in heads])
@@ -66,12 +66,15 @@ def _score(title: str, true: Floats, found: Floats, errors: Floats, labels: Sequ
     if true.shape[1] == 2:
         groups["eyes measured"] = np.flatnonzero([label.gaze_measured for label in labels])
     rows = [
-        ScoreRow(name, len(rows), errors[rows, 0].mean(), errors[rows, 1].mean(), _apart(found, true)[rows].mean(0).tolist())
+        ScoreRow(
+            name, len(rows), errors[rows, 0].mean(), errors[rows, 1].mean(), _apart(found, true)[rows].mean(0).tolist()
+        )
         for name, rows in groups.items()
         if len(rows)
     ]
     correlations = [
-        float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else np.nan for a, b in zip(found.T, true.T, strict=True)
+        float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else np.nan
+        for a, b in zip(found.T, true.T, strict=True)
     ]
     return Score(title, ("pitch", "yaw", "roll")[: true.shape[1]], rows, correlations)
 

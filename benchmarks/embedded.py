@@ -1,0 +1,52 @@
+"""CPU time of each step of labelling a chunk with the embedded labelers, and of detection.
+
+Usage: python benchmarks/embedded.py
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import cv2
+from skimage import data
+
+from labelers.embedded import load_embedded
+from labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks, settle
+from pipeline.chunk import FRAMES
+from pipeline.crops import crop_image
+
+CHUNKS = 8
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    times = []
+    for _ in range(9):
+        began = time.process_time()
+        work()
+        times.append(time.process_time() - began)
+    return 1000 * statistics.median(times)
+
+
+def main() -> None:
+    cv2.setNumThreads(1)
+    labelers, portrait = load_embedded(), data.astronaut()
+    [face] = settle(labelers.landmarks, [portrait], labelers.detector.detect([portrait], 60)[0])
+    clips = [[crop_image(portrait, face.crop_box_px())] * FRAMES] * CHUNKS
+    faces = find_landmarks(labelers, clips)
+    poses = find_head_pose(labelers, clips, faces)
+    steps = {
+        "landmarks": milliseconds(lambda: find_landmarks(labelers, clips)) / CHUNKS,
+        "head pose": milliseconds(lambda: find_head_pose(labelers, clips, faces)) / CHUNKS,
+        "confidence": milliseconds(lambda: find_confidence(labelers, clips, faces, poses)) / CHUNKS,
+        "gaze": milliseconds(lambda: find_gaze(labelers, clips, faces, poses)) / CHUNKS,
+    }
+    for name, cost in steps.items():
+        print(f"{name:<12}{cost:6.1f} ms a chunk{cost / sum(steps.values()):6.0%}")
+    wide = cv2.copyMakeBorder(portrait, 0, 568, 0, 1408, cv2.BORDER_CONSTANT)
+    for face_px in (96, 40):
+        cost = milliseconds(lambda smallest=face_px: labelers.detector.detect([wide], smallest))  # type: ignore[misc]
+        print(f"detection   {cost:6.1f} ms a 1080p frame, for faces down to {face_px} px")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pyarrow.parquet as pq
+import pytest
+from skimage import data
+from typer.testing import CliRunner
+
+from flows.cli import app
+from labelers.errors import UserError
+from labelers.geometry import degrees_between_poses, gaze_from_angles, rotation_from_head_angles
+from pipeline.stills.inputs import Still
+from pipeline.stills.labelling import StillLabel
+from pipeline.stills.scores import score
+from tests.portraits import ASTRONAUT_CENTRE, astronaut
+
+
+@pytest.fixture
+def folder(tmp_path):
+    PIL.Image.fromarray(astronaut()).save(tmp_path / "face.png")
+    PIL.Image.fromarray(data.coffee()).save(tmp_path / "cup.jpg")
+    return tmp_path
+
+
+def label(*args):
+    return CliRunner().invoke(app, ["label", *map(str, args)], catch_exceptions=False)
+
+
+def test_every_row_gets_labels_or_a_reason(folder):
+    (folder / "t.csv").write_text(
+        "file,x0,y0,x1,y1,pitch_deg,yaw_deg,roll_deg\n"
+        "face.png,,,,,0,0,0\nface.png,180,85,270,175,0,0,0\n"
+        "cup.jpg,,,,,0,45,0\ncup.jpg,200,100,350,250\n"
+        "gone.jpg,,,,,0,80,0\nface.png,900,900,990,990\n"
+    )
+    result = label(folder / "t.csv", "--out", folder / "new/labels.parquet")
+    detected, boxed, faceless, unsure, gone, outside = pq.read_table(folder / "new/labels.parquet").to_pylist()
+    assert degrees_between_poses(detected["head_pose"], boxed["head_pose"]) < 2
+    assert np.reshape(boxed["crop_box"], (2, 2)).mean(0) == pytest.approx(ASTRONAUT_CENTRE, abs=3)
+    assert np.linalg.norm(boxed["gaze"]) == pytest.approx(1)
+    assert (boxed["file"], boxed["gaze_measured"], boxed["problem"]) == ("face.png", True, None)
+    assert len(unsure["head_pose"]) == 6
+    assert unsure["confidence"] < 0.2 < 0.8 < boxed["confidence"]
+    assert (faceless["head_pose"], faceless["gaze"], faceless["problem"]) == (None, None, "no face found")
+    assert gone["problem"] == "no such file"
+    assert "outside" in outside["problem"]
+    assert "Labelled 3 of 6" in result.output
+    assert "yaw 30–60°" in result.output
+    assert "yaw 60–180°" not in result.output  # a missing file is no labeler's error
+
+
+def test_the_largest_face_is_labelled(folder):
+    picture = PIL.Image.new("RGB", (900, 512))
+    picture.paste(PIL.Image.fromarray(astronaut()).resize((330, 330)))
+    picture.paste(PIL.Image.fromarray(astronaut()), (380, 0))
+    picture.save(folder / "two.png")
+    label(folder / "two.png", "--out", folder / "l.parquet")
+    assert pq.read_table(folder / "l.parquet")["crop_box"].to_pylist()[0][0] > 380
+
+
+def test_a_run_that_fails_overwrites_nothing(folder):
+    (folder / "l.parquet").write_text("earlier")
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    with pytest.raises(UserError, match="No picture could be labelled"):
+        label(folder / "cup.jpg", "--out", folder / "l.parquet")
+    with pytest.raises(UserError, match=r"\.parquet"):
+        label(folder / "face.png", "--out", folder / "face.png")
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before
+
+
+def test_scores_are_mean_errors_beside_the_constants():
+    yaws = [-40, -20, 5, 20, 40]
+    stills = [Still("", Path(), None, (0, yaw, 0), (0, yaw)) for yaw in yaws]
+    labels = [
+        StillLabel("", [*rotation_from_head_angles([3, yaw, 0]), 0, 0, 5], [*gaze_from_angles([0, -yaw])], True, 0.9)
+        for yaw in yaws[:-1]
+    ]
+    head, gaze = score(stills, [*labels, StillLabel("", problem="no face found")])
+    assert {row.group: (row.pictures, round(row.error, 2), round(row.constant_error, 2)) for row in head.rows} == {
+        "yaw 0–10°": (1, 1, 1.67),
+        "yaw 10–30°": (2, 1, 6.67),
+        "yaw 30–60°": (2, 7.17, 13.33),
+        "all": (5, 3.47, 8.33),
+        "most confident 80%": (4, 1, 7.08),
+    }
+    assert gaze.rows[1].error == pytest.approx(40)
+    assert gaze.correlations[1] < -0.5  # the flipped sign shows

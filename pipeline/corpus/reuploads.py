@@ -96,7 +96,7 @@ def similar_pairs(vectors: Floats, groups: NDArray[np.integer]) -> Iterator[tupl
 
 
 def _slopes(planes: Floats, cells: int, knee: float) -> Floats:
-    """Differences between neighbouring cells, flattened beyond the knee so that no caption or border outweighs a face."""
+    """Differences between neighbouring cells, flattened beyond the knee so that no caption outweighs a face."""
     offsets = (np.arange(_THUMBNAIL_PX) + 0.5) * cells / _THUMBNAIL_PX - (np.arange(cells)[:, None] + 0.5)
     blur = np.exp(-0.5 * (offsets / 0.55) ** 2).astype(np.float32)
     blur /= blur.sum(1, keepdims=True)

@@ -6,10 +6,16 @@ from typing import NamedTuple
 
 from pipeline.corpus.ledger import DONE, read_ledger
 from pipeline.corpus.manifest import Version
+from pipeline.corpus.outcomes import OUTCOMES
 from pipeline.corpus.snapshot import Snapshot
 
 _EXAMPLES = 20
 _DETAIL_LETTERS = 400
+_OF_A_VERSION = {
+    "chunks": "in the three splits",
+    "set_aside": "stored, but rejected by this version's labels",
+    "not_in_version": "added to the corpus after this version",
+}
 
 
 class Stage(NamedTuple):
@@ -18,6 +24,10 @@ class Stage(NamedTuple):
     kept: bool = False
     examples: Sequence[tuple[str, str]] = ()  # a clip, and what is known of its fault
 
+    @property
+    def meaning(self) -> str:
+        return (OUTCOMES | _OF_A_VERSION).get(self.name, "")
+
 
 def clip_stages(corpus: Snapshot) -> list[Stage]:
     examples = defaultdict(list)
@@ -25,7 +35,7 @@ def clip_stages(corpus: Snapshot) -> list[Stage]:
         if len(examples[record.outcome]) < _EXAMPLES:
             examples[record.outcome].append((record.source, record.detail[:_DETAIL_LETTERS]))
     clips = Counter(corpus.manifest.funnel.clips)
-    kept = Stage("gave chunks", clips.pop(DONE, 0), kept=True)
+    kept = Stage(DONE, clips.pop(DONE, 0), kept=True)
     return [kept, *(Stage(outcome, count, examples=examples[outcome]) for outcome, count in clips.most_common())]
 
 
@@ -33,6 +43,6 @@ def window_stages(corpus: Snapshot, version: Version) -> list[Stage]:
     funnel = corpus.manifest.funnel
     aside = sum(shard.chunks for shard in version.shards if shard.set_aside)
     lost = Counter(funnel.windows_dropped)
-    lost["set aside by this version"] = aside
-    lost["only in other versions"] = funnel.windows_kept - version.chunks - aside
+    lost["set_aside"] = aside
+    lost["not_in_version"] = funnel.windows_kept - version.chunks - aside
     return [Stage("chunks", version.chunks, kept=True), *(Stage(*entry) for entry in (+lost).most_common())]

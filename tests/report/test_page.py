@@ -1,0 +1,190 @@
+import re
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from playwright.sync_api import expect, sync_playwright
+
+from labelers.errors import UserError
+from pipeline.corpus.ledger import ClipRecord
+from pipeline.corpus.publish import publish
+from pipeline.corpus.snapshot import open_corpus
+from pipeline.crops import encode_jpeg
+from pipeline.report import charts, write_report
+from pipeline.report.cautions import cautions
+from pipeline.report.survey import survey_version
+from tests.made_corpora import commit_version, commit_without, video_rows
+
+HOSTILE = '"><img src=x onerror="window.hacked=1"></script>{{7*7}}&amp;' + "W" * 150
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    videos = [
+        ("train", video_rows("long", 40, confidence=np.r_[np.full(37, 0.9), 0.1, 0.9, 0.9])),
+        ("train", video_rows("turned", 2, seed=1, angles=(20, 40, 0), source=HOSTILE, measured=False)),
+        ("test", video_rows("reupload", 3)),
+    ]
+    failures = [
+        ClipRecord(key="1", source=HOSTILE, outcome="damaged", detail="<b>moov</b> atom not found"),
+        ClipRecord(
+            key="2",
+            source="shaky.mp4",
+            outcome="unstable",
+            windows_dropped={"unstable": 9, "shot_cut": 1},
+            unstable_pose_std={12: 5, 25: 3, 100: 1},
+        ),
+    ]
+    aside = [("train", video_rows("rejected", 2))]
+    return commit_version(tmp_path_factory.mktemp("corpus"), videos, failures=failures, set_aside=aside)
+
+
+@pytest.fixture(scope="module")
+def report(corpus):
+    return write_report(corpus)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("no chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync", "--no-first-run"])
+
+
+@pytest.fixture
+def page(browser, report):
+    page, complaints, requests = browser.new_page(offline=True), [], []
+    expect.set_options(timeout=30_000)
+    page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+    page.on("pageerror", complaints.append)
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(report.as_uri())
+    yield page
+    page.close()
+    assert not complaints
+    assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
+
+
+def test_the_funnel_accounts_for_everything_and_texts_stay_text(page):
+    rows = [" ".join(text.split()) for text in page.locator("#funnel .stage").all_inner_texts()]
+    assert [(row.split()[0], int(row.split()[-2])) for row in rows] == [
+        *[("done", 4), ("damaged", 1), ("unstable", 1)],
+        *[("chunks", 45), ("unstable", 9), ("set_aside", 2), ("shot_cut", 1)],
+    ]
+    page.locator("summary", has_text="damaged").click()
+    assert page.locator("[open] li").inner_text() == f"{HOSTILE} <b>moov</b> atom not found"
+    assert page.evaluate("window.hacked") is None
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_nothing_is_wider_than_the_screen(page, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    page.locator("summary", has_text="damaged").click()
+    page.get_by_text("Most turned").click()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_galleries_lead_with_the_extremes_and_draw_them_the_right_way_round(page):
+    first = page.locator(".gallery:visible .tile").first
+    page.get_by_text("Least confident").click()
+    expect(first).to_have_attribute("data-chunk", "long-37")
+    expect(first).to_contain_text("10.36 s")  # from the shard's second row group
+    page.get_by_text("Most turned").click()
+    expect(first).to_contain_text("yaw 40° · pitch 20°")
+    x0, y0, x1, y1 = map(float, re.findall(r"[\d.]+", first.locator(".shown .unmeasured").get_attribute("d")))
+    assert x1 < x0
+    assert y1 < y0
+    head_map = page.get_by_label("Head pose by yaw and pitch")
+    turned, frontal = (head_map.locator(".kept", has_text=re.compile(f"^{n} near")).bounding_box() for n in (2, 43))
+    assert turned["x"] < frontal["x"]
+    assert turned["y"] < frontal["y"]
+
+
+def test_a_chunk_plays_its_own_sound_and_frames(page):
+    page.evaluate("""() => {
+        const start = AudioBufferSourceNode.prototype.start;
+        AudioBufferSourceNode.prototype.start = function (at) { window.played = this.buffer; start.call(this, at); };
+    }""")
+    page.get_by_text("Most turned").click()
+    button = page.locator(".gallery:visible button").first
+    button.click()
+    heard = page.evaluate("Array.from(played.getChannelData(0).slice(0, 4480), sample => sample * 32768)")
+    assert heard == video_rows("turned", 1, seed=1)["audio"][0].as_py()
+    expect(button.locator(".frame").last).to_have_class("frame shown")
+    button.click()
+    expect(button.locator(".frame").nth(3)).to_have_class("frame shown")
+
+
+def test_the_slider_counts_dropped_windows_too(page):
+    expect(page.locator("output")).to_have_text("0.10 passes 47 of 56 windows.")
+    page.locator("#stability input").fill("13")
+    expect(page.locator("output")).to_have_text("0.13 passes 52 of 56 windows.")
+
+
+def test_the_page_warns_and_shows_the_reupload(page):
+    assert page.locator("#warnings a").all_inner_texts() == [
+        "One pair of videos looks like the same footage in different splits.",
+        "The validation split is empty.",
+        "One video gives 89% of the chunks.",
+        "4.4% of the heads are turned by more than 30°.",
+    ]
+    assert page.locator("#reuploads b").all_inner_texts() == ["long.mp4", "reupload.mp4"]
+    assert page.locator("#reuploads img").evaluate_all("all => all.map(one => one.naturalWidth)") == [256, 256]
+
+
+def test_a_sound_corpus_has_no_warnings_and_each_fault_has_its_own(tmp_path):
+    splits = ["train"] * 18 + ["validation", "test"]
+    corpus = commit_version(tmp_path, [(s, video_rows(str(n), 2, angles=(0, 3 * n, 0))) for n, s in enumerate(splits)])
+    version = corpus.manifest.version
+    survey = survey_version(corpus, version)
+
+    def findings(**changes):
+        return [caution.finding for caution in cautions(version, replace(survey, **changes), [])]
+
+    assert findings() == []
+    assert findings(gaze_measured=np.arange(40) < 10) == ["In 75% of the chunks, gaze is only the head's direction."]
+    assert findings(video_ids=["x"] * 12 + [str(n) for n in range(28)]) == ["One video gives 30% of the chunks."]
+
+
+def test_an_empty_version_still_shows_its_funnel(tmp_path):
+    corpus = commit_version(tmp_path, [], failures=[ClipRecord(key="1", source="mute.mp4", outcome="no_audio")])
+    text = write_report(corpus).read_text("utf-8")
+    assert "This version has no chunks" in text
+    assert "mute.mp4" in text
+
+
+def test_grainy_footage_does_not_swell_the_page(tmp_path):
+    noise = encode_jpeg(np.random.default_rng(0).integers(0, 256, (256, 256, 3), np.uint8))
+    corpus = commit_version(tmp_path, [("train", video_rows("grain", 12, jpegs=[noise] * 12))])
+    assert write_report(corpus).stat().st_size < 12e6
+
+
+def test_where_the_page_goes(tmp_path, monkeypatch):
+    root = tmp_path / "corpus"
+    commit_version(root, [("train", video_rows("a")), ("train", video_rows("b"))])
+    commit_version(root, [("train", video_rows("a")), ("train", video_rows("b"))], name="v2")
+    corpus = commit_without(root, video_id="b")
+    assert write_report(corpus) == root / "reports/v2.html"
+    assert "The current version is v2" in write_report(corpus, "v1", tmp_path).read_text("utf-8")
+    with pytest.raises(UserError, match="has: v1, v2"):
+        write_report(corpus, "v3")
+    with pytest.raises(UserError, match="left alone"):
+        write_report(corpus, out=root / corpus.manifest.version.shards[0].path)
+    publish(corpus, str(tmp_path / "copy"))
+    monkeypatch.chdir(tmp_path)
+    assert write_report(open_corpus(tmp_path / "copy")) == tmp_path / "copy-v2.html"
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.floats(0, 1e6), max_size=50))
+def test_a_histogram_loses_no_value_and_fits_its_axes(values):
+    chart = charts.histogram(values, least_bin=1)
+    assert sum(chart.counts) == len(values)
+    assert len(chart.counts) <= 30
+    assert max(chart.counts) <= chart.top
+    assert 2 <= len(chart.ticks) <= 7

@@ -1,0 +1,85 @@
+"""Other people's readers, run as the docs give them."""
+
+import io
+import re
+from pathlib import Path
+
+import datasets
+import PIL.Image
+import pytest
+
+from pipeline.corpus.card import COLUMNS
+from pipeline.corpus.columns import SCHEMA
+from tests.made_corpora import commit_version, commit_without, three_splits, video_rows
+
+PAGE = (Path(__file__).parents[2] / "docs" / "using-the-corpus.md").read_text("utf-8")
+RECIPES = {re.match(r"import (\w+)", code)[1]: code for code in re.findall(r"```python\n(.*?)```", PAGE, re.S)}
+
+
+@pytest.fixture(autouse=True)
+def private_datasets(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    commit_version(tmp_path / "corpus", three_splits(), set_aside=[("train", video_rows("rejected"))])
+    monkeypatch.chdir(tmp_path)
+
+    def run(library):
+        exec(RECIPES[library], names := {})
+        return names
+
+    return run
+
+
+def videos_by_split(folder):
+    return {split: set(rows["video_id"]) for split, rows in datasets.load_dataset(str(folder)).items()}
+
+
+def test_every_recipe_is_tested_and_has_three_lines():
+    assert {name: len(code.splitlines()) for name, code in RECIPES.items()} == dict.fromkeys(
+        ["datasets", "pyarrow", "pandas", "duckdb"], 3
+    )
+
+
+def test_datasets_gives_three_splits_with_decoded_pictures(run):
+    names = run("datasets")
+    assert names["splits"].num_rows == {"train": 6, "validation": 3, "test": 3}
+    assert names["splits"]["test"].column_names == SCHEMA.names
+    assert names["picture"].size == (256, 256)
+    assert names["splits"]["test"].with_format("numpy")[0]["fbank"].shape == (55, 40)
+    streamed = next(iter(datasets.load_dataset("corpus/versions/v1", split="train", streaming=True)))
+    assert streamed["frames"][3].tobytes() == names["picture"].tobytes()
+
+
+def test_pyarrow(run):
+    assert PIL.Image.open(io.BytesIO(run("pyarrow")["jpeg"])).size == (256, 256)
+
+
+def test_pandas(run):
+    assert run("pandas")["confidence"].to_dict() == pytest.approx({"a": 0.8, "b": 0.8})
+
+
+def test_duckdb(run):
+    assert dict(run("duckdb")["targets"]) == {f"{video}-{n}": [0, 0, -1] for video in "ab" for n in range(3)}
+
+
+def test_datasets_follows_the_corpus_and_not_its_cache(tmp_path):
+    one, other = tmp_path / "one", tmp_path / "other copy"
+    commit_version(one, three_splits())
+    assert videos_by_split(one / "versions/v1") == {"train": {"a", "b"}, "validation": {"c"}, "test": {"d"}}
+    commit_without(one, video_id="c")
+    assert videos_by_split(one / "versions/v1") == {"train": {"a", "b"}, "test": {"d"}}
+    commit_version(other, [("test", video_rows("e"))], set_aside=[("train", video_rows("rejected"))])
+    assert videos_by_split(other / "versions/v1") == {"test": {"e"}}
+
+
+def test_the_card_says_what_the_folder_holds(tmp_path):
+    commit_version(tmp_path, three_splits(), set_aside=[("train", video_rows("rejected", 2))])
+    card = (tmp_path / "versions/v1/README.md").read_text("utf-8")
+    assert list(COLUMNS) == SCHEMA.names
+    for fact in ("| train | 6 |", "holds 2 more", "| head pose | head_pose | MIT |", "Every label was made by a model"):
+        assert fact in card

@@ -6,11 +6,14 @@ import sys
 
 import typer
 
+from flows.commands.build import build
+from flows.commands.demo import demo
 from flows.commands.evaluate import ablate, evaluate
 from flows.commands.label import label
 from flows.commands.predict import predict
 from flows.commands.publish import publish
 from flows.commands.report import report
+from flows.commands.status import status, verify
 from flows.commands.train import train
 from flows.commands.weights import weights
 from flows.console import err
@@ -25,6 +28,10 @@ def about() -> None:
 
 
 # Commands, in the order that --help shows them.
+app.command()(demo)
+app.command()(build)
+app.command()(status)
+app.command()(verify)
 app.command()(report)
 app.command()(publish)
 app.command()(label)

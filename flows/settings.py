@@ -9,12 +9,11 @@ from typing import Any
 from pydantic import ConfigDict, ValidationError
 
 from labelers.errors import UserError
-from pipeline.download.settings import DownloadSettings
-from pipeline.settings import BuildSettings, LabelerSettings, LabellingSettings
+from pipeline.build.settings import BuildJobSettings
 from trainer.settings import TrainSettings
 
 
-class Settings(LabelerSettings, LabellingSettings, BuildSettings, DownloadSettings, TrainSettings):
+class Settings(BuildJobSettings, TrainSettings):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 

@@ -52,4 +52,4 @@ class BuildSettings(BaseModel):
     seed: int | None = Field(None, ge=0, description="Seeds the order of a list's videos. Default: the corpus's, or 0.")
     videos: Path | None = Field(None, description="Take a list's videos from this folder and download nothing.")
     retry: list[str] = Field([], description="Try again the clips with this outcome. Repeatable.")
-    stall_seconds: float = Field(120, gt=0, description="Give up a clip whose worker makes no progress for this long.")
+    stall_seconds: float = Field(60, gt=0, description="Give up a clip whose worker makes no progress for this long.")

@@ -3,10 +3,21 @@
 from datetime import UTC, datetime
 from importlib import metadata
 
+import imageio_ffmpeg
+
 from labelers.choice import PRESETS, Fingerprint, LabelerChoice
 from pipeline.corpus.manifest import Version
 
-_LIBRARIES = ["avgaze", "ai-edge-litert", "av", "imageio-ffmpeg", "numpy", "opencv-python-headless", "pyarrow", "yt-dlp"]
+_LIBRARIES = [
+    "avgaze",
+    "ai-edge-litert",
+    "av",
+    "imageio-ffmpeg",
+    "numpy",
+    "opencv-python-headless",
+    "pyarrow",
+    "yt-dlp",
+]
 _TORCH_LIBRARIES = ["face-alignment", "timm", "torch", "torchvision"]
 
 
@@ -20,5 +31,6 @@ def new_version(
         labelers=labelers,
         fingerprints=fingerprints,
         max_pose_std=max_pose_std,
-        libraries={name: found.version for name in names for found in metadata.distributions(name=name)},
+        libraries={name: found.version for name in names for found in metadata.distributions(name=name)}
+        | {"ffmpeg": imageio_ffmpeg.get_ffmpeg_version()},
     )

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +17,15 @@ from pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN
 from pipeline.extraction.shots import Moment, Sighting, watch
 from pipeline.extraction.speaker import CONTEXT_WINDOWS, is_speaker, loudness, weigh
 from pipeline.sources.clips import Footage, Segment
-from pipeline.video.container import VideoInfo
+from pipeline.teacher_trial import Sample, Trial
+from pipeline.video.container import VideoInfo, probe
 from pipeline.video.sound import to_int16
 from pipeline.video.windows import read_windows, window_start_seconds
 
 PIECE_WINDOWS = 200  # 56 s: bounds a worker's memory and what a kill can lose
 
 _FACE_GRID = 32
+_TRIAL_CHUNKS = 96
 _RIVAL_SIZE_SHARE = 0.5
 
 
@@ -34,6 +37,7 @@ class Piece:
     windows: range
     max_pose_std: float
     listed: Segment | None = None
+    trial: Trial | None = None  # set while new teachers are being checked
 
 
 @dataclass
@@ -41,6 +45,12 @@ class Harvest:
     rows: pa.Table
     windows_dropped: Counter[str] = field(default_factory=Counter)
     unstable_pose_std: Counter[int] = field(default_factory=Counter)
+    trial_samples: list[Sample] = field(default_factory=list)
+
+
+def survey(path: Path, _: Labelers, beat: Callable[[], None]) -> VideoInfo:
+    """`probe` as a worker's job, since even opening a bad file can hang or crash."""
+    return probe(path, beat)
 
 
 def harvest(piece: Piece, labelers: Labelers, beat: Callable[[], None] = lambda: None) -> Harvest:
@@ -64,6 +74,8 @@ def harvest(piece: Piece, labelers: Labelers, beat: Callable[[], None] = lambda:
             beat()
             chunks, faces = zip(*spoken[at : at + BATCH_CHUNKS], strict=True)
             labels = label_if_stable(labelers, [chunk.jpegs for chunk in chunks], faces, piece.max_pose_std)
+            if piece.trial and len(result.trial_samples) < _TRIAL_CHUNKS:
+                result.trial_samples += piece.trial.sample(labelers, [chunk.jpegs for chunk in chunks], faces)
             kept = [(chunk, one) for chunk, one in zip(chunks, labels, strict=True) if isinstance(one, Labels)]
             tables.append(to_table([chunk for chunk, _ in kept], [one for _, one in kept]))
             for spread in (one for one in labels if not isinstance(one, Labels)):

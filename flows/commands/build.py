@@ -1,0 +1,68 @@
+"""`avgaze build`."""
+
+import shlex
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flows import console
+from flows.options import takes_settings
+from flows.settings import Settings
+from pipeline.download.settings import DownloadSettings
+from pipeline.settings import BuildSettings, LabelerSettings, LabellingSettings
+from trainer.settings import require_trainer
+
+
+@takes_settings(BuildSettings, LabelerSettings, LabellingSettings, DownloadSettings)
+def build(
+    inputs: Annotated[list[Path], typer.Argument(help="Video files, folders of them, or AVSpeech lists.")],
+    out: Annotated[Path, typer.Option(help="The corpus's folder: new, empty, or a corpus to extend.")],
+    settings: Settings,
+    train: Annotated[bool, typer.Option("--train", help="Then train, with the settings in --config.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate requests, hours and disk.")] = False,
+) -> None:
+    """Turn video into labelled chunks. The same command resumes a build that was stopped, and adds what is new."""
+    if dry_run:
+        from pipeline.build.estimate import estimate
+
+        console.out.print(estimate(inputs, out, settings))
+    else:
+        run_build(inputs, out, settings, train)
+
+
+def run_build(inputs: list[Path], out: Path, settings: Settings, train: bool, run_folder: Path | None = None) -> None:
+    if train:
+        require_trainer()
+    from flows import prefect_api
+    from flows.progress import progress_bar
+    from pipeline.build.run import start_build
+    from pipeline.sources.files import printable
+
+    began, corpus = time.monotonic(), shlex.quote(str(out))
+    with ExitStack() as building:
+        job = building.enter_context(start_build(inputs, out, settings, console.err.print))
+        building.enter_context(progress_bar("Building", lambda: (job.share_done, job.chunks - job.chunks_before)))
+        prefect_api.connect()  # while the workers are already on the first clips
+        from flows.build import run_build_flow
+
+        def hand_off(report: Path) -> None:
+            building.close()  # training needs the cores, and not the lock
+            clips = sorted(job.corpus.manifest.funnel.clips.items(), key=lambda item: -item[1])
+            console.out.print(
+                f"Added {job.chunks - job.chunks_before:,} chunks in {time.monotonic() - began:.0f} s; "
+                f"{out} holds {job.chunks:,}.\n"
+                f"Clips: {', '.join(f'{count:,} {outcome}' for outcome, count in clips)}.\n"
+                f"Look at them: {report}"
+            )
+            if train:
+                from flows.train import train_as_subflow
+
+                run = train_as_subflow(out, settings, run_folder)
+                console.out.print(f"Trained into {run}\nNext: avgaze evaluate {shlex.quote(str(run))}")
+            else:
+                console.out.print(f"Next: avgaze status {corpus}, or avgaze train {corpus}")
+
+        run_build_flow(job, [printable(str(path)) for path in inputs], hand_off)

@@ -1,0 +1,55 @@
+"""`avgaze demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flows import console
+from flows.commands.build import run_build
+from flows.options import takes_settings
+from flows.settings import Settings
+from labelers.errors import UserError
+from pipeline.settings import LabelerSettings
+from trainer.settings import DEMO_TRAINING, require_trainer
+
+_MARKER = "RENDERED.txt"
+_NOTICE = (
+    "These clips are rendered, not filmed: two public-domain portraits (Eileen Collins, by NASA, and Grace Hopper, "
+    "by the US Navy) are moved by a script, to a synthetic voice.\n"
+)
+
+
+@takes_settings(LabelerSettings)
+def demo(
+    settings: Settings,
+    out: Annotated[Path, typer.Option(help="A folder for the clips, the corpus and the run.")] = Path("avgaze-demo"),
+    train: Annotated[bool, typer.Option(help="End with a short training run.")] = True,
+) -> None:
+    """Render a few talking heads, build a corpus from them with the real flow and networks, and train on it."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from pipeline.rendering import Scene, demo_scenes, render_clip
+    from pipeline.workers import usable_cores
+
+    if out.exists() and not (out / _MARKER).exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} exists and is not a demo's folder. Choose another with --out.")
+    (out / "clips").mkdir(parents=True, exist_ok=True)
+    (out / _MARKER).write_text(_NOTICE)
+    console.out.print(_NOTICE, end="")
+
+    def render(number: int, scene: Scene) -> None:
+        if not (path := out / "clips" / f"rendered_{number:02d}.mp4").exists():
+            render_clip(scene, path.with_name(f".{path.name}")).rename(path)  # a build skips hidden files
+
+    scenes = demo_scenes()
+    with console.err.status(f"Rendering {len(scenes)} clips"), ThreadPoolExecutor(usable_cores()) as threads:
+        list(threads.map(render, range(len(scenes)), scenes))
+    try:
+        if train:
+            require_trainer()
+    except UserError as missing:
+        train = False
+        console.out.print(f"The demo will stop before training. {missing}")
+    unset = {name: value for name, value in DEMO_TRAINING.items() if name not in settings.model_fields_set}
+    run_build([out / "clips"], out / "corpus", settings.model_copy(update=unset), train)

@@ -1,0 +1,156 @@
+"""Getting one errand's chunks into the journal: fetch, probe, and hand pieces to the workers."""
+
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pipeline.build.journal import Journal, Note, read_note, write_entry
+from pipeline.build.plan import FORGOTTEN, Clip, Errand
+from pipeline.corpus.ledger import ClipRecord
+from pipeline.corpus.manifest import Manifest
+from pipeline.download.downloader import Downloader
+from pipeline.download.faults import FAILED, PAST_END, THROTTLED, UNAVAILABLE
+from pipeline.extraction.piece import PIECE_WINDOWS, Piece, harvest, survey
+from pipeline.pools import Runner
+from pipeline.sources.clips import ClipError, Footage
+from pipeline.sources.local import CutFootage
+from pipeline.teacher_trial import Jury
+from pipeline.video.container import VideoInfo
+from pipeline.video.windows import windows_within
+from pipeline.workers import Pool
+
+_FIT_SECONDS = 1.0  # a cut without re-encoding overshoots by some tenths
+
+
+@dataclass
+class Gathered:
+    record: ClipRecord  # with an outcome only if it failed
+    entries: list[Path] = field(default_factory=list)
+
+
+@dataclass
+class Gatherer:
+    manifest: Manifest
+    journal: Journal
+    pool: Pool
+    pieces: ThreadPoolExecutor
+    downloader: Downloader | None
+    jury: Jury
+    advance: Callable[[float], None]
+    runner: Runner = field(default=lambda name, work: work())
+
+    def gather(self, errand: Errand) -> list[Gathered]:
+        """Thread-safe. One result for each clip."""
+        share = errand.share / len(errand.clips)
+        results = {clip.record.key: found for clip in errand.clips if (found := self._recall(clip))}
+        self.advance(share * len(results))
+        missing = [clip for clip in errand.clips if clip.record.key not in results]
+        if wanted := [clip.segment for clip in missing if clip.segment and not clip.footage]:
+            assert self.downloader
+            with self.downloader.fetch(wanted, errand.failed_before) as fetched:
+                if self.downloader.host_proven:
+                    self.journal.mark_proven(self.downloader.host_digest)
+                for clip, one in zip(missing, fetched, strict=True):
+                    results[clip.record.key] = self._take_download(clip, one, share)
+        else:
+            results |= {clip.record.key: self._take(clip, clip.footage, share) for clip in missing if clip.footage}
+        return [results[clip.record.key] for clip in errand.clips]
+
+    def _entry(self, record: ClipRecord, piece: int = 0) -> Path:
+        return self.journal.entry(record.video_id or "", record.key, piece)
+
+    def _recall(self, clip: Clip) -> Gathered | None:
+        """A listed clip is one piece, so its entry spares fetching it again."""
+        if not clip.segment or not (entry := self._entry(clip.record)).exists():
+            return None
+        note = read_note(entry)
+        if note.outcome and note.host and not (self.downloader and note.host == self.downloader.host_digest):
+            entry.unlink()
+            return None
+        return _result(clip.record, [entry])
+
+    def _take_download(self, clip: Clip, fetched: Footage | ClipError, share: float) -> Gathered:
+        assert self.downloader
+        if isinstance(fetched, Footage):
+            return self._take(clip, fetched, share)
+        self.advance(share)
+        note = Note(outcome=fetched.outcome, detail=fetched.detail, host=self.downloader.host_digest)
+        doubtful = note.outcome in (FAILED, THROTTLED) or (
+            note.outcome == UNAVAILABLE and not self.downloader.host_proven
+        )
+        if not doubtful:
+            write_entry(self._entry(clip.record), note)
+        return _failed(clip.record, note)
+
+    def _take(self, clip: Clip, footage: Footage, share: float) -> Gathered:
+        record = clip.record
+        try:
+            info = self.pool.run(survey, footage.path)
+            if isinstance(footage, CutFootage) and not clip.segment and not _fits(footage, info):
+                record = record.model_copy(update={"video_id": record.content})
+                footage = Footage(footage.path, footage.source)
+            if {record.video_id, record.content} & set(self.manifest.forgotten):
+                raise ClipError(FORGOTTEN, "")
+            spans = _spans(clip, footage, info)
+        except ClipError as error:
+            self.advance(share)
+            return _failed(record, Note(outcome=error.outcome, detail=error.detail))
+        entries = [self._entry(record, number) for number in range(len(spans))]
+        whole = Piece(footage, info, record.video_id or "", range(0), self.manifest.version.max_pose_std, clip.segment)
+        failed = threading.Event()
+
+        def fill(entry: Path, span: range) -> None:
+            if not entry.exists() and not failed.is_set():
+                piece = replace(whole, windows=span, trial=self.jury.trial)
+                self.runner(record.source, functools.partial(self._harvest, piece, entry, failed))
+            self.advance(share / len(spans))
+
+        list(self.pieces.map(fill, entries, spans))
+        return _result(record, [entry for entry in entries if entry.exists()], len(entries))
+
+    def _harvest(self, piece: Piece, entry: Path, failed: threading.Event) -> None:
+        try:
+            got = self.pool.run(harvest, piece)
+        except ClipError as error:
+            failed.set()
+            write_entry(entry, Note(outcome=error.outcome, detail=error.detail))
+            return
+        counts = {name: getattr(got, name) for name in ("windows_dropped", "unstable_pose_std", "trial_samples")}
+        write_entry(entry, Note(detail=piece.footage.detail, **counts), got.rows)
+
+
+def _fits(footage: CutFootage, info: VideoInfo) -> bool:
+    return abs(info.duration_seconds - footage.expected_seconds) <= _FIT_SECONDS
+
+
+def _spans(clip: Clip, footage: Footage, info: VideoInfo) -> list[range]:
+    """The windows of each piece."""
+    start, end = max(footage.offset_seconds, 0), footage.offset_seconds + info.duration_seconds
+    if segment := clip.segment:
+        if isinstance(footage, CutFootage) and info.duration_seconds > footage.expected_seconds + _FIT_SECONDS:
+            lengths = f"lasts {info.duration_seconds:.1f} s, not {footage.expected_seconds:.1f} s"
+            raise ClipError("wrong_length", f"{footage.source} {lengths}; it may start at an earlier keyframe")
+        if segment.start_seconds >= end:
+            raise ClipError(PAST_END, f"{footage.source} ends at {end:.1f} s")
+        start, end = max(start, segment.start_seconds), min(end, segment.end_seconds)
+    if not (windows := windows_within(start, end)):
+        raise ClipError("too_short", f"{end - start:.2f} s hold no whole window")
+    if clip.segment:
+        return [windows]  # its face can be followed only from its start
+    count = -(-len(windows) // PIECE_WINDOWS)
+    return [windows[part * len(windows) // count : (part + 1) * len(windows) // count] for part in range(count)]
+
+
+def _result(record: ClipRecord, entries: list[Path], expected: int = 1) -> Gathered:
+    """A clip gives all its pieces or none."""
+    if failure := next((note for note in map(read_note, entries) if note.outcome), None):
+        return _failed(record, failure)
+    assert len(entries) == expected
+    return Gathered(record, entries)
+
+
+def _failed(record: ClipRecord, note: Note) -> Gathered:
+    return Gathered(record.model_copy(update={"outcome": note.outcome, "detail": note.detail, "host": note.host}))

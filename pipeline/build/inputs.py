@@ -1,0 +1,36 @@
+"""Reading a build's inputs, before anything is written or fetched."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from labelers.errors import UserError
+from pipeline.corpus.files import short_digest
+from pipeline.sources.avspeech import ClipList, read_list
+from pipeline.sources.files import InputFile, find_files, is_list, printable
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    place: str  # a digest of its path: a corpus may be published, and paths are private
+    content: ClipList | list[InputFile]
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.content, ClipList)
+
+
+def place_of(path: Path) -> str:
+    return short_digest(str(path.parent.resolve() / path.name))
+
+
+def read_inputs(paths: Sequence[Path]) -> list[Input]:
+    inputs: dict[str, Input] = {}
+    for path in paths:
+        if not path.exists():
+            raise UserError(f"{path} does not exist. An input is a video file, a folder or an AVSpeech list.")
+        if (place := place_of(path.resolve())) not in inputs:
+            content = read_list(path) if is_list(path) else find_files(path)
+            inputs[place] = Input(printable(path.name or path.resolve().name), place, content)
+    return list(inputs.values())

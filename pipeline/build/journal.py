@@ -1,0 +1,74 @@
+"""Finished work that is not yet in a shard.
+
+A worker's result is made durable the moment that it arrives, in any order. So a kill loses only the pieces that were
+running, and shards can still be large and written in input order.
+"""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from pipeline.corpus.columns import SCHEMA
+from pipeline.corpus.files import atomic_file, short_digest
+from pipeline.corpus.manifest import Version
+from pipeline.corpus.writer import WORK
+
+JOURNAL = f"{WORK}/journal"
+
+_NOTE = b"avgaze"
+
+
+class Note(BaseModel, ser_json_inf_nan="constants"):
+    """What goes with a piece's rows."""
+
+    outcome: str | None = None  # set if it failed
+    detail: str = ""
+    host: str = ""  # of a download, whether it worked or not
+    windows_dropped: dict[str, int] = {}
+    unstable_pose_std: dict[int, int] = {}
+    trial_samples: list[list[float]] = []
+
+
+class Journal:
+    def __init__(self, root: Path, version: Version) -> None:
+        labels = version.model_dump_json(include={"fingerprints", "max_pose_std"})
+        self._folder = root / JOURNAL / short_digest(labels)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for other in set(self._folder.parent.iterdir()) - {self._folder}:
+            shutil.rmtree(other)  # made by other labelers
+
+    def entry(self, video_id: str, clip_key: str, piece: int) -> Path:
+        return self._folder / f"{video_id}.{short_digest(clip_key)}.{piece}.arrow"
+
+    def discard(self, clip_keys: Iterable[str]) -> None:
+        if entries := list(self._folder.glob("[!.]*.arrow")):
+            digests = set(map(short_digest, clip_keys))
+            for path in entries:
+                if path.name.split(".")[1] in digests:
+                    path.unlink()
+
+    def mark_proven(self, host: str) -> None:
+        (self._folder / f"proven-{host}").touch()
+
+    def is_proven(self, host: str) -> bool:
+        return (self._folder / f"proven-{host}").exists()
+
+
+def write_entry(path: Path, note: Note, rows: pa.Table | None = None) -> None:
+    with atomic_file(path) as file, pa.ipc.new_file(file, SCHEMA.with_metadata({_NOTE: note.model_dump_json()})) as out:
+        if rows is not None:
+            out.write_table(rows)
+
+
+def read_note(path: Path) -> Note:
+    with pa.OSFile(str(path)) as file:
+        return Note.model_validate_json(pa.ipc.open_file(file).schema.metadata[_NOTE])
+
+
+def read_rows(path: Path, columns: list[str] | None = None) -> pa.Table:
+    options = pa.ipc.IpcReadOptions(included_fields=[SCHEMA.get_field_index(name) for name in columns or SCHEMA.names])
+    with pa.OSFile(str(path)) as file:
+        return pa.ipc.open_file(file, options=options).read_all().replace_schema_metadata(SCHEMA.metadata)

@@ -1,0 +1,193 @@
+"""A whole build, with no Prefect in it: errands are gathered ahead in threads, and settled in order."""
+
+import shutil
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from labelers.errors import UserError
+from pipeline.build.gather import Gathered, Gatherer
+from pipeline.build.inputs import Input, read_inputs
+from pipeline.build.journal import Journal
+from pipeline.build.plan import Errand, Planner
+from pipeline.build.settings import BuildJobSettings
+from pipeline.build.settle import Bookkeeper
+from pipeline.build.terms import agree
+from pipeline.corpus.ledger import read_ledger
+from pipeline.corpus.outcomes import RETRIABLE
+from pipeline.corpus.snapshot import Snapshot, manifest_numbers, open_corpus
+from pipeline.corpus.writer import WORK, CorpusWriter, open_writer
+from pipeline.download.downloader import Downloader
+from pipeline.download.faults import HostFault
+from pipeline.download.host import Host
+from pipeline.pools import OpenPool, Runner, local_pool
+from pipeline.teacher_trial import Jury
+from pipeline.workers import Pool
+
+_DOWNLOAD_THREADS = 3
+_ERRANDS_AHEAD_PER_THREAD = 8
+
+
+@contextmanager
+def start_build(
+    paths: Sequence[Path],
+    out: Path,
+    settings: BuildJobSettings,
+    notify: Callable[[str], None] = lambda text: None,
+    open_pool: OpenPool = local_pool,
+) -> Iterator["Build"]:
+    """Check all that can be checked, lock the corpus, and set the workers going on the first clips."""
+    inputs = read_inputs(paths)
+    stored = open_corpus(out).manifest if manifest_numbers(out) else None
+    _check_retry(settings)
+    manifest = agree(stored, settings, inputs)
+    with ExitStack() as stack:
+        writer = stack.enter_context(open_writer(out, "build", create=True))
+        if writer.manifest != stored:  # another writer has just finished
+            manifest = agree(writer.manifest, settings, inputs)
+        pool = stack.enter_context(open_pool(manifest.version.labelers, settings))
+        if manifest != writer.manifest:
+            writer.commit(manifest)
+        yield Build(inputs, writer, settings, pool, notify, stack)
+
+
+def _check_retry(settings: BuildJobSettings) -> None:
+    for outcome in settings.retry:
+        if outcome not in RETRIABLE:
+            raise UserError(f"--retry {outcome}: choose from {', '.join(sorted(RETRIABLE))}.")
+
+
+class Build:
+    def __init__(
+        self,
+        inputs: list[Input],
+        writer: CorpusWriter,
+        settings: BuildJobSettings,
+        pool: Pool,
+        notify: Callable[[str], None],
+        stack: ExitStack,
+    ) -> None:
+        manifest, records = writer.snapshot.manifest, read_ledger(writer.snapshot)
+        self._writer, self._settings, self._notify = writer, settings, notify
+        self._lock = threading.Lock()
+        self._share_done = self._share_skipped = 0.0
+        journal = Journal(writer.root, manifest.version)
+        journal.discard(key for key, r in records.items() if not r.open and r.outcome not in settings.retry)
+        self._jury = Jury(manifest.version, settings.weights, settings.teacher_check)
+        self._books = Bookkeeper(writer, records, journal, self._jury, settings.chunks)
+        self.chunks_before = self._books.chunks
+        self._errands = Planner(manifest, records, settings).errands(inputs)
+        self._downloader = None
+        threads = pool.count + 1
+        if not settings.videos and any(one.is_list for one in inputs):
+            host, scratch = Host(settings).digest, writer.root / WORK / "downloads"
+            proven = host in manifest.proven_hosts or journal.is_proven(host)
+            self._downloader = Downloader(settings, scratch, proven, notify)
+            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+            threads = pool.count + _DOWNLOAD_THREADS
+        self._most_ahead = threads * _ERRANDS_AHEAD_PER_THREAD
+        self._ahead: deque[tuple[Errand, Future[list[Gathered]] | None]] = deque()
+        self._threads, pieces = ThreadPoolExecutor(threads), ThreadPoolExecutor(pool.count + 1)
+        self._gatherer = Gatherer(manifest, journal, pool, pieces, self._downloader, self._jury, self._advance)
+        # Undone in reverse: stop what the threads wait for, then the threads, then their files.
+        stack.callback(self._books.abandon)
+        stack.callback(self._threads.shutdown, cancel_futures=True)
+        stack.callback(pieces.shutdown, cancel_futures=True)
+        stack.callback(self._threads.shutdown, wait=False, cancel_futures=True)
+        stack.callback(pool.close)
+        if self._downloader:
+            stack.callback(self._downloader.close)
+        self._plan_ahead()
+
+    @property
+    def corpus(self) -> Snapshot:
+        return self._writer.snapshot
+
+    @property
+    def chunks(self) -> int:
+        return self._books.chunks
+
+    @property
+    def share_done(self) -> float:
+        """Of what this run has to do: its inputs or its target, whichever will end first."""
+        share = self._share_done / max(1 - self._share_skipped, 1e-9)
+        if (target := self._settings.chunks) and target > self.chunks_before:
+            share = max(share, (self.chunks - self.chunks_before) / (target - self.chunks_before))
+        return min(share, 1.0)
+
+    def finish(self, runner: Runner | None = None) -> None:
+        """Run to the end. What is settled is committed even if a fault or Ctrl-C ends it early."""
+        if runner:
+            self._gatherer.runner = runner
+        while self._ahead and self._books.chunks_wanted != 0:
+            errand, future = self._ahead.popleft()
+            with self._committing_on_a_stop():
+                results = future.result() if future else []
+            self._books.settle(errand, results)
+            if self._books.commit_is_due:
+                self._commit()
+            with self._committing_on_a_stop():
+                self._plan_ahead()
+        self._commit()
+        self._conclude()
+
+    @contextmanager
+    def _committing_on_a_stop(self) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, KeyboardInterrupt) as stop:
+            if isinstance(stop, HostFault):
+                self._record_suspects(stop)
+            self._commit()
+            raise
+
+    def _record_suspects(self, stop: HostFault) -> None:
+        """Failures that were gathered ahead are recorded too, or the same videos would stop the next run."""
+        for errand, future in self._ahead:
+            if future and future.done() and not future.exception() and not any(r.entries for r in future.result()):
+                self._books.settle(errand, future.result())
+        self._books.excuse(stop.video_ids)
+
+    def _plan_ahead(self) -> None:
+        while len(self._ahead) < self._most_ahead and self._may_need_more():
+            if (errand := next(self._errands, None)) is None:
+                return
+            if not errand.clips:
+                self._share_skipped += errand.share
+            if errand.clips or errand.verdicts:
+                future = self._threads.submit(self._gatherer.gather, errand) if errand.clips else None
+                self._ahead.append((errand, future))
+
+    def _may_need_more(self) -> bool:
+        """Requests are scarce, so none is made for a video that the target will surely not need."""
+        wanted = self._books.chunks_wanted
+        return wanted is None or sum(errand.quota or 1 for errand, future in self._ahead if future) < wanted
+
+    def _advance(self, share: float) -> None:
+        with self._lock:
+            self._share_done += share
+
+    def _commit(self) -> None:
+        downloader = self._downloader
+        self._books.commit(downloader.host_digest if downloader and downloader.host_proven else None)
+
+    def _conclude(self) -> None:
+        target, outcomes = self._settings.chunks, self.corpus.manifest.funnel.clips
+        if self._downloader and not self._downloader.host_proven and (fault := self._downloader.explain_failures()):
+            if not self.chunks:
+                raise fault
+            self._notify(str(fault))
+        if target and self.chunks < target:
+            self._notify(f"The inputs ran out at {self.chunks:,} of {target:,} chunks.")
+        if target and self.chunks_before > target:
+            self._notify(f"The corpus already holds more than {target:,} chunks; a build never removes any.")
+        if kept := self._books.videos_kept_in_their_split:
+            self._notify(f"{kept} videos stayed in the split that they already had, against --split.")
+        if self._jury.undecided and self.chunks > self.chunks_before:
+            self._notify("The teacher check found no fault, but these chunks are too few or too alike to pass it.")
+        if not self.chunks:
+            causes = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+            raise UserError(f"No clip gave a chunk ({causes}). `avgaze status CORPUS --clips` gives each one's cause.")

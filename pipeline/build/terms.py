@@ -1,0 +1,95 @@
+"""Squaring a build's settings with the corpus: what is left out is inherited, and a conflict is refused."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from labelers.choice import ROLES, LabelerChoice
+from labelers.errors import UserError
+from labelers.loading import fingerprints
+from pipeline.build.inputs import Input
+from pipeline.build.settings import BuildJobSettings
+from pipeline.corpus.manifest import Manifest, Recipe
+from pipeline.corpus.versions import new_version
+from pipeline.settings import DEFAULT_CHUNKS_PER_LISTED_VIDEO, DEFAULT_MAX_POSE_STD
+
+_FIRST_VERSION = "v0001"
+
+
+def quota_for(recipe: Recipe, one: Input) -> int | None:
+    return recipe.chunks_per_video or (DEFAULT_CHUNKS_PER_LISTED_VIDEO if one.is_list else None)
+
+
+def agree_recipe(stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]) -> Recipe:
+    """Also refuses whatever else conflicts, short of the weights."""
+    asked = {name: value for name in Recipe.model_fields if (value := getattr(settings, name)) is not None}
+    recipe = stored.recipe if stored else Recipe()
+    if stored and stored.ledger:
+        if all(quota_for(recipe, one) == settings.chunks_per_video for one in inputs):
+            asked.pop("chunks_per_video", None)
+        _refuse_conflicts(stored, settings, inputs, asked)
+    else:
+        recipe = recipe.model_copy(update=asked)
+    if settings.balance and not any(quota_for(recipe, one) for one in inputs):
+        raise UserError("--balance chooses within each video's quota. Give one with --chunks-per-video.")
+    return recipe
+
+
+def agree(stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]) -> Manifest:
+    """The manifest that this build continues from. Until a clip has an outcome, any setting may still change."""
+    recipe = agree_recipe(stored, settings, inputs)
+    choice = settings.choice(stored.version.labelers) if stored else _first_choice(settings, inputs)
+    prints = fingerprints(choice, settings.weights, settings.device)
+    splits = dict(stored.input_splits) if stored else {}
+    splits |= {one.place: settings.split or splits.get(one.place, "any") for one in inputs}
+    if not (stored and stored.ledger):
+        limit = settings.max_pose_std or (stored.version.max_pose_std if stored else DEFAULT_MAX_POSE_STD)
+        version = new_version(_FIRST_VERSION, choice, prints, limit)
+        version.created = stored.version.created if stored else version.created
+        stored = Manifest(
+            number=stored.number if stored else 0,
+            written=stored.written if stored else datetime.now(UTC),
+            recipe=recipe,
+            current=version.name,
+            versions={version.name: version},
+            forgotten=stored.forgotten if stored else [],
+        )
+    elif changed := [role for role in ROLES if prints[role] != stored.version.fingerprints[role]]:
+        raise UserError(
+            f"The weights or code for {', '.join(changed)} differ from those that labelled version {stored.current}. "
+            "Give the old weights with --weights, or run `avgaze relabel` first."
+        )
+    return stored.model_copy(update={"input_splits": splits})
+
+
+def _first_choice(settings: BuildJobSettings, inputs: Sequence[Input]) -> LabelerChoice:
+    named = settings.labelers or all(getattr(settings, role) for role in ROLES)
+    if not named and any(one.is_list for one in inputs):
+        raise UserError(
+            "A new corpus from a list must name its labelers. --labelers paper is the paper's teachers: more accurate "
+            "as published, for non-commercial use only, and slow without a GPU. --labelers embedded is Apache-2.0."
+        )
+    return settings.choice()
+
+
+def _refuse_conflicts(
+    stored: Manifest, settings: BuildJobSettings, inputs: Sequence[Input], recipe_asked: dict[str, object]
+) -> None:
+    version = stored.version
+    held = dict(version.labelers) | dict(stored.recipe) | {"max_pose_std": version.max_pose_std}
+    asked = dict(settings.choice(version.labelers)) | recipe_asked
+    asked["max_pose_std"] = settings.max_pose_std or version.max_pose_std
+    lines = [
+        f"  --{name.replace('_', '-')}: the corpus has {'the default' if held[name] is None else held[name]}, "
+        f"and you gave {value}"
+        for name, value in asked.items()
+        if value != held[name]
+    ]
+    lines += [
+        f"  --split: {one.name} went to {'all splits' if before == 'any' else before}, and you gave {settings.split}"
+        for one in inputs
+        if settings.split and version.shards and (before := stored.input_splits.get(one.place, settings.split))
+        if before != settings.split
+    ]
+    if lines:
+        cure = "Leave those out, or build in another folder. `avgaze relabel` changes labelers and --max-pose-std."
+        raise UserError("\n".join(["These settings conflict with the corpus:", *lines, cure]))

@@ -1,0 +1,49 @@
+"""What each outcome of a clip and each reason for dropping a window means. Cheap to import."""
+
+# In the order that a window meets them. A clip that gives no chunk takes its commonest reason as its outcome.
+WINDOW_REASONS = {
+    "shot_cut": "spans a cut or a dissolve",
+    "picture_missing": "no picture within 40 ms of a slot",
+    "sound_missing": "the sound track has a gap there",
+    "silent": "digitally silent",
+    "no_face": "no face found",
+    "face_lost": "the face is not seen in all seven frames",
+    "speaker_gone": "after the listed face's shot",
+    "speaker_unclear": "several faces, and none clearly speaks",
+    "unstable": "the head moves more than --max-pose-std",
+    "duplicate": "already in the corpus",
+    "over_quota": "beyond --chunks-per-video",
+    "over_target": "beyond --chunks; a larger target takes it",
+}
+
+OUTCOMES = {
+    "done": "gave chunks",
+    "bad_row": "the list's row makes no sense",
+    "not_needed": "not fetched: its video's other rows fill the quota",
+    "not_in_folder": "no file for it under --videos",
+    "not_a_youtube_id": "the ID does not have 11 characters",
+    "unavailable": "the video is gone for good",
+    "not_found": "missing from a host that has yet to give any video",
+    "needs_account": "needs cookies, or another region",
+    "throttled": "the host refused for now",
+    "download_failed": "a fault that may pass",
+    "download_too_large": "larger than --max-download-mb",
+    "past_video_end": "starts after its video ends",
+    "wrong_length": "the cut file is longer than its name says",
+    "unreadable": "the file cannot be opened",
+    "empty": "the file has no bytes",
+    "not_video": "not a video file",
+    "truncated": "the file is cut short",
+    "damaged": "cannot be decoded",
+    "no_audio": "no sound track",
+    "too_large": "frames of more than 4096 × 4096 pixels",
+    "too_long": "more than 24 hours",
+    "too_short": "holds no whole window",
+    "no_face_at_point": "no face at the listed point in the first second",
+    "hung": "its worker stopped making progress",
+    "crashed": "its worker died twice",
+    "error": "a fault in avgaze",
+    "forgotten": "removed by `avgaze forget`",
+} | WINDOW_REASONS
+
+RETRIABLE = OUTCOMES.keys() - {"done", "forgotten"}

@@ -1,0 +1,23 @@
+"""Where a build's or a relabel's jobs run. A flow may give a cluster in place of this machine's cores."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from labelers.choice import LabelerChoice
+from labelers.serving import serve_labelers
+from pipeline.build.settings import BuildJobSettings
+from pipeline.workers import Pool, Workers, usable_cores
+
+OpenPool = Callable[[LabelerChoice, BuildJobSettings], AbstractContextManager[Pool]]
+
+# Runs one piece of work, given a name for it. A flow puts a Prefect task here.
+Runner = Callable[[str, Callable[[], None]], None]
+
+
+@contextmanager
+def local_pool(choice: LabelerChoice, settings: BuildJobSettings) -> Iterator[Pool]:
+    with (
+        serve_labelers(choice, settings.weights, settings.device) as access,
+        Workers(settings.workers or usable_cores(), access, settings.stall_seconds) as workers,
+    ):
+        yield workers

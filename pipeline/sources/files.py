@@ -1,0 +1,61 @@
+"""The video files that a path stands for."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from labelers.errors import UserError
+from pipeline.corpus.snapshot import MARKER
+
+_LIST_SUFFIXES = {".csv", ".tsv", ".txt"}
+_SHEET_SUFFIXES = {".xlsx", ".xls", ".ods", ".numbers"}
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: Path
+    source: str  # its name, with the folders between the input and it
+    size_bytes: int
+    stamp: str  # changes when the file does
+
+
+def is_list(path: Path) -> bool:
+    if path.suffix.lower() in _SHEET_SUFFIXES:
+        raise UserError(f"{path} is a workbook. Save the list as CSV.")
+    return path.suffix.lower() in _LIST_SUFFIXES and not path.is_dir()
+
+
+def find_files(path: Path) -> list[InputFile]:
+    """The file, or the folder's files whatever their endings, in order of name. Hidden ones and corpora are left out."""
+    if path.is_file():
+        return [_described(path, path.name)]
+    if not path.is_dir():
+        raise UserError(f"{path} is not a file or a folder." if path.exists() else f"{path} does not exist.")
+    found, visited = [], set()
+    for parent, folders, names in os.walk(path, followlinks=True, onerror=_raise):
+        real = Path(parent).resolve()
+        if MARKER in names or real in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for file in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            if file.is_file() or not file.exists():  # a broken link gets an outcome; a pipe would block
+                found.append(_described(file, file.relative_to(path).as_posix()))
+    if not found:
+        raise UserError(f"{path} holds no files.")
+    return found
+
+
+def printable(name: str) -> str:
+    """A file's name as valid Unicode, whatever bytes it has."""
+    return os.fsencode(name).decode(errors="replace")
+
+
+def _described(path: Path, source: str) -> InputFile:
+    stat = path.stat() if path.exists() else path.lstat()
+    return InputFile(path.absolute(), printable(source), stat.st_size, f"{stat.st_size}:{stat.st_mtime_ns}")
+
+
+def _raise(error: OSError) -> None:
+    raise error

@@ -1,0 +1,93 @@
+"""Trying new teachers on the first real chunks, beside the embedded labelers."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from labelers.choice import PRESETS
+from labelers.embedded import load_embedded
+from labelers.embedded.weights import embedded_files
+from labelers.errors import UserError
+from labelers.faces import Face, Image
+from labelers.labelling import find_gaze, find_head_pose, find_landmarks
+from labelers.roles import Labelers
+from labelers.teacher_check import FrameLabels, judge
+from pipeline.chunk import TARGET_FRAME
+from pipeline.corpus.manifest import Version
+from pipeline.crops import decode_jpeg
+
+# For one chunk's target frame: head pose, gaze and whether it was measured, from the teachers and then the reference.
+Sample = list[float]
+
+_MIN_SAMPLES_TO_PASS = 200
+_MAX_SAMPLES = 3000
+_JUDGE_EVERY = 25
+
+_reference = functools.cache(load_embedded)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The worker's side."""
+
+    weights_dir: Path | None
+
+    def sample(self, labelers: Labelers, jpegs: Sequence[Sequence[bytes]], faces: Sequence[list[Face]]) -> list[Sample]:
+        stills = [[decode_jpeg(frames[TARGET_FRAME])] for frames in jpegs]
+        reference = _reference(self.weights_dir)
+        ours = _label(labelers, stills, [[seven[TARGET_FRAME]] for seven in faces])
+        theirs = _label(reference, stills, find_landmarks(reference, stills))
+        return [a + b for a, b in zip(ours, theirs, strict=True)]
+
+
+def _label(labelers: Labelers, stills: list[list[Image]], faces: list[list[Face]]) -> list[list[float]]:
+    poses = find_head_pose(labelers, stills, faces)
+    gazes = find_gaze(labelers, stills, faces, poses)
+    return [np.r_[pose[0], gaze[0], measured].tolist() for pose, (gaze, measured) in zip(poses, gazes, strict=True)]
+
+
+class Jury:
+    """The writer's side: collects samples, and raises UserError as soon as they show a broken teacher."""
+
+    def __init__(self, version: Version, weights_dir: Path | None, enabled: bool) -> None:
+        self.passed = version.teachers_checked
+        self._needed = enabled and version.labelers != PRESETS["embedded"]
+        self._weights_dir = weights_dir
+        self._samples: list[Sample] = []
+        self._video_ids: list[str] = []
+        self._judged = 0
+        if self.trial:
+            embedded_files(weights_dir)
+
+    @property
+    def undecided(self) -> bool:
+        return self._needed and not self.passed
+
+    @property
+    def trial(self) -> Trial | None:
+        """What to give the workers: None once no more samples are wanted."""
+        return Trial(self._weights_dir) if self.undecided and len(self._samples) < _MAX_SAMPLES else None
+
+    def hear(self, video_id: str, samples: Sequence[Sample]) -> None:
+        if self.trial:
+            self._samples += samples
+            self._video_ids += [video_id] * len(samples)
+            if len(self._samples) >= self._judged + _JUDGE_EVERY:
+                self.deliberate()
+
+    def deliberate(self) -> None:
+        if len(self._samples) == self._judged:
+            return
+        sides = np.hsplit(np.array(self._samples), 2)
+        teacher, reference = (FrameLabels(side[:, :6], side[:, 6:9], side[:, 9] > 0) for side in sides)
+        verdict = judge(teacher, reference, self._video_ids)
+        if verdict.faults:
+            raise UserError(
+                f"The teacher check failed on the first {len(self._samples)} chunks. {' '.join(verdict.faults)} "
+                "Check the weights with `avgaze weights`; --no-teacher-check labels with them all the same."
+            )
+        self._judged = len(self._samples)
+        self.passed = verdict.passed and self._judged >= _MIN_SAMPLES_TO_PASS

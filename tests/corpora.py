@@ -1,0 +1,48 @@
+"""Building and reading corpora in tests."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import imageio_ffmpeg
+import pyarrow.parquet as pq
+
+from flows.settings import Settings
+from pipeline.build.run import start_build
+from pipeline.corpus.ledger import read_ledger
+from pipeline.corpus.snapshot import open_corpus
+
+AVGAZE = str(Path(sys.executable).with_name("avgaze"))
+
+
+def avgaze(*args, check=True, **options):
+    """The installed command. One that runs a flow costs five seconds, so prefer `build`."""
+    done = subprocess.run([AVGAZE, *map(str, args)], capture_output=True, text=True, timeout=900, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def ffmpeg(*args):
+    subprocess.run([imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", "-nostdin", "-y", *map(str, args)], check=True)
+
+
+def build(out, *inputs, **settings):
+    """The real build with real workers, less Prefect. Returns what it told the user."""
+    notes = []
+    with start_build(inputs, out, Settings(**{"workers": 1} | settings), notes.append) as job:
+        job.finish()
+    return notes
+
+
+def rows(corpus):
+    """The current version's rows in order of ID, as any reader of the folder finds them."""
+    folder = Path(corpus, open_corpus(corpus).manifest.version.folder)
+    shards = [shard for split in ("train", "validation", "test") for shard in folder.glob(f"{split}/*.parquet")]
+    found = [row | {"split": shard.parent.name} for shard in shards for row in pq.read_table(shard).to_pylist()]
+    return sorted(found, key=lambda row: row["chunk_id"])
+
+
+def outcomes(corpus):
+    """Each clip's outcome, by its file name or its line in a list."""
+    return {record.source: record.outcome for record in read_ledger(open_corpus(corpus)).values()}

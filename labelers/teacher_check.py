@@ -22,8 +22,10 @@ _CHUNKS_PER_INDEPENDENT = 3  # a head takes about a second to move on
 _CONDEMN_SIGMAS = 3.5  # the check is repeated as a corpus grows, on five axes
 _CONFIRM_SIGMAS = 3.0
 _CONSTANT_SHARE = 0.1  # of the reference's spread
+_MIN_SLOPE = 0.15  # degrees of the teacher for a degree of the reference
+_OPPOSED_CORRELATION = -0.1
 _SWAPPED_CORRELATION = 0.3
-_MAX_MEDIAN_DEG = {"head pose": 30, "gaze": 35}
+_MAX_MEDIAN_DEG = {"head pose": 30, "gaze": 30}
 _MAX_FACELESS_SHARE = 0.5
 
 
@@ -32,12 +34,11 @@ class _Axis(NamedTuple):
     min_spread_deg: float
     min_spread_within_deg: float
     floor: float  # a working teacher's correlation is above this
-    required: bool = True  # to call the teacher checked
 
 
-_HEAD = (_Axis("head pitch", 5, 2, 0.3), _Axis("head yaw", 5, 2, 0.3), _Axis("head roll", 4, 1.5, 0.3, False))
+_HEAD = (_Axis("head pitch", 5, 2, 0.5), _Axis("head yaw", 5, 2, 0.5), _Axis("head roll", 4, 1.5, 0.5))
 # Eyelids mislead the embedded gaze's pitch, so a good teacher may hardly follow it.
-_GAZE = (_Axis("gaze pitch", 8, 3, -0.2, False), _Axis("gaze yaw", 6, 2, 0.1))
+_GAZE = (_Axis("gaze pitch", 8, 3, -0.1), _Axis("gaze yaw", 6, 2, 0.1))
 
 
 class FrameLabels(NamedTuple):
@@ -52,8 +53,12 @@ class FrameLabels(NamedTuple):
 class Verdict:
     faults: tuple[str, ...]  # sentences for the user; any one should stop the run
     confirmed: tuple[str, ...]  # the axes on which the teacher clearly follows the reference
-    open: tuple[str, ...]  # the axes that these chunks do not settle
-    passed: bool  # no fault, and the main axes are confirmed; with neither this nor a fault, judge more chunks
+    open: tuple[str, ...]  # the others
+
+    @property
+    def passed(self) -> bool:
+        """With neither this nor a fault, more chunks may settle it."""
+        return not self.faults and not self.open
 
 
 def judge(teacher: FrameLabels, reference: FrameLabels, video_ids: Sequence[str]) -> Verdict:
@@ -76,9 +81,8 @@ def judge(teacher: FrameLabels, reference: FrameLabels, video_ids: Sequence[str]
     angles = gaze_angles_deg(teacher.gaze[both]), gaze_angles_deg(reference.gaze[both])
     _compare(_GAZE, *angles, videos[both], heads[both], faults, confirmed)
 
-    axes = _HEAD + _GAZE
-    passed = not faults and all(axis.name in confirmed for axis in axes if axis.required)
-    return Verdict(tuple(faults), tuple(confirmed), tuple(a.name for a in axes if a.name not in confirmed), passed)
+    others = tuple(axis.name for axis in _HEAD + _GAZE if axis.name not in confirmed)
+    return Verdict(tuple(faults), tuple(confirmed), others)
 
 
 def _far_off(what: str, apart_deg: Floats, videos: NDArray[np.intp], usable: NDArray[np.bool_]) -> list[str]:
@@ -132,21 +136,25 @@ class _View:
                 angles - head @ np.linalg.lstsq(head, angles)[0] for angles in (self.teacher, self.reference)
             )
 
-    def varies(self, index: int, axis: _Axis) -> bool:
-        return self.reference[:, index].std() >= (axis.min_spread_within_deg if self._within else axis.min_spread_deg)
+    def varies(self, index: int, axis: _Axis, times: float = 1) -> bool:
+        least_deg = axis.min_spread_within_deg if self._within else axis.min_spread_deg
+        return self.reference[:, index].std() >= times * least_deg
 
     def fault(self, index: int, axes: Sequence[_Axis]) -> str | None:
         spread, expected = self.teacher[:, index].std(), self.reference[:, index].std()
         if spread < _CONSTANT_SHARE * expected:
             return f"is constant: it varies by {spread:.1f}°, where the embedded labelers' varies by {expected:.1f}°"
         own, own_at_most = self.correlation(index, index), self.interval(index, index, _CONDEMN_SIGMAS)[1]
-        if own_at_most < min(axes[index].floor, -0.1):
+        if own_at_most < _OPPOSED_CORRELATION:
             return f"runs against the embedded labelers' (correlation {own:.2f})"
         for other in set(range(len(axes))) - {index}:
             crossed = min(self._strength(index, other), self._strength(other, index))
             if crossed > max(own_at_most, _SWAPPED_CORRELATION):
                 return f"follows the embedded labelers' {axes[other].name}: the axes are swapped"
-        if own_at_most < axes[index].floor:
+        # An untrained network wavers a little, at random. Its slope is clear long before its correlation is.
+        weak = own_at_most < axes[index].floor or own_at_most * spread < _MIN_SLOPE * expected
+        # The reference's own noise can weaken a correlation but not reverse it, so this takes twice the spread.
+        if weak and axes[index].floor > 0 and self.varies(index, axes[index], times=2):
             return f"does not follow the embedded labelers' (correlation {own:.2f})"
         return None
 

@@ -1,7 +1,9 @@
 """A worker's line to the server that holds the networks."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Connection
@@ -13,6 +15,7 @@ from labelers.errors import UserError
 from labelers.paper import Sample
 
 _PATIENCE_SECONDS = 600
+_Exchange = Future[tuple[list[np.ndarray] | UserError, Connection | None]]
 
 
 @dataclass(frozen=True)
@@ -43,20 +46,30 @@ class ServedNetwork:
         return answers
 
     def _ask(self, samples: list[Sample]) -> list[np.ndarray] | UserError:
+        # On a thread of its own, since connecting and sending can also block for ever if the server is stuck.
+        exchange: _Exchange = Future()
         # Put back only after a whole exchange. After an interrupted one, the next answer would be for other pictures.
         connection, self._connection = self._connection, None
+        threading.Thread(target=self._exchange, args=(connection, samples, exchange), daemon=True).start()
+        for _ in range(_PATIENCE_SECONDS):
+            self._while_waiting()
+            with contextlib.suppress(TimeoutError):
+                answer, self._connection = exchange.result(timeout=1)
+                return answer
+        return self._lost(f"has not answered for {_PATIENCE_SECONDS} seconds")
+
+    def _exchange(self, connection: Connection | None, samples: list[Sample], exchange: _Exchange) -> None:
         try:
             connection = connection or Client(self._address.socket, authkey=self._address.key)
             connection.send((self._name, samples))
-            for _ in range(_PATIENCE_SECONDS):
-                self._while_waiting()
-                if connection.poll(1):
-                    answer, self._connection = connection.recv(), connection
-                    return answer
-            fault = f"has not answered for {_PATIENCE_SECONDS} seconds"
+            exchange.set_result((connection.recv(), connection))
         except (EOFError, OSError, AuthenticationError):
-            fault = "has ended, perhaps for lack of memory"
-        raise UserError(
+            exchange.set_result((self._lost("has ended, perhaps for lack of memory"), None))
+        except Exception as error:
+            exchange.set_exception(error)
+
+    def _lost(self, fault: str) -> UserError:
+        return UserError(
             f"The process that runs the teachers on {self._address.device} {fault}. "
             "What was committed is safe: run this again to go on."
         )

@@ -1,0 +1,17 @@
+import pytest
+
+from labelers.embedded.weights import embedded_files
+
+
+@pytest.fixture(autouse=True)
+def no_downloads(monkeypatch, tmp_path_factory):
+    """Teachers come from the test's own folder or server, never from this machine's caches or the network."""
+    embedded_files(None)
+    empty = tmp_path_factory.mktemp("caches")
+    monkeypatch.setenv("TORCH_HOME", str(empty / "torch"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(empty / "hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    constants = pytest.importorskip("huggingface_hub.constants")  # it reads the environment once, on import
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(empty / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)

@@ -1,0 +1,97 @@
+"""Batches, memory and devices. A GPU's batch sizes are tried on the CPU."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+from labelers.errors import UserError
+from labelers.paper.networks.img2pose import Img2PoseNetwork
+from labelers.paper.networks.running import BatchedNetwork, build_network, devices
+from labelers.paper.search import AFLW2000_SEARCH
+from tests.teachers.made_weights import untrained
+
+
+class Mean(torch.nn.Module):
+    def __init__(self, room=99, error=torch.OutOfMemoryError):
+        super().__init__()
+        self.room, self.error, self.shapes = room, error, []
+
+    def forward(self, images):
+        if len(images) > self.room:
+            raise self.error
+        self.shapes.append(tuple(images.shape))
+        return images.flatten(1).mean(1)
+
+
+def numbered(sides):
+    return [(np.full((side, side), index, np.float32),) for index, side in enumerate(sides)]
+
+
+def test_batches_have_one_size_and_hold_one_shape():
+    network = BatchedNetwork("mean", Mean(), "cpu", 4)
+    assert network(numbered([2, 3, 2, 2, 2, 3, 2])) == list(range(7))
+    assert network.module.shapes == [(4, 2, 2), (4, 2, 2), (4, 3, 3)]
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")])
+def test_out_of_memory_shrinks_the_batch_for_good(error):
+    network = BatchedNetwork("mean", Mean(5, error), "cpu", 32)
+    assert network(numbered([2] * 40)) == list(range(40))
+    assert network.batch_size == 4
+
+
+def test_no_room_for_one_is_an_error_and_other_faults_are_not_mistaken_for_it():
+    with pytest.raises(UserError, match="too little free memory for mean"):
+        BatchedNetwork("mean", Mean(0), "cpu", 8)(numbered([2]))
+    with pytest.raises(RuntimeError, match="launch failure"):
+        BatchedNetwork("mean", Mean(0, RuntimeError("launch failure")), "cpu", 8)(numbered([2]))
+
+
+@pytest.mark.parametrize("name", ["img2pose", "xgaze-resnet18"])
+def test_an_answer_does_not_depend_on_its_batch(name):
+    module, rng = untrained(name), np.random.default_rng(0)
+    samples = [(rng.integers(0, 256, (96, 96, 3), np.uint8),) for _ in range(4)]
+    if name == "img2pose":
+        module.search = AFLW2000_SEARCH._replace(min_side_px=128)
+        assert isinstance(module, Img2PoseNetwork)
+        module.backbone.body.bn1.weight /= 30  # untrained features would be huge
+        with torch.inference_mode():
+            boxes = [module.propose(torch.from_numpy(image[None])).boxes_px[0, 3].numpy() for (image,) in samples]
+        samples = [(image, box * 96 / 128) for (image,), box in zip(samples, boxes, strict=True)]
+    batched = BatchedNetwork(name, module, "cpu", 4)
+    together = np.array(batched(samples))
+    assert np.isfinite(together).all()
+    assert len(np.unique(together, axis=0)) == 4
+    assert_array_equal(batched(samples[:1]), together[:1])
+    assert_allclose(BatchedNetwork(name, module, "cpu", 1)(samples), together, atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "millions"), [("unigaze-l16", 304), ("unigaze-h14", 632)])
+def test_the_large_unigaze_models_have_the_sizes_of_vit_l_and_h(name, millions):
+    with torch.device("meta"):
+        module = build_network(name)
+        assert module(torch.zeros(3, 224, 224, 3, dtype=torch.uint8)).shape == (3, 2)
+    assert sum(parameter.numel() for parameter in module.parameters()) // 10**6 == millions
+
+
+@pytest.mark.parametrize(
+    ("gpus", "wanted", "expected"),
+    [
+        (0, "auto", ["cpu"]),
+        (2, "auto", ["cuda:0", "cuda:1"]),
+        (2, "cuda", ["cuda:0", "cuda:1"]),
+        (2, "cuda:1", ["cuda:1"]),
+        (2, "cpu", ["cpu"]),
+        (2, "cuda:2", "no such GPU. Choose from cuda:0, cuda:1"),
+        (0, "cuda", "--device cpu works"),
+    ],
+)
+def test_devices(monkeypatch, gpus, wanted, expected):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    if isinstance(expected, list):
+        assert devices(wanted) == expected
+    else:
+        with pytest.raises(UserError, match=expected):
+            devices(wanted)

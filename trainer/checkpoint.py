@@ -1,7 +1,6 @@
 """Checkpoints. They hold tensors and plain values only, and are read without running any code that they name."""
 
 import hashlib
-import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,8 @@ from pydantic import BaseModel
 
 from labelers.choice import LabelerChoice
 from labelers.errors import UserError
-from trainer.model import Architecture, AVGaze
+from trainer.architecture import Architecture
+from trainer.model import AVGaze
 from trainer.settings import TrainSettings
 
 FORMAT = 1
@@ -66,11 +66,11 @@ def describe(
 def read_contents(path: Path) -> dict[str, Any]:
     try:
         contents = torch.load(path, map_location="cpu", weights_only=True)
-        found = contents["avgaze"]["format"]
+        found = contents.get("avgaze")["format"]
         newer = found > FORMAT
     except (FileNotFoundError, PermissionError):
         raise
-    except (pickle.UnpicklingError, OSError, RuntimeError, EOFError, LookupError, TypeError, ValueError) as error:
+    except Exception as error:  # an unpickler that is fed another kind of file can raise almost anything
         raise UserError(f"{path} is not a checkpoint of `avgaze train`, or it is damaged.") from error
     if newer:
         raise UserError(f"{path} has format {found}, and this avgaze reads up to {FORMAT}. Upgrade avgaze.")

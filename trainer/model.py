@@ -5,48 +5,14 @@ from typing import NamedTuple
 
 import timm
 import torch
-from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
 from labelers.errors import UserError
-from pipeline.chunk import FBANK_SHAPE, FRAMES, POSE_SCALE
-from trainer.settings import TrainSettings, Variant
+from pipeline.chunk import FBANK_SHAPE, POSE_SCALE
+from trainer.architecture import Architecture
 
 BACKBONE = "resnet18.a1_in1k"
 FEATURES = 256
-_FBANK_STEPS_PER_FRAME = 8
-
-
-class Architecture(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    variant: Variant
-    frames: int
-    input_px: int
-
-    @classmethod
-    def of(cls, settings: TrainSettings) -> "Architecture":
-        frames = 1 if settings.variant == "static" else settings.frames
-        return cls(variant=settings.variant, frames=frames, input_px=settings.input_px)
-
-    @property
-    def sees(self) -> bool:
-        return self.variant != "audio"
-
-    @property
-    def hears(self) -> bool:
-        return self.variant in ("audio", "audio-visual")
-
-    @property
-    def frame_span(self) -> slice:
-        """Which of a chunk's frames the network is given."""
-        margin = (FRAMES - self.frames) // 2
-        return slice(margin, FRAMES - margin) if self.sees else slice(0)
-
-    @property
-    def fbank_span(self) -> slice:
-        margin = (FRAMES - self.frames) // 2 * _FBANK_STEPS_PER_FRAME
-        return slice(margin, FBANK_SHAPE[0] - margin)
 
 
 class Prediction(NamedTuple):

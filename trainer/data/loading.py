@@ -18,10 +18,10 @@ from pipeline.corpus.columns import jpegs_of, to_numpy
 from pipeline.corpus.manifest import Split
 from pipeline.corpus.reading import open_shard
 from pipeline.corpus.snapshot import Snapshot
+from trainer.architecture import Architecture
 from trainer.data.index import Index
 from trainer.data.order import Dealing, Group, Step, plan_epoch
 from trainer.data.pictures import decode_pictures
-from trainer.model import Architecture
 
 _Row = tuple[tuple[bytes, ...], Floats]  # JPEGs and filterbank
 

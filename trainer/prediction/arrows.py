@@ -68,6 +68,8 @@ def _drawn(image: Image, answer: Answer, scale: float) -> Image:
         cv2.putText(image, "from sound", (side // 16, side // 7), cv2.FONT_HERSHEY_SIMPLEX, side / 240, (255, 255, 255))
     place = np.array([[1.0, 0, left], [0, 1.0, top]])
     crop = cv2.warpAffine(image, place, (side, side), flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP)
-    crop = draw_labels(crop, answer.head_pose, answer.gaze, gaze_measured=answer.inputs != "sound")
+    crop = draw_labels(
+        np.asarray(crop, np.uint8), answer.head_pose, answer.gaze, gaze_measured=answer.inputs != "sound"
+    )
     cv2.warpAffine(crop, place, image.shape[1::-1], image, cv2.INTER_NEAREST, cv2.BORDER_TRANSPARENT)
     return image

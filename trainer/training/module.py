@@ -14,11 +14,12 @@ from torchmetrics import MeanMetric
 from labelers.errors import UserError
 from labelers.geometry import degrees_between, degrees_between_poses, head_direction, unit
 from pipeline.corpus.snapshot import Snapshot
+from trainer.architecture import Architecture
 from trainer.checkpoint import describe, video_digests
 from trainer.data.index import Index, pose_weights, read_index
 from trainer.data.loading import Batch, Batches
 from trainer.data.order import Dealing
-from trainer.model import Architecture, AVGaze, Prediction
+from trainer.model import AVGaze, Prediction
 from trainer.settings import TrainSettings
 from trainer.training.run import Run
 

@@ -1,0 +1,35 @@
+import pytest
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """45 chunks to train on, 8 to validate on and 24 to test on."""
+    from tests.trainer.corpora import small_corpus
+
+    return small_corpus(tmp_path_factory.mktemp("small") / "corpus")
+
+
+@pytest.fixture(scope="session")
+def learnt(tmp_path_factory):
+    """The folder of an audio-visual run that is long enough to learn the rendered heads."""
+    from tests.trainer.corpora import TINY, changed, rendered, write_corpus
+    from trainer.training.fitting import train
+
+    folder = tmp_path_factory.mktemp("learnt")
+    splits = {"train": rendered(range(24)), "validation": rendered([24, 25]), "test": rendered(range(26, 32))}
+    settings = changed(TINY, epochs=10, batch_size=16)
+    return train(write_corpus(folder / "corpus", **splits), settings, folder / "run", "cpu")
+
+
+@pytest.fixture
+def avgaze(monkeypatch, capsys):
+    """Run a command in this process, which spares importing torch again. Gives its status, output and errors."""
+    from flows import cli
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["avgaze", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            cli.main()
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,127 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from labelers.errors import UserError
+from labelers.geometry import degrees_between, head_angles_deg, unit
+from pipeline.corpus.snapshot import open_corpus
+from tests.trainer.corpora import rendered, small_corpus, write_corpus
+from trainer.checkpoint import load_checkpoint
+from trainer.evaluation.agreement import measure_agreement
+from trainer.evaluation.figures import derangement, estimate
+from trainer.evaluation.probes import fit_linear, fit_neighbours
+
+
+def test_intervals_count_videos_and_not_chunks():
+    by_video = np.random.default_rng(0).normal(10, 3, 40)
+    found = estimate(np.repeat(by_video, 50), np.repeat(np.arange(40), 50))
+    assert found.mean == pytest.approx(by_video.mean())
+    assert found.high - found.low == pytest.approx(2 * 1.96 * by_video.std() / np.sqrt(40), rel=0.15)
+    assert estimate(by_video, ["one video"] * 40).low is None
+
+
+@pytest.mark.parametrize("count", [2, 3, 50])
+def test_no_chunk_keeps_its_own_sound(count):
+    donors = derangement(count)
+    assert sorted(donors) == list(range(count))
+    assert (donors != np.arange(count)).all()
+
+
+def test_the_linear_probe_finds_a_signal_and_shrinks_to_the_mean_without_one():
+    random = np.random.default_rng(0)
+    features, people = random.normal(5, 2, (400, 150)), np.arange(200) // 20
+    signal, noise = features @ random.normal(size=(150, 3)), random.normal(1, 1, (400, 3))
+    assert (
+        abs(fit_linear(features[:200], signal[:200], people)(features[200:]) - signal[200:]).mean() < 0.1 * signal.std()
+    )
+    assert abs(fit_linear(features[:200], noise[:200], people)(features[200:]) - 1).mean() < 0.2
+
+
+def test_a_few_close_neighbours_outvote_many_distant_ones():
+    angles = np.radians([0, 2, *np.linspace(40, 50, 18), *np.linspace(180, 230, 20)])
+    features, classes = np.c_[np.cos(angles), np.sin(angles)], np.eye(3)[[0] * 2 + [1] * 18 + [2] * 20]
+    assert fit_neighbours(features, classes, None)(features[[0, 10, 30] * 100]).argmax(1).tolist() == [0, 1, 2] * 100
+
+
+def test_agreement_is_split_by_yaw_and_measured_gaze_beside_the_training_mean(learnt, avgaze):
+    status, out, _ = avgaze("evaluate", learnt, "--json")
+    figures = {tuple(figure["labels"].values()): figure for figure in json.loads(out)[0]["figures"]}
+    mean = unit(np.mean([truth.gaze[3] for _, truth in rendered(range(24))], axis=0))
+    truths = [truth for _, truth in rendered(range(26, 32))]
+    yaws = abs(head_angles_deg([truth.head_pose[3] for truth in truths])[:, 1])
+    constant = degrees_between(mean, [truth.gaze[3] for truth in truths])
+    measured = np.array([truth.gaze_measured[3] for truth in truths])
+    subsets = {
+        "all": yaws < 90,
+        "yaw under 15°": yaws < 15,
+        "yaw 30° to 60°": yaws >= 30,
+        "gaze not measured": ~measured,
+    }
+    assert status == 0
+    for inputs in ("both", "picture", "sound"):
+        for name, among in subsets.items():
+            figure = figures[inputs, name]
+            assert figure["samples"] == among.sum()
+            assert figure["training_mean"]["mean"] == pytest.approx(constant[among].mean(), abs=0.01)
+            assert figure["model"]["low"] < figure["model"]["mean"] < figure["model"]["high"]
+            assert (figure["shuffled_audio"] is None) == (inputs == "picture")
+    assert [key for key, figure in figures.items() if figure["paper"]] == [("sound", "all")]
+
+
+def test_the_printed_table_is_whole_and_says_what_it_is(learnt, avgaze):
+    _, out, _ = avgaze("evaluate", learnt / "best.ckpt")
+    for words in ("agreement", "training mean", "shuffled audio", "paper's", "7.60", "bootstrapped over videos"):
+        assert words in out
+    assert "…" not in out
+
+
+def test_videos_that_were_trained_on_are_left_out_of_another_corpus(learnt, tmp_path):
+    checkpoint = load_checkpoint(learnt)
+    table, _ = measure_agreement(checkpoint, write_corpus(tmp_path, test=rendered([0, 30])))
+    assert (table.figures[0].samples, table.figures[0].model.low) == (8, None)
+    assert "8 chunks were left out: the model was trained on their videos." in table.notes
+    with pytest.raises(UserError, match="trained on the videos"):
+        measure_agreement(checkpoint, write_corpus(tmp_path, test=rendered([0])))
+    with pytest.raises(UserError, match="--split test"):
+        measure_agreement(checkpoint, write_corpus(tmp_path, train=rendered([0])))
+
+
+def test_a_model_that_never_saw_head_pose_is_not_judged_on_it(learnt):
+    checkpoint = load_checkpoint(learnt)
+    origin = checkpoint.origin.model_copy(deep=True)
+    origin.settings.supervision = "gaze"
+    [table] = measure_agreement(replace(checkpoint, origin=origin), open_corpus(origin.corpus))
+    assert table.title.startswith("Gaze")
+
+
+@pytest.mark.parametrize("corpus", ["/gone/corpus", "memory://corpus"])
+def test_a_corpus_that_is_gone_or_remote_must_be_named(learnt, avgaze, tmp_path, corpus):
+    contents = torch.load(learnt / "best.ckpt", weights_only=True)
+    contents["avgaze"]["corpus"] = corpus
+    torch.save(contents, tmp_path / "best.ckpt")
+    status, _, err = avgaze("evaluate", tmp_path)
+    assert (status, "CORPUS --manifest 1" in err) == (1, True)
+    moved = shutil.copytree(learnt.parent / "corpus", tmp_path / "moved")
+    small_corpus(moved)
+    assert "manifest 1" in avgaze("evaluate", tmp_path, moved, "--manifest", 1)[1]
+
+
+def test_one_command_runs_every_ablation(avgaze, tmp_path):
+    write_corpus(tmp_path / "corpus", train=rendered([0])[:4], validation=rendered([6])[:2], test=rendered([7])[:2])
+    quick = ["--no-pretrained", "--input-px", 32, "--epochs", 1, "--device", "cpu"]
+    status, out, _ = avgaze("ablate", tmp_path / "corpus", *quick, "--json")
+    runs = [json.loads(path.read_text())["settings"] for path in tmp_path.glob("corpus-runs/*/run.json")]
+    shutil.rmtree(tmp_path / "corpus-runs")  # 1.5 GB
+    figures = {figure["labels"]["ablation"]: figure for figure in json.loads(out)[0]["figures"]}
+    assert (status, len(figures)) == (0, 9)
+    assert figures["7 frames"]["model"] == figures["gaze + head pose + audio"]["model"]
+    assert len({figure["model"]["mean"] for figure in figures.values()}) == 8
+    assert sorted((run["variant"], run["supervision"], run["frames"]) for run in runs) == [
+        ("audio", "both", 7),
+        *(("audio-visual", "both", frames) for frames in (1, 3, 5, 7)),
+        *(("temporal", supervision, 7) for supervision in ("both", "gaze", "head-pose")),
+    ]

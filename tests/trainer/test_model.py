@@ -1,0 +1,100 @@
+import os
+
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+from labelers.errors import UserError
+from trainer.architecture import Architecture
+from trainer.checkpoint import FORMAT, load_checkpoint
+from trainer.model import BACKBONE, AVGaze, Prediction, pick_device
+
+
+def network(variant, frames=7):
+    torch.manual_seed(0)
+    return AVGaze(Architecture(variant=variant, frames=frames, input_px=32)).eval().requires_grad_(False)
+
+
+def test_the_loss_is_least_for_the_right_direction_and_scales_the_pose():
+    model, ahead = network("audio"), torch.tensor([[0.0, 0, -1]] * 3)
+    gazes = torch.tensor([[0.0, 0, -1], [1, 0, 0], [0, 0, 1]])
+    poses = torch.zeros(3, 6)
+    poses[1, 1], poses[2, 3] = 0.5395, 2 * 0.1320
+    pose_loss, gaze_loss = model.losses(Prediction(poses, gazes), torch.zeros(3, 6), ahead)
+    assert gaze_loss.tolist() == pytest.approx([0, 1, 2])
+    assert pose_loss.tolist() == pytest.approx([0, 1 / 6, 4 / 6])
+
+
+def test_gaze_is_read_from_the_head_pose_too():
+    model, joined = network("audio"), torch.rand(2, 256)
+    before = model.answer(joined).gaze
+    model.head_pose.bias += 1
+    after = model.answer(joined).gaze
+    assert not torch.allclose(before, after, atol=1e-3)
+    assert after.norm(dim=1).tolist() == pytest.approx([1, 1])
+
+
+def test_the_temporal_model_looks_both_ways_and_repeats_a_still():
+    model, pictures = network("temporal"), 255 * torch.rand(1, 7, 32, 32, 3)
+    for frame in (0, 6):
+        other = pictures.clone()
+        other[:, frame] = 0
+        assert not torch.equal(model.see(other), model.see(pictures))
+    still = pictures[:, :1]
+    assert torch.allclose(model.see(still), model.see(still.expand(-1, 7, -1, -1, -1)), atol=1e-5)
+
+
+@pytest.mark.parametrize(("frames", "first", "last"), [(1, 24, 30), (3, 16, 38), (7, 0, 54)])
+def test_fewer_frames_hear_only_their_own_sound(frames, first, last):
+    model, fbank = network("audio", frames), torch.rand(1, 55, 40, requires_grad=True)
+    model.hear(fbank).sum().backward()
+    assert fbank.grad[0].any(1).nonzero().flatten().tolist() == list(range(first, last + 1))
+
+
+def test_backbone_weights_come_from_a_file_or_the_failure_says_what_to_do(tmp_path):
+    weights, model = timm.create_model(BACKBONE).state_dict(), network("static", 1)
+    safetensors.torch.save_file(weights, tmp_path / "model.safetensors")
+    model.load_imagenet_weights(tmp_path / "model.safetensors")
+    assert torch.equal(model.backbone.layer3[0].conv1.weight, weights["layer3.0.conv1.weight"])
+    with pytest.raises(UserError, match="--no-pretrained"):
+        model.load_imagenet_weights(tmp_path / "absent.safetensors")
+
+
+def test_a_gpu_that_is_not_there_is_refused():
+    with pytest.raises(UserError, match="no cuda:63"):
+        pick_device("cuda:63")
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def test_a_checkpoint_cannot_run_code(tmp_path):
+    torch.save({"avgaze": {"format": FORMAT}, "state_dict": Trap(tmp_path / "sprung")}, tmp_path / "best.ckpt")
+    with pytest.raises(UserError, match="not a checkpoint"):
+        load_checkpoint(tmp_path)
+    assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"", "not a checkpoint"),
+        (b"epoch,loss\n", "not a checkpoint"),
+        (b"PK\x03\x04 cut short", "not a checkpoint"),
+        (torch.zeros(2), "not a checkpoint"),
+        ({"state_dict": {}}, "not a checkpoint"),
+        ({"avgaze": {"format": FORMAT}}, "damaged"),
+        ({"avgaze": {"format": FORMAT + 1}}, "Upgrade avgaze"),
+    ],
+)
+def test_other_files_are_refused_plainly(tmp_path, contents, message):
+    path = tmp_path / "some.ckpt"
+    path.write_bytes(contents) if isinstance(contents, bytes) else torch.save(contents, path)
+    with pytest.raises(UserError, match=message):
+        load_checkpoint(path)

@@ -1,0 +1,103 @@
+"""Training with more than one process: ranks, loaders on an S3 server, and the hand-off from a flow."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import s3fs
+import torch
+from moto.server import ThreadedMotoServer
+
+from labelers.geometry import degrees_between
+from pipeline.corpus.snapshot import open_corpus
+from tests.trainer.corpora import BY_EAR, changed
+from trainer.architecture import Architecture
+from trainer.checkpoint import load_checkpoint
+from trainer.data.index import read_index
+from trainer.data.loading import Batches
+from trainer.data.order import Dealing
+from trainer.training.saving import read_metrics
+
+BUILD_THEN_TRAIN = """
+import os, sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    from flows.prefect_api import connect
+
+    connect()
+    from prefect import flow, get_client
+    from flows.settings import Settings
+    from flows.train import train_as_subflow
+
+    corpus, folder = map(Path, sys.argv[1:])
+
+    @flow
+    def build():
+        print("building", flush=True)
+        settings = Settings(
+            pretrained=False, input_px=32, frames=1, epochs=1, batch_size=8, ranks=2, precision="bf16-mixed",
+            device="cpu", url_template=os.environ["PREFECT_API_URL"] + "/{id}?token=hunter2",
+        )
+        return train_as_subflow(corpus, settings, folder / "run")
+
+    build()
+    with get_client(sync_client=True) as client:
+        [subflow] = [run for run in client.read_flow_runs() if run.parent_task_run_id]
+    (folder / "subflow.json").write_text(subflow.model_dump_json())
+"""
+
+
+def test_a_flow_hands_off_to_two_ranks_in_mixed_precision_and_builds_once(small, tmp_path):
+    (tmp_path / "build.py").write_text(BUILD_THEN_TRAIN)
+    command = [sys.executable, tmp_path / "build.py", small.root.path, tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    assert (done.returncode, done.stdout.count("building")) == (0, 1), done.stderr
+    subflow = (tmp_path / "subflow.json").read_text()
+    assert (json.loads(subflow)["state_type"], "hunter2" in subflow) == ("COMPLETED", False)
+    assert torch.load(tmp_path / "run/last.ckpt", weights_only=True)["global_step"] == 3  # 45 chunks, 16 a step
+
+    # The logged figure is over both ranks' halves of the validation split.
+    model, index = load_checkpoint(tmp_path / "run").model, read_index(small, "validation")
+    [batch] = Batches(small, "validation", index, model.architecture, Dealing(8)).epoch()
+    gaze = model.answer(model.join(*model.embed(batch.pictures, batch.fbank))).gaze
+    [logged] = read_metrics(tmp_path / "run")
+    assert logged["validation_gaze_deg"] == pytest.approx(degrees_between(gaze, index.gaze).mean(), abs=0.1)
+
+
+@pytest.fixture
+def bucket(small, monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "testing")
+    s3fs.S3FileSystem.clear_instance_cache()
+    store = s3fs.S3FileSystem()
+    store.mkdir("training")
+    store.put(small.root.path, "training/corpus", recursive=True)
+    yield "s3://training/corpus"
+    store.rm("training", recursive=True)  # moto keeps its buckets for the life of the process
+    s3fs.S3FileSystem.clear_instance_cache()
+    server.stop()
+
+
+def test_loading_processes_read_a_url_and_give_the_same_batches(small, bucket):
+    remote, dealing = open_corpus(bucket), Dealing(8, lanes=2, seed=0, mirror=True)
+    architecture = Architecture.of(changed(BY_EAR, variant="audio-visual", frames=1))
+    here = Batches(small, "train", read_index(small, "train"), architecture, dealing)
+    there = Batches(remote, "train", read_index(remote, "train"), architecture, dealing, loaders=2)
+    for epoch, first_step in ((0, 0), (1, 3)):
+        torch.testing.assert_close(list(there.epoch(epoch, 0, first_step)), list(here.epoch(epoch))[first_step:])
+
+
+def test_the_command_trains_on_a_url_without_prefect(bucket, avgaze, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "prefect", None)
+    (tmp_path / "quick.toml").write_text('variant = "audio"\nepochs = 1\ndevice = "cpu"\n')
+    status, out, err = avgaze("train", bucket, "--config", "quick.toml")
+    [run] = tmp_path.glob("corpus-runs/v1-audio-*")
+    assert (status, "Epoch 1/1" in err, f"avgaze evaluate corpus-runs/{run.name}" in out) == (0, True, True)
+    assert load_checkpoint(run).origin.corpus == bucket
+    assert "Sound alone" in avgaze("evaluate", run, bucket)[1]

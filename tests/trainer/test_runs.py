@@ -1,0 +1,158 @@
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import filelock
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from labelers.errors import UserError
+from labelers.geometry import degrees_between, gaze_from_angles, rotation_from_head_angles
+from pipeline.corpus.snapshot import open_corpus
+from pipeline.filterbank import log_filterbank
+from tests.trainer.corpora import BY_EAR, changed, labels, rendered, small_corpus, write_corpus
+from trainer import settings as trainer_settings
+from trainer.checkpoint import load_checkpoint
+from trainer.training.fitting import train
+from trainer.training.module import Training, read_splits
+from trainer.training.run import run_name
+from trainer.training.saving import read_metrics
+
+TWO_EPOCHS = changed(BY_EAR, epochs=2, frames=1)  # of six steps each
+
+KILLED_IN_STEP_8 = f"""
+import os, signal, sys
+from pathlib import Path
+from pipeline.corpus.snapshot import open_corpus
+from trainer.settings import TrainSettings
+from trainer.training import fitting, module, saving
+
+saving.SAVE_EVERY_SECONDS = 0
+module.Training.on_after_backward = lambda self: self.global_step == 8 and os.kill(os.getpid(), signal.SIGKILL)
+settings = TrainSettings.model_validate_json({TWO_EPOCHS.model_dump_json()!r})
+fitting.train(open_corpus(sys.argv[1]), settings, Path(sys.argv[2]), "cpu")
+"""
+
+
+@pytest.fixture(scope="module")
+def unbroken(small, tmp_path_factory):
+    return train(small, TWO_EPOCHS, tmp_path_factory.mktemp("unbroken"), "cpu")
+
+
+def assert_same_run(run, other):
+    ours, theirs = (load_checkpoint(folder / "last.ckpt").model.state_dict() for folder in (run, other))
+    torch.testing.assert_close(ours, theirs)
+    assert [row["epoch"] for row in read_metrics(run)] == [1, 2]
+    assert read_metrics(run)[1]["validation_loss"] == pytest.approx(read_metrics(other)[1]["validation_loss"])
+
+
+def stop_in_step(monkeypatch, step, how):
+    monkeypatch.setattr(Training, "on_after_backward", lambda self: self.global_step == step and how())
+
+
+def test_a_run_leaves_checkpoints_logs_and_curves(learnt):
+    metrics, best = read_metrics(learnt), load_checkpoint(learnt)
+    assert best.epochs == min(metrics, key=lambda row: row["validation_loss"])["epoch"]
+    assert load_checkpoint(learnt / "last.ckpt").epochs == len(metrics) == best.origin.settings.epochs
+    logged = EventAccumulator(str(learnt / "tensorboard")).Reload().Scalars("validation_gaze_deg")
+    assert [event.value for event in logged] == pytest.approx([row["validation_gaze_deg"] for row in metrics])
+    with Image.open(learnt / "curves.png") as curves:
+        assert np.asarray(curves).std() > 10
+    about = torch.load(learnt / "best.ckpt", weights_only=True)["avgaze"]
+    named = [about[name] for name in ("format", "corpus", "version", "manifest")]
+    assert named == [1, str(learnt.parent / "corpus"), "v1", 1]
+
+
+def test_a_run_killed_within_an_epoch_ends_as_an_unbroken_one(small, unbroken, tmp_path, monkeypatch):
+    killed = subprocess.run([sys.executable, "-c", KILLED_IN_STEP_8, small.root.path, tmp_path], timeout=600)
+    assert killed.returncode == -signal.SIGKILL
+    steps = []
+    monkeypatch.setattr(Training, "on_after_backward", lambda self: steps.append(self.global_step))
+    assert_same_run(train(small, TWO_EPOCHS, tmp_path, "cpu"), unbroken)
+    assert steps == [8, 9, 10, 11]
+
+
+def test_a_terminated_run_fails_and_resumes_on_its_own_manifest(unbroken, tmp_path, monkeypatch):
+    corpus, run = small_corpus(tmp_path / "corpus"), tmp_path / "run"
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="stopped"):
+        stop_in_step(patch, 7, lambda: signal.raise_signal(signal.SIGTERM))
+        train(corpus, TWO_EPOCHS, run, "cpu")
+    grown = write_corpus(tmp_path / "corpus", train=rendered(range(8)), validation=rendered([9]))
+    assert_same_run(train(grown, TWO_EPOCHS, run, "cpu"), unbroken)
+    assert load_checkpoint(run).origin.manifest == 1
+    with pytest.raises(UserError, match="other data: manifest 1"):
+        train(grown, TWO_EPOCHS, run, "cpu")
+
+
+def test_another_seed_gives_another_run_beside_the_corpus(small, unbroken):
+    run = train(small, changed(TWO_EPOCHS, train_seed=1), device="cpu")
+    assert run.parent == Path(small.root.path).with_name("corpus-runs")
+    assert read_metrics(run)[1]["validation_loss"] != pytest.approx(read_metrics(unbroken)[1]["validation_loss"])
+
+
+def test_the_default_name_follows_the_data_and_the_settings(tmp_path):
+    name = run_name(corpus := small_corpus(tmp_path), BY_EAR)
+    assert run_name(corpus, changed(BY_EAR, loaders=3)) == name
+    assert run_name(small_corpus(tmp_path), BY_EAR) == name
+    assert run_name(corpus, changed(BY_EAR, epochs=2)) != name
+    assert run_name(write_corpus(tmp_path, train=rendered([0]), validation=rendered([6])), BY_EAR) != name
+
+
+def test_a_folder_is_never_taken_over(small, unbroken, tmp_path):
+    written = (unbroken / "last.ckpt").stat().st_mtime_ns
+    assert train(small, TWO_EPOCHS, unbroken, "cpu") == unbroken
+    with pytest.raises(UserError, match="a run with epochs = 2"):
+        train(small, changed(TWO_EPOCHS, epochs=3), unbroken, "cpu")
+    assert (unbroken / "last.ckpt").stat().st_mtime_ns == written
+    with pytest.raises(UserError, match="inside the corpus"):
+        train(small, TWO_EPOCHS, Path(small.root.path, "run"), "cpu")
+    with filelock.FileLock(tmp_path / ".lock"), pytest.raises(UserError, match="Another process"):
+        train(small, TWO_EPOCHS, tmp_path, "cpu")
+    (tmp_path / "metrics.csv").write_text("mine")
+    with pytest.raises(UserError, match="not a training run"):
+        train(small, TWO_EPOCHS, tmp_path, "cpu")
+
+
+def test_a_moved_run_and_corpus_are_still_known(small, unbroken, tmp_path):
+    corpus, said = open_corpus(shutil.copytree(small.root.path, tmp_path / "corpus")), []
+    train(corpus, TWO_EPOCHS, shutil.copytree(unbroken, tmp_path / "run"), "cpu", said.append)
+    assert said == [f"{tmp_path / 'run'} has finished already."]
+
+
+def test_a_corpus_with_no_validation_split_says_so_and_leaves_nothing(tmp_path):
+    with pytest.raises(UserError, match=r"train split has 8 chunks and its validation split 0.*add more videos"):
+        train(write_corpus(tmp_path / "corpus", train=rendered([0])), BY_EAR, device="cpu")
+    assert [path.name for path in tmp_path.iterdir()] == ["corpus"]
+
+
+def test_confidence_filters_the_training_rows_alone(small):
+    splits = read_splits(small, changed(BY_EAR, min_confidence=0.5))
+    assert (len(splits.train), len(splits.validation)) == (21, 8)
+    with pytest.raises(UserError, match="leaves 0 of 45"):
+        read_splits(small, changed(BY_EAR, min_confidence=0.99))
+
+
+@pytest.mark.parametrize(
+    ("changes", "yaw_deg"),
+    [({}, -30), ({"supervision": "head-pose"}, 5.5), ({"supervision": "head-pose", "weight_by_pose": True}, 14.6)],
+)
+def test_what_the_gaze_is_fitted_to(tmp_path, changes, yaw_deg):
+    """All chunks sound alike, so the best answer is the mean label. One head in ten is turned by 60°."""
+    chunk, gaze = rendered([0])[0][0], gaze_from_angles([0, -30])
+    rows = [(chunk, labels(np.r_[rotation_from_head_angles([0, yaw, 0]), 0, 0, 5], gaze)) for yaw in [0] * 9 + [60]]
+    corpus = write_corpus(tmp_path / "corpus", shard_rows=400, group_rows=40, train=rows * 40, validation=rows)
+    run = train(corpus, changed(BY_EAR, frames=1, batch_size=10, **changes), device="cpu")
+    model = load_checkpoint(run).model
+    answer = model.answer(model.join(None, model.hear(torch.from_numpy(log_filterbank(chunk.audio))[None])))
+    assert degrees_between(answer.gaze[0], gaze_from_angles([0, yaw_deg])) < 4
+
+
+def test_missing_libraries_are_named_with_the_cure(monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightning", None)
+    with pytest.raises(UserError, match=r"needs lightning.*pip install '\.\[train\]'"):
+        trainer_settings.require_trainer()

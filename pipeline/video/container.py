@@ -38,7 +38,9 @@ def open_container(path: Path) -> Iterator[InputContainer]:
     # The limit stops the decoder that ffmpeg runs while it opens the file.
     options = _OPTIONS | {"max_pixels": str(MAX_PIXELS)}
     try:
-        container = av.open(f"file:{path.absolute()}", options=options, metadata_errors="replace")
+        # On a cluster's node the file is on another machine, and what stands for its path can only be opened.
+        source = f"file:{path.absolute()}" if isinstance(path, Path) else path.open("rb")
+        container = av.open(source, "r", options=options, metadata_errors="replace")
     except av.FFmpegError as error:
         raise _refusal(path, error) from None
     with container:

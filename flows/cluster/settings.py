@@ -1,0 +1,11 @@
+"""The setting that names a cluster. Cheap to import."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class ClusterSettings(BaseModel):
+    model_config = ConfigDict(title="Cluster")
+
+    ray: str | None = Field(
+        None, description="Do the work on the Ray cluster at this HOST:PORT, from one of its nodes."
+    )

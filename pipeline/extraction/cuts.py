@@ -6,8 +6,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.faces import Image
-
 # Mean absolute differences, in grey levels. A cut between two people in one studio measures 10 or more.
 _FRAME_JUMP = 4
 _FACE_JUMP = 6
@@ -25,9 +23,9 @@ def last_cut(thumbnails: Sequence[NDArray[np.uint8]]) -> int | None:
     return len(steps) if distance > max(_DISSOLVE, 0.9 * steps.sum()) else None
 
 
-def last_cut_in_crops(crops: Sequence[Image]) -> int | None:
-    """The same for one face's crops: a jump cut, or a cut in one panel of a split screen, barely moves the frame."""
-    small = [cv2.resize(crop[::4, ::4, 1], (16, 16), interpolation=cv2.INTER_AREA) for crop in crops]
+def last_cut_in_face(glimpses: Sequence[NDArray[np.uint8]]) -> int | None:
+    """The same for views of one face: a jump cut, or a cut in one panel of a split screen, barely moves the frame."""
+    small = [cv2.resize(glimpse, (16, 16), interpolation=cv2.INTER_AREA) for glimpse in glimpses]
     return _last_jump(_steps(small), _FACE_JUMP)
 
 

@@ -1,21 +1,24 @@
 """A worker's unit of work: a stretch of one file in, rows and counts out."""
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from labelers.labelling import find_landmarks
 from labelers.roles import Labelers
-from pipeline.chunk import FRAMES, Chunk, Labels
+from pipeline.chunk import Chunk, Labels
 from pipeline.chunk_labelling import BATCH_CHUNKS, label_if_stable
 from pipeline.corpus.columns import to_table
 from pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN
+from pipeline.crops import decode_jpeg
+from pipeline.extraction.casting import speakers
 from pipeline.extraction.shots import Moment, Sighting, watch
-from pipeline.extraction.speaker import CONTEXT_WINDOWS, is_speaker, loudness, weigh
 from pipeline.sources.clips import Footage, Segment
 from pipeline.teacher_trial import Sample, Trial
 from pipeline.video.container import VideoInfo, probe
@@ -26,7 +29,6 @@ PIECE_WINDOWS = 200  # 56 s: bounds a worker's memory and what a kill can lose
 
 _FACE_GRID = 32
 _TRIAL_CHUNKS = 96
-_RIVAL_SIZE_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,16 @@ def harvest(piece: Piece, labelers: Labelers, beat: Callable[[], None] = lambda:
                 continue
             unwatched -= 1
             if sighting:
-                spoken.append((_chunk(piece, moment, sighting, av_score), sighting.faces))
+                spoken.append(_chunk(piece, moment, sighting, av_score))
             else:
                 result.windows_dropped[moment.fault or "speaker_unclear"] += 1
         for at in range(0, len(spoken), BATCH_CHUNKS):
             beat()
-            chunks, faces = zip(*spoken[at : at + BATCH_CHUNKS], strict=True)
+            chunks = spoken[at : at + BATCH_CHUNKS]
+            faces = find_landmarks(labelers, [list(map(decode_jpeg, chunk.jpegs)) for chunk in chunks])
+            found = [all(face.found for face in seven) for seven in faces]
+            result.windows_dropped["face_lost"] += found.count(False)
+            chunks, faces = list(itertools.compress(chunks, found)), list(itertools.compress(faces, found))
             labels = label_if_stable(labelers, [chunk.jpegs for chunk in chunks], faces, piece.max_pose_std)
             if piece.trial and len(result.trial_samples) < _TRIAL_CHUNKS:
                 result.trial_samples += piece.trial.sample(labelers, [chunk.jpegs for chunk in chunks], faces)
@@ -85,47 +91,6 @@ def harvest(piece: Piece, labelers: Labelers, beat: Callable[[], None] = lambda:
     result.windows_dropped += Counter(speaker_gone=unwatched)
     result.rows = pa.concat_tables([result.rows, *tables])
     return result
-
-
-def speakers(shot: list[Moment]) -> Iterator[tuple[Moment, Sighting | None, float]]:
-    """Each moment, with the sighting of whoever clearly speaks in it and that face's audio-visual score."""
-    loud = loudness(np.concatenate([moment.sound for moment in shot]))
-    evidence = {}
-    for track in {track for moment in shot for track in moment.sightings}:
-        mouth = np.full((len(shot), FRAMES), np.nan)
-        for at, moment in enumerate(shot):
-            if sighting := moment.sightings.get(track):
-                mouth[at] = [face.mouth_opening for face in sighting.faces]
-        evidence[track] = weigh(mouth.ravel(), loud)
-    for at, moment in enumerate(shot):
-        chosen = [
-            track
-            for track in moment.sightings
-            if is_speaker(
-                evidence[track][at],
-                [evidence[rival][at] for rival in moment.sightings if rival != track],
-                unseen_rival=_company(shot, at, track) > len(moment.sightings),
-            )
-        ]
-        if len(chosen) == 1:
-            yield moment, moment.sightings[chosen[0]], evidence[chosen[0]][at].av_score
-        else:
-            yield moment, None, 0.0
-
-
-def _company(shot: list[Moment], at: int, track: int) -> int:
-    """The most faces seen at once that could be the speaker in this face's place.
-
-    Someone of about its size counts for the whole shot, since a speaker who turns away is lost for seconds on
-    end. Someone far smaller is a passer-by, and counts only while near in time.
-    """
-    least_px = _RIVAL_SIZE_SHARE * shot[at].face_sizes_px.get(track, 0)
-    company = 0
-    for other, moment in enumerate(shot):
-        sizes_px = moment.face_sizes_px.values()
-        near = abs(other - at) <= CONTEXT_WINDOWS // 2
-        company = max(company, len(sizes_px) if near else sum(size >= least_px for size in sizes_px))
-    return company
 
 
 def _chunk(piece: Piece, moment: Moment, sighting: Sighting, av_score: float) -> Chunk:

@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from labelers.faces import Box, Face
-from labelers.labelling import find_landmarks
+import numpy as np
+
+from labelers.faces import Box, Floats
 from labelers.roles import Labelers
 from pipeline.chunk import CROP_PX, FRAMES, TARGET_FRAME
-from pipeline.crops import decode_jpeg, encode_jpeg, padded_share
-from pipeline.extraction.cuts import last_cut, last_cut_in_crops
-from pipeline.extraction.tracking import FaceTracker, Track
+from pipeline.crops import encode_jpeg, padded_share
+from pipeline.extraction.cuts import last_cut, last_cut_in_face
+from pipeline.extraction.lips import GLIMPSE_PX, lip_steps
+from pipeline.extraction.speaker import could_speak
+from pipeline.extraction.tracking import FaceTracker
 from pipeline.sources.clips import ClipError, Segment
 from pipeline.video.picture import Picture
 from pipeline.video.sound import Samples
@@ -25,7 +28,6 @@ class Sighting:
     crop_box: Box
     frame_size_px: tuple[float, float]
     jpegs: tuple[bytes, ...]
-    faces: list[Face]  # found on the JPEGs, as a relabel would find them
 
     @property
     def padded_share(self) -> float:
@@ -39,8 +41,10 @@ class Moment:
     index: int
     sound: Samples
     fault: str | None = None  # why it can give no chunk
-    sightings: dict[int, Sighting] = field(default_factory=dict)  # by track
-    face_sizes_px: dict[int, float] = field(default_factory=dict)  # by track, also of faces that slipped; 0: untracked
+    # By track:
+    face_sizes_px: dict[int, float] = field(default_factory=dict)  # 0 stands for a face that cannot be followed
+    lip_steps: dict[int, Floats] = field(default_factory=dict)
+    sightings: dict[int, Sighting] = field(default_factory=dict)  # only of those who could be speaking
 
 
 def watch(windows: Iterable[Window], labelers: Labelers, listed: Segment | None = None) -> Iterator[list[Moment]]:
@@ -53,7 +57,7 @@ def watch(windows: Iterable[Window], labelers: Labelers, listed: Segment | None 
         cut = _last_cut(pictures)
         moment = Moment(window.index, window.sound)
         if cut is None:
-            cut = _observe(moment, window, previous, tracker, labelers, listed)
+            cut = _observe(moment, window, previous, tracker, listed)
         if cut is not None:
             if shot:
                 yield shot
@@ -62,7 +66,7 @@ def watch(windows: Iterable[Window], labelers: Labelers, listed: Segment | None 
             shot, tracker = [], FaceTracker(labelers)
             moment = Moment(window.index, window.sound)
             if previous and cut == 1:
-                _observe(moment, window, None, tracker, labelers, listed)
+                _observe(moment, window, None, tracker, listed)
             else:
                 moment.fault = "shot_cut"
                 _seek_point(tracker, pictures[-1:], listed)
@@ -96,7 +100,6 @@ def _observe(
     window: Window,
     previous: Picture | None,
     tracker: FaceTracker,
-    labelers: Labelers,
     listed: Segment | None,
 ) -> int | None:
     """Fill in the moment. Returns where a face shows a cut that the whole frame did not."""
@@ -107,28 +110,22 @@ def _observe(
         _seek_point(tracker, inside[:1] + [picture for picture in inside[1:] if picture is target], listed)
     tracks = tracker.follow(target) if target and (tracker.locked or not listed) else []
     if not listed:
-        moment.face_sizes_px = {track.number: track.face.region().size_px for track in tracks}
+        moment.face_sizes_px = {track.number: track.place.size_px for track in tracks}
         moment.face_sizes_px |= {0: max(tracker.unfollowed_px)} if tracker.unfollowed_px else {}
     moment.fault = "picture_missing" if len(pictures) < FRAMES else window.sound_fault
     if len(pictures) < FRAMES:
         return None
     watched = [previous, *pictures] if previous else pictures
-    views = [[picture.view(track.face.crop_box_px(), CROP_PX, CROP_PX) for picture in watched] for track in tracks]
-    if cuts := [cut for crops in views if (cut := last_cut_in_crops(crops)) is not None]:
+    boxes = [track.face.crop_box_px() for track in tracks]
+    glimpses = [[picture.grey_view(box, GLIMPSE_PX) for picture in watched] for box in boxes]
+    if cuts := [cut for views in glimpses if (cut := last_cut_in_face(views)) is not None]:
         return max(cuts)
-    if not moment.fault:
-        stored = [tuple(map(encode_jpeg, crops[-FRAMES:])) for crops in views]
-        moment.sightings = _sightings(tracks, stored, pictures[0].size_px, labelers)
-        moment.fault = None if moment.sightings else "face_lost" if tracks or tracker.locked else "no_face"
+    for track, views in zip(tracks, glimpses, strict=True):
+        moment.lip_steps[track.number] = np.r_[0, lip_steps(views, track.face)][-FRAMES:]
+    if not tracks:
+        moment.fault = moment.fault or ("face_lost" if tracker.locked else "no_face")
+    for track, box in zip(tracks, boxes, strict=True):
+        if not moment.fault and could_speak(track.number, moment.lip_steps, moment.face_sizes_px):
+            jpegs = tuple(encode_jpeg(picture.view(box, CROP_PX, CROP_PX)) for picture in pictures)
+            moment.sightings[track.number] = Sighting(box, pictures[0].size_px, jpegs)
     return None
-
-
-def _sightings(
-    tracks: list[Track], stored: list[tuple[bytes, ...]], frame_size_px: tuple[float, float], labelers: Labelers
-) -> dict[int, Sighting]:
-    landmarks = find_landmarks(labelers, [list(map(decode_jpeg, jpegs)) for jpegs in stored])
-    return {
-        track.number: Sighting(track.face.crop_box_px(), frame_size_px, jpegs, faces)
-        for track, jpegs, faces in zip(tracks, stored, landmarks, strict=True)
-        if all(face.found for face in faces)
-    }

@@ -1,6 +1,6 @@
 """Telling who speaks, from how each mouth moves with the sound."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from labelers.faces import Floats
 from pipeline.chunk import FRAME_RATE_HZ, FRAMES, SAMPLE_RATE_HZ
 
 CONTEXT_WINDOWS = 5  # on each side: 280 ms alone holds one syllable
+PEER_SIZE_SHARE = 0.5  # a face smaller than this share of another is in its background
 
 _FRAME_SAMPLES = SAMPLE_RATE_HZ // FRAME_RATE_HZ
 _BAND_HZ = (700, 3000)  # the formants that an open mouth lets out
@@ -16,12 +17,13 @@ _LAGS_FRAMES = range(-1, 4)  # lips lead the voice, and real files are a little 
 _MIN_FRAMES = 3 * FRAMES
 
 # Lip movement at the rate of syllables, as a share of the distance from brow to chin.
-_STILL = 0.0012
-_TALKING = 0.0025
-# Correlations. Unrelated speech reaches _STRONG about once in thirty times.
+_STILL = 0.0015
+_TALKING = 0.003
+# Correlations. They are weak evidence: a mouth that says something else reaches _STRONG one time in eleven.
 _WEAK = 0.2
 _STRONG = 0.45
-_CLEAR_LEAD = 0.25
+_DECISIVE = 0.55
+_CLEAR_LEAD = 0.35
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,19 @@ def loudness(sound: Floats) -> Floats:
     return (np.abs(spectrum[:, low:high]) ** 2).sum(1) ** 0.25
 
 
-def weigh(mouth_opening: Floats, loud: Floats) -> list[Evidence]:
-    """Evidence for each window of a shot, from one value a frame of each. The mouth is NaN where it is not seen."""
-    mouth, voice = _syllables(mouth_opening), _syllables(loud)
+def could_speak(track: int, lip_steps: Mapping[int, Floats], face_sizes_px: Mapping[int, float]) -> bool:
+    """Among several faces, only one whose lips move in this very window, and not far less than a peer's."""
+    if len(lip_steps) == 1:
+        return True
+    paces = {other: _rms(steps) for other, steps in lip_steps.items()}
+    peers = [other for other in paces if face_sizes_px[other] >= PEER_SIZE_SHARE * face_sizes_px[track]]
+    return paces[track] >= max(_TALKING, 0.5 * max(paces[peer] for peer in peers))
+
+
+def weigh(lip_steps: Floats, loud: Floats) -> list[Evidence]:
+    """Evidence for each window of a shot, from one value a frame of each. Steps are NaN where the face is not seen."""
+    opening = np.where(np.isnan(lip_steps), np.nan, np.nancumsum(lip_steps))
+    mouth, voice = _syllables(opening), _syllables(loud)
     margin = max(map(abs, _LAGS_FRAMES))
     padded = np.pad(voice, margin)
     voices = np.array([padded[margin + lag :][: len(voice)] for lag in _LAGS_FRAMES])
@@ -57,7 +69,7 @@ def weigh(mouth_opening: Floats, loud: Floats) -> list[Evidence]:
     evidence = []
     for window in range(len(mouth) // FRAMES):
         lips, sounds = around(window, CONTEXT_WINDOWS)
-        scale = np.linalg.norm(lips) * np.linalg.norm(sounds, axis=1) + 1e-9
+        scale = np.sqrt(lips @ lips * (sounds * sounds).sum(1)) + 1e-9
         score = float((sounds @ lips / scale).max()) if len(lips) >= _MIN_FRAMES else 0.0
         evidence.append(Evidence(score, _rms(lips), _rms(around(window, 1)[0])))
     return evidence
@@ -74,7 +86,8 @@ def is_speaker(face: Evidence, rivals: Sequence[Evidence], unseen_rival: bool) -
         quieter = rival.movement_now < 0.5 * face.movement_now
         if quieter and (rival.movement < _STILL or rival.av_score < face.av_score):
             return True
-        return face.av_score >= max(_STRONG, rival.av_score + _CLEAR_LEAD)
+        as_lively = face.movement_now >= 0.5 * rival.movement_now
+        return as_lively and face.av_score >= max(_DECISIVE, rival.av_score + _CLEAR_LEAD)
 
     return all(map(beats, rivals))
 

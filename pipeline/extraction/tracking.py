@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from labelers.faces import Face, Region
 from labelers.labelling import settle
@@ -29,6 +29,13 @@ class Track:
     face: Face  # in the source frame
     seen_seconds: float
     doubts: int = 0  # searches in a row in which the detector did not see it
+    place: Region = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.place = self.face.region()
+
+    def move(self, face: Face, seconds: float) -> None:
+        self.face, self.place, self.seen_seconds = face, face.region(), seconds
 
 
 class FaceTracker:
@@ -53,7 +60,7 @@ class FaceTracker:
         point_px = [share * side for share, side in zip(point_xy, picture.size_px, strict=True)]
 
         def miss(track: Track) -> float:
-            region = track.face.region()
+            region = track.place
             return math.dist(region.centre_px, point_px) / region.size_px
 
         nearest = min(self._update(picture, point_px), key=miss, default=None)
@@ -70,10 +77,10 @@ class FaceTracker:
         now = picture.seconds
         self._tracks = [track for track in self._tracks if now - track.seen_seconds <= _REMEMBER_SECONDS]
         seen: list[Track] = []
-        last_places = [track.face.region() for track in self._tracks]
+        last_places = [track.place for track in self._tracks]
         for track, before, face in zip(self._tracks, last_places, self._look(picture, last_places), strict=True):
-            if face.found and _distance(before, face.region()) < 0.6 and not _among(face.region(), seen):
-                track.face, track.seen_seconds = face, now
+            if face.found and _distance(before, place := face.region()) < 0.6 and not _among(place, seen):
+                track.move(face, now)
                 seen.append(track)
         lost = [track for track in self._tracks if track not in seen]
         if self._only:
@@ -102,10 +109,10 @@ class FaceTracker:
             place = face.region()
             if not face.found or _among(place, seen + found):
                 continue
-            track = min(lost, key=lambda track: _distance(track.face.region(), place), default=None)
-            if track and _distance(track.face.region(), place) < 1:
+            track = min(lost, key=lambda track: _distance(track.place, place), default=None)
+            if track and _distance(track.place, place) < 1:
                 lost.remove(track)
-                track.face, track.seen_seconds = face, picture.seconds
+                track.move(face, picture.seconds)
             elif near_px or (len(self._tracks) < MAX_FACES and region.score >= _NEW_DETECTION):
                 self._numbered += 1
                 self._tracks.append(track := Track(self._numbered, face, picture.seconds))
@@ -119,7 +126,7 @@ class FaceTracker:
         smallest_px = max(MIN_FACE_PX, MIN_FACE_SHARE * max(picture.size_px))
         if self._tracks and self._searched_seconds > -math.inf:
             # The shot has had its fine search, and a newcomer will be about the size of those in it.
-            smallest_px = max(smallest_px, 0.5 * min(track.face.region().size_px for track in self._tracks))
+            smallest_px = max(smallest_px, 0.5 * min(track.place.size_px for track in self._tracks))
         elif picture.seconds - self._searched_seconds < _SEARCH_EVERY_SECONDS:
             return self._detect_down_to(picture, 4 * smallest_px)  # keeps faceless footage cheap
         self._searched_seconds = picture.seconds
@@ -157,5 +164,5 @@ def _distance(a: Region, b: Region) -> float:
 
 
 def _among(region: Region, tracks: Sequence[Track]) -> bool:
-    places = (track.face.region() for track in tracks)
+    places = (track.place for track in tracks)
     return any(math.dist(region.centre_px, p.centre_px) < 0.5 * max(region.size_px, p.size_px) for p in places)

@@ -37,12 +37,12 @@ class Orientation:
 
 
 @functools.lru_cache(maxsize=8)
-def _layout(orientation: Orientation, width: int, height: int) -> tuple[Floats, tuple[float, float]]:
+def _layout(orientation: Orientation, width: int, height: int) -> tuple[list[list[float]], tuple[float, float]]:
     """The 2 × 3 map from displayed to stored coordinates, and the displayed size."""
     matrix = np.reshape(orientation.matrix, (2, 2))
     corners = np.array([[0, 0], [width, 0], [0, height], [width, height]]) @ matrix.T
     inverse = np.linalg.inv(matrix)
-    return np.c_[inverse, inverse @ corners.min(0)], tuple(np.ptp(corners, axis=0).tolist())
+    return np.c_[inverse, inverse @ corners.min(0)].tolist(), tuple(np.ptp(corners, axis=0).tolist())
 
 
 @functools.cache
@@ -79,13 +79,22 @@ class Picture:
     def view(self, box_px: Box, width: int, height: int) -> Image:
         """This box of the displayed picture at the given size, black where it lies outside."""
         planes, colour_space, full_range = self._yuv
-        x0, y0, x1, y1 = box_px
-        to_stored = self._to_stored @ np.array([[(x1 - x0) / width, 0, x0], [0, (y1 - y0) / height, y0], [0, 0, 1]])
-        channels = []
-        for plane, black in zip(planes, (0 if full_range else 16, 128, 128), strict=True):
-            thinning = [[round(self._frame.width / plane.shape[1])], [round(self._frame.height / plane.shape[0])]]
-            channels.append(_resample(plane, (to_stored / thinning).ravel().tolist(), width, height, black))
+        channels = [self._plane_view(index, box_px, width, height) for index in range(len(planes))]
         return cv2.transform(cv2.merge(channels), _yuv_to_rgb(colour_space, full_range))
+
+    def grey_view(self, box_px: Box, side: int) -> NDArray[np.uint8]:
+        return self._plane_view(0, box_px, side, side)
+
+    def _plane_view(self, index: int, box_px: Box, width: int, height: int) -> NDArray[np.uint8]:
+        planes, _, full_range = self._yuv
+        x0, y0, x1, y1 = box_px
+        to_plane = []
+        for (a, b, c), full, own in zip(self._to_stored, planes[0].shape[::-1], planes[index].shape[::-1], strict=True):
+            thinning = round(full / own)
+            to_plane += [
+                value / thinning for value in (a * (x1 - x0) / width, b * (y1 - y0) / height, a * x0 + b * y0 + c)
+            ]
+        return _resample(planes[index], to_plane, width, height, 128 if index else 0 if full_range else 16)
 
     def whole(self, max_side_px: int) -> tuple[Image, float]:
         """The whole picture, shrunk if need be, and how many source pixels each of its own covers."""

@@ -14,7 +14,8 @@ from labelers.faces import Box, Floats
 from labelers.geometry import gaze_angles_deg, head_angles_deg
 from labelers.roles import Labelers
 from pipeline.chunk import FRAME_RATE_HZ, TARGET_FRAME
-from pipeline.extraction.piece import PIECE_WINDOWS, speakers
+from pipeline.extraction.casting import speakers
+from pipeline.extraction.piece import PIECE_WINDOWS
 from pipeline.extraction.shots import Moment, Sighting, watch
 from pipeline.filterbank import log_filterbank
 from pipeline.sources.clips import Footage

@@ -12,6 +12,7 @@ from flows.commands.evaluate import ablate, evaluate
 from flows.commands.label import label
 from flows.commands.predict import predict
 from flows.commands.publish import publish
+from flows.commands.relabel import relabel
 from flows.commands.report import report
 from flows.commands.status import status, verify
 from flows.commands.train import train
@@ -34,6 +35,7 @@ app.command()(status)
 app.command()(verify)
 app.command()(report)
 app.command()(publish)
+app.command()(relabel)
 app.command()(label)
 app.command()(weights)
 app.command()(train)

@@ -8,12 +8,13 @@ from typing import Any
 
 from pydantic import ConfigDict, ValidationError
 
+from flows.cluster.settings import ClusterSettings
 from labelers.errors import UserError
-from pipeline.build.settings import BuildJobSettings
+from pipeline.relabel.settings import RelabelSettings
 from trainer.settings import TrainSettings
 
 
-class Settings(BuildJobSettings, TrainSettings):
+class Settings(RelabelSettings, TrainSettings, ClusterSettings):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 

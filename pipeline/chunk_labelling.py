@@ -1,31 +1,78 @@
 """Labelling stored chunks, and judging whether they are stable."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from labelers.faces import Face, Floats
-from labelers.labelling import find_confidence, find_gaze, find_head_pose
+from labelers.faces import Face, Floats, Image
+from labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks
 from labelers.roles import Labelers
-from pipeline.chunk import Labels, pose_std
+from pipeline.chunk import FRAMES, Labels, pose_std
 from pipeline.crops import decode_jpeg
 
 BATCH_CHUNKS = 16
+
+# Each takes the answers of those before it. The detector only decides where a build cuts its crops.
+LABELLING_ROLES = ("landmarks", "head_pose", "gaze")
 
 
 def label_if_stable(
     labelers: Labelers, jpegs: Sequence[Sequence[bytes]], faces: Sequence[list[Face]], max_pose_std: float
 ) -> list[Labels | float]:
     """Each chunk's labels or, if it is unstable, its pose_std: NaN where the head-pose labeler saw no face."""
-    clips = [[decode_jpeg(jpeg) for jpeg in frames] for frames in jpegs]
-    # Judged as stored, so that a reader who works it out again finds the same side of the limit.
-    poses: list[Floats] = [pose.astype(np.float32) for pose in find_head_pose(labelers, clips, faces)]
+    clips = _decode(jpegs)
+    poses = _head_poses(labelers, clips, faces)
     spreads = [pose_std(pose) for pose in poses]
-    stable = [at for at, spread in enumerate(spreads) if spread <= max_pose_std]
-    kept = [clips[at] for at in stable], [faces[at] for at in stable], [poses[at] for at in stable]
-    results: list[Labels | float] = list(spreads)
-    for at, (gaze, measured), confidence in zip(
-        stable, find_gaze(labelers, *kept), find_confidence(labelers, *kept), strict=True
-    ):
-        results[at] = Labels(faces[at], poses[at], gaze, measured, confidence)
-    return results
+    labels = _complete(labelers, clips, faces, poses, [spread <= max_pose_std for spread in spreads])
+    return [one or spread for one, spread in zip(labels, spreads, strict=True)]
+
+
+def label_again(
+    labelers: Labelers, jpegs: Sequence[Sequence[bytes]], stored: Sequence[Labels], roles: Collection[str]
+) -> list[Labels]:
+    """Run these roles, and keep the stored answers of the others.
+
+    Unstable chunks are labelled in full too, so that a later, looser limit needs no labeler.
+    """
+    clips = _decode(jpegs)
+    faces = find_landmarks(labelers, clips) if "landmarks" in roles else [one.faces for one in stored]
+    poses = _head_poses(labelers, clips, faces) if "head_pose" in roles else [one.head_pose for one in stored]
+    confidences = None if "head_pose" in roles else [one.confidence for one in stored]
+    labels = _complete(labelers, clips, faces, poses, [np.isfinite(pose).all() for pose in poses], confidences)
+    return [
+        one or Labels(seven, pose, np.full((FRAMES, 3), np.nan), np.zeros(FRAMES, bool), 0.0)
+        for one, seven, pose in zip(labels, faces, poses, strict=True)
+    ]
+
+
+def is_kept(labels: Labels, max_pose_std: float) -> bool:
+    """Whether a build would have stored a chunk with these labels."""
+    return all(face.found for face in labels.faces) and pose_std(labels.head_pose) <= max_pose_std
+
+
+def _decode(jpegs: Sequence[Sequence[bytes]]) -> list[list[Image]]:
+    return [[decode_jpeg(jpeg) for jpeg in frames] for frames in jpegs]
+
+
+def _head_poses(labelers: Labelers, clips: list[list[Image]], faces: Sequence[list[Face]]) -> list[Floats]:
+    # Judged as stored, so that a reader who works it out again finds the same side of the limit.
+    return [pose.astype(np.float32) for pose in find_head_pose(labelers, clips, faces)]
+
+
+def _complete(
+    labelers: Labelers,
+    clips: list[list[Image]],
+    faces: Sequence[list[Face]],
+    poses: list[Floats],
+    wanted: Sequence[bool | np.bool_],
+    confidences: list[float] | None = None,
+) -> list[Labels | None]:
+    """Add gaze, and confidence unless it is given, to the wanted chunks."""
+    places = [at for at, is_wanted in enumerate(wanted) if is_wanted]
+    chosen = [clips[at] for at in places], [faces[at] for at in places], [poses[at] for at in places]
+    gazes = find_gaze(labelers, *chosen)
+    confidences = [confidences[at] for at in places] if confidences else find_confidence(labelers, *chosen)
+    labels: list[Labels | None] = [None] * len(clips)
+    for at, (gaze, measured), confidence in zip(places, gazes, confidences, strict=True):
+        labels[at] = Labels(faces[at], poses[at], gaze, measured, confidence)
+    return labels

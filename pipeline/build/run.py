@@ -18,6 +18,7 @@ from pipeline.build.settle import Bookkeeper
 from pipeline.build.terms import agree
 from pipeline.corpus.ledger import read_ledger
 from pipeline.corpus.outcomes import RETRIABLE
+from pipeline.corpus.places import remember_places
 from pipeline.corpus.snapshot import Snapshot, manifest_numbers, open_corpus
 from pipeline.corpus.writer import WORK, CorpusWriter, open_writer
 from pipeline.download.downloader import Downloader
@@ -80,6 +81,7 @@ class Build:
         self._books = Bookkeeper(writer, records, journal, self._jury, settings.chunks)
         self.chunks_before = self._books.chunks
         self._errands = Planner(manifest, records, settings).errands(inputs)
+        remember_places(writer.root, manifest.current, settings.weights, settings.keep_downloads)
         self._downloader = None
         threads = pool.count + 1
         if not settings.videos and any(one.is_list for one in inputs):

@@ -41,6 +41,7 @@ class Version(BaseModel):
     libraries: dict[str, str]
     teachers_checked: bool = False  # compared with the embedded labelers, axis by axis
     held_back: str | None = None  # why the drift gate did not make it current
+    rolled_back: bool = False  # a person went back from it, so no relabel makes it current again unasked
     shards: list[Shard] = []
 
     @property
@@ -79,9 +80,10 @@ class Manifest(BaseModel):
     recipe: Recipe
     current: str
     versions: dict[str, Version]
+    pruned: list[Version] = []  # without shards; their names are never used again
     ledger: list[StoredFile] = []  # the outcome of every clip
     funnel: Funnel = Funnel()
-    forgotten: list[str] = []  # video IDs that no build may bring back
+    forgotten: list[str] = []  # video IDs and digests of files that no build may bring back
     input_splits: dict[str, str] = {}  # by the digest of an input's path: train, test or any
     proven_hosts: list[str] = []  # digests of the URL templates from which a download has worked
 

@@ -6,7 +6,7 @@ from importlib import metadata
 import imageio_ffmpeg
 
 from labelers.choice import PRESETS, Fingerprint, LabelerChoice
-from pipeline.corpus.manifest import Version
+from pipeline.corpus.manifest import Manifest, Version
 
 _LIBRARIES = [
     "avgaze",
@@ -34,3 +34,9 @@ def new_version(
         libraries={name: found.version for name in names for found in metadata.distributions(name=name)}
         | {"ffmpeg": imageio_ffmpeg.get_ffmpeg_version()},
     )
+
+
+def next_name(manifest: Manifest) -> str:
+    """Counts pruned versions too: checkpoints and published copies may still go by their names."""
+    names = [*manifest.versions, *(version.name for version in manifest.pruned)]
+    return f"v{max(int(name.removeprefix('v')) for name in names) + 1:04d}"

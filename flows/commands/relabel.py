@@ -1,0 +1,55 @@
+"""`avgaze relabel`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flows import console
+from flows.options import takes_settings
+from flows.settings import Settings
+from pipeline.relabel.settings import GateSettings
+from pipeline.settings import LabelerSettings, LabellingSettings
+from trainer.settings import require_trainer
+
+if TYPE_CHECKING:
+    from pipeline.relabel.run import Outcome
+
+Folder = Annotated[Path, typer.Argument(help="A corpus's folder.")]
+Train = Annotated[
+    bool, typer.Option("--train", help="Train on a newly current version, with the settings in --config.")
+]
+
+
+@takes_settings(LabelerSettings, LabellingSettings, GateSettings)
+def relabel(
+    corpus: Folder,
+    settings: Settings,
+    force: Annotated[bool, typer.Option("--force", help="Run every role again, even if nothing changed.")] = False,
+    promote: Annotated[bool, typer.Option("--promote", help="Make it current whatever the drift gate says.")] = False,
+    train: Train = False,
+) -> None:
+    """Label the stored chunks again, into a new version. Needs no video. The same command resumes a stopped run."""
+    if train:
+        require_trainer()
+    from flows import prefect_api
+    from pipeline.relabel.run import start_relabel
+    from pipeline.relabel.wording import verdict
+
+    with ExitStack() as labelling:
+        job = labelling.enter_context(start_relabel(corpus, settings, force, promote, console.err.print))
+        if job.is_idle:
+            console.out.print(verdict(job.finish(), job.corpus.manifest))
+            return
+        prefect_api.connect()
+        from flows.relabel import run_relabel_flow
+
+        def hand_off(outcome: "Outcome") -> None:
+            labelling.close()  # training does not need the lock
+            if train and outcome.state == "promoted":
+                from flows.train import train_as_subflow
+
+                console.out.print(f"Trained into {train_as_subflow(corpus, settings)}")
+
+        run_relabel_flow(job, hand_off)

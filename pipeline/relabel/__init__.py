@@ -1,0 +1,1 @@
+"""New label versions from stored chunks: making, comparing, switching and pruning them."""

@@ -1,0 +1,79 @@
+"""Switching between versions, and pruning them."""
+
+import shutil
+from collections.abc import Sequence
+
+from labelers.errors import UserError
+from pipeline.corpus.manifest import Manifest
+from pipeline.corpus.publish import version_named
+from pipeline.corpus.snapshot import Snapshot
+from pipeline.corpus.writer import CorpusWriter
+from pipeline.relabel.holdings import chunk_ids, is_intact, require_intact
+
+REPORTS = "reports"
+
+
+def made_current(manifest: Manifest, name: str) -> Manifest:
+    manifest = manifest.model_copy(update={"current": name}, deep=True)
+    manifest.version.held_back, manifest.version.rolled_back = None, False
+    return manifest
+
+
+def use_version(writer: CorpusWriter, name: str) -> None:
+    """Make it current, whatever the gate said. No later relabel undoes a rollback unasked."""
+    before = writer.snapshot.manifest
+    for shard in version_named(before, name).shards:
+        require_intact(writer.snapshot, shard)
+    if name != before.current:
+        manifest = made_current(before, name)
+        for version in manifest.versions.values():
+            passed_over = version.created > manifest.version.created and not version.held_back
+            version.rolled_back |= passed_over or version.name == before.current
+        writer.commit(manifest)
+
+
+def prunable(corpus: Snapshot, names: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Of these versions, those that can go together, and why each of the others must stay."""
+    manifest, staying = corpus.manifest, {}
+    asked = {version_named(manifest, name).name for name in names}
+    if manifest.current in asked:
+        staying[manifest.current] = "it is current"
+    going = [name for name in manifest.versions if name in asked and name not in staying]
+    safe = set[str]()
+
+    def all_safe() -> bool:
+        return len(safe) >= manifest.funnel.windows_kept
+
+    def keep(name: str) -> None:
+        for shard in manifest.versions[name].shards:
+            if not all_safe() and (ids := chunk_ids(corpus, [shard] if is_intact(corpus, shard) else [])):
+                safe.update(ids)
+
+    if going:
+        for name in manifest.versions:
+            if name not in going:
+                keep(name)
+    for name in reversed(going):
+        held = len(safe)
+        keep(name)
+        if len(safe) > held:
+            staying[name] = f"it has the only sound copy of {len(safe) - held:,} chunks; `avgaze relabel` takes them in"
+    return [name for name in going if name not in staying], staying
+
+
+def prune_versions(writer: CorpusWriter, names: Sequence[str]) -> int:
+    """Delete these versions, or none if one must stay. Returns the bytes freed."""
+    going, staying = prunable(writer.snapshot, names)
+    if staying:
+        raise UserError(" ".join(f"{name} cannot be pruned: {reason}." for name, reason in staying.items()))
+    manifest = writer.snapshot.manifest.model_copy(deep=True)
+    gone = [manifest.versions.pop(name) for name in going]
+    manifest.pruned += [version.model_copy(update={"shards": []}) for version in gone]
+    if gone:
+        writer.commit(manifest)
+    for version in manifest.pruned:  # all of them, since an earlier run may have been killed here
+        if (writer.root / version.folder).exists():
+            shutil.rmtree(writer.root / version.folder)
+        for report in writer.root.glob(f"{REPORTS}/*{version.name}[.-]*"):
+            report.unlink()
+    return sum(shard.size_bytes for version in gone for shard in version.shards)

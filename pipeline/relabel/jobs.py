@@ -1,0 +1,82 @@
+"""A worker's unit of a relabel, and keeping its answer until the version is committed."""
+
+import json
+import shutil
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from labelers.roles import Labelers
+from pipeline.chunk import Labels
+from pipeline.chunk_labelling import label_again
+from pipeline.corpus.columns import labels_of, with_labels
+from pipeline.corpus.files import atomic_file, short_digest
+from pipeline.corpus.manifest import Version
+from pipeline.corpus.writer import WORK
+from pipeline.teacher_trial import Sample, Trial
+
+ANSWERS = f"{WORK}/relabel"
+
+_KEPT_COLUMNS = ["video_id", "landmarks", "face_presence", "head_pose", "gaze", "gaze_measured", "confidence"]
+_SAMPLES = b"trial_samples"
+
+
+@dataclass(frozen=True)
+class Job:
+    jpegs: list[tuple[bytes, ...]]
+    stored: list[Labels]
+    roles: tuple[str, ...]
+    trial: Trial | None  # set while new teachers are being checked
+
+
+@dataclass(frozen=True)
+class Answer:
+    labels: list[Labels]
+    trial_samples: list[Sample] = field(default_factory=list)  # one a chunk, or none
+
+
+def relabel_chunks(job: Job, labelers: Labelers, beat: Callable[[], None]) -> Answer:
+    labels = label_again(labelers, job.jpegs, job.stored, job.roles)
+    beat()
+    return Answer(labels, job.trial.sample(labelers, job.jpegs, [one.faces for one in labels]) if job.trial else [])
+
+
+class Answers:
+    """Each answer is made durable as it arrives, so a kill loses only the jobs that were running."""
+
+    def __init__(self, root: Path, draft: Version) -> None:
+        self._folder = root / ANSWERS / short_digest(draft.model_dump_json(include={"fingerprints", "libraries"}))
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for other in set(self._folder.parent.iterdir()) - {self._folder}:
+            shutil.rmtree(other)  # given by other labelers
+
+    def path(self, rows: pa.Table, roles: tuple[str, ...]) -> Path:
+        return self._folder / f"{short_digest(json.dumps([roles, rows['chunk_id'].to_pylist()]))}.arrow"
+
+    def discard(self) -> None:
+        shutil.rmtree(self._folder.parent)
+
+
+def write_answer(path: Path, rows: pa.Table, answer: Answer) -> None:
+    table = with_labels(rows, answer.labels).select(_KEPT_COLUMNS)
+    schema = table.schema.with_metadata({_SAMPLES: json.dumps(answer.trial_samples)})
+    with atomic_file(path) as file, pa.ipc.new_file(file, schema) as out:
+        out.write_table(table)
+
+
+def read_answer(path: Path) -> Answer:
+    table = _read(path)
+    return Answer(labels_of(table), json.loads(table.schema.metadata[_SAMPLES]))
+
+
+def answers_about(root: Path, video_ids: Collection[str]) -> list[Path]:
+    """What a stopped relabel has kept of these videos."""
+    paths = sorted(root.glob(f"{ANSWERS}/*/*.arrow"))
+    return [path for path in paths if any(one in video_ids for one in _read(path)["video_id"].to_pylist())]
+
+
+def _read(path: Path) -> pa.Table:
+    with pa.OSFile(str(path)) as file:
+        return pa.ipc.open_file(file).read_all()

@@ -1,0 +1,60 @@
+"""A sheet of the chunks whose labels moved most, each under its old labels and its new ones."""
+
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import PIL.ImageDraw
+import PIL.ImageFont
+
+from labelers.faces import Image
+from pipeline.chunk import CROP_PX, TARGET_FRAME
+from pipeline.corpus.columns import jpegs_of, labels_of
+from pipeline.corpus.files import atomic_file
+from pipeline.corpus.manifest import Version
+from pipeline.corpus.reading import open_shard
+from pipeline.corpus.snapshot import MARKER, Snapshot
+from pipeline.crops import decode_jpeg
+from pipeline.drawing import draw_labels
+from pipeline.relabel.drift import Drift
+from pipeline.relabel.history import REPORTS
+
+_PAIRS_ACROSS = 3
+_GAP_PX = 12
+_CAPTION_PX = 40
+
+
+def write_pictures(corpus: Snapshot, drift: Drift) -> Path | None:
+    """Among the corpus's reports, or in the current folder for a published copy. None if no label moved."""
+    if not (movers := drift.moved_most):
+        return None
+    wanted = {mover.chunk_id for mover in movers}
+    old, new = (_drawn(corpus, corpus.manifest.versions[name], wanted) for name in (drift.old, drift.new))
+    cell = np.array([2 * CROP_PX + _GAP_PX, CROP_PX + _CAPTION_PX + _GAP_PX])
+    grid = min(len(movers), _PAIRS_ACROSS), -(-len(movers) // _PAIRS_ACROSS)
+    sheet = PIL.Image.new("RGB", tuple((cell * grid + _GAP_PX).tolist()), "white")
+    pen, font = PIL.ImageDraw.Draw(sheet), PIL.ImageFont.load_default(14)
+    for at, mover in enumerate(movers):
+        x, y = (cell * (at % _PAIRS_ACROSS, at // _PAIRS_ACROSS) + _GAP_PX).tolist()
+        sheet.paste(PIL.Image.fromarray(np.hstack([old[mover.chunk_id], new[mover.chunk_id]])), (x, y))
+        moved = f"{drift.old} left, {drift.new} right: head {mover.head_deg}°, gaze {mover.gaze_deg}°"
+        pen.text((x, y + CROP_PX + 3), f"{mover.chunk_id}\n{moved}", "black", font)
+    is_ours = corpus.root.protocol in ("", "file", "local") and (corpus.root / MARKER).exists()
+    path = (Path(corpus.root.path, REPORTS) if is_ours else Path.cwd()) / f"diff-{drift.old}-{drift.new}.png"
+    with atomic_file(path) as file:
+        sheet.save(file, "PNG")
+    return path
+
+
+def _drawn(corpus: Snapshot, version: Version, chunk_ids: set[str]) -> dict[str, Image]:
+    pictures = {}
+    for shard in version.shards:
+        with open_shard(corpus, shard) as file:
+            for group in range(file.num_row_groups):
+                names = file.read_row_group(group, ["chunk_id"], use_threads=False)["chunk_id"].to_pylist()
+                if places := [at for at, name in enumerate(names) if name in chunk_ids]:
+                    rows = file.read_row_group(group, use_threads=False).take(places)
+                    for at, jpegs, labels in zip(places, jpegs_of(rows), labels_of(rows), strict=True):
+                        shown = (one[TARGET_FRAME] for one in (labels.head_pose, labels.gaze, labels.gaze_measured))
+                        pictures[names[at]] = draw_labels(decode_jpeg(jpegs[TARGET_FRAME]), *shown)
+    return pictures

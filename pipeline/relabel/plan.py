@@ -1,0 +1,98 @@
+"""What a relabel is asked for, and the least work that gives it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from labelers.choice import ROLES
+from labelers.errors import UserError
+from labelers.loading import fingerprints
+from pipeline.chunk_labelling import LABELLING_ROLES
+from pipeline.corpus.manifest import POSE_STD_BIN, Manifest, Shard, Version
+from pipeline.corpus.places import read_places
+from pipeline.corpus.snapshot import Snapshot
+from pipeline.corpus.versions import new_version, next_name
+from pipeline.relabel.holdings import chunk_ids
+from pipeline.relabel.settings import RelabelSettings
+
+
+@dataclass(frozen=True)
+class Source:
+    """A shard, the chunks to take from it, and the roles to run on them."""
+
+    shard: Shard
+    chunk_ids: set[str]
+    roles: tuple[str, ...]
+
+
+def draft_version(root: Path, manifest: Manifest, settings: RelabelSettings) -> tuple[Version, Path | None]:
+    """The version that the settings describe, still without shards, and the folder of its weights."""
+    current = manifest.version
+    choice = settings.choice(current.labelers)
+    weights = settings.weights or read_places(root).weights.get(current.name)
+    gone = weights if weights and not settings.weights and not weights.is_dir() else None
+    weights = None if gone else weights
+    prints = fingerprints(choice, weights, settings.device)
+    for role, before in current.fingerprints.items():
+        if gone and before.name == prints[role].name and before.weights_sha256 != prints[role].weights_sha256:
+            raise UserError(
+                f"Version {current.name} took its weights from {gone}, which is gone, and the cache has other "
+                f"weights for {before.name}. Name the folder to use with --weights."
+            )
+    draft = new_version(next_name(manifest), choice, prints, settings.max_pose_std or current.max_pose_std)
+    draft.parent = current.name
+    return draft, weights
+
+
+def changes(before: Version, after: Version) -> list[str]:
+    """What differs in how two versions are labelled, in words. Empty if nothing does."""
+    found = []
+    for role in ROLES:
+        old, new = before.fingerprints[role], after.fingerprints[role]
+        if old.name != new.name:
+            found.append(f"{role.replace('_', ' ')} from {old.name} to {new.name}")
+        elif old != new:
+            found.append(f"the {'code' if old.weights_sha256 == new.weights_sha256 else 'weights'} of {new.name}")
+    if before.max_pose_std != after.max_pose_std:
+        found.append(f"--max-pose-std from {before.max_pose_std:g} to {after.max_pose_std:g}")
+    return found
+
+
+def stale_roles(before: Version, after: Version) -> tuple[str, ...]:
+    """The first role whose fingerprint differs, and those that take its answers."""
+    stale = (at for at, role in enumerate(LABELLING_ROLES) if before.fingerprints[role] != after.fingerprints[role])
+    return LABELLING_ROLES[next(stale, len(LABELLING_ROLES)) :]
+
+
+def find_twin(manifest: Manifest, draft: Version) -> Version | None:
+    """A version that was labelled as the draft would be: the current one, or the newest, or one that was refused."""
+    refused = [version for version in manifest.pruned if version.held_back or version.rolled_back]
+    known = [manifest.version, *reversed(manifest.versions.values()), *reversed(refused)]
+    return next((version for version in known if not changes(version, draft)), None)
+
+
+def find_sources(corpus: Snapshot, draft: Version, force: bool) -> list[Source]:
+    """Every stored chunk once, from the version that leaves least to do. After a rollback no one version has all."""
+    manifest = corpus.manifest
+    versions = sorted(
+        manifest.versions.values(),
+        key=lambda version: (len(stale_roles(version, draft)), version.name != manifest.current),
+    )
+    sources, seen = [], set[str]()
+    for version in versions:
+        for shard in version.shards:
+            if fresh := chunk_ids(corpus, [shard]) - seen:
+                sources.append(Source(shard, fresh, LABELLING_ROLES if force else stale_roles(version, draft)))
+                seen |= fresh
+    return sources
+
+
+def looser_limit_note(manifest: Manifest, limit: float) -> str | None:
+    first = min([*manifest.versions.values(), *manifest.pruned], key=lambda version: version.created)
+    dropped = manifest.funnel.unstable_pose_std
+    near = sum(count for step, count in dropped.items() if step < round(limit / POSE_STD_BIN, 6))
+    if limit <= manifest.version.max_pose_std or not (near or limit > first.max_pose_std):
+        return None
+    return (
+        f"--max-pose-std {limit:g} is looser than the build's limit. It cannot bring back windows that were never "
+        f"stored: about {near:,} would have passed. Only a build into a new corpus gives those."
+    )

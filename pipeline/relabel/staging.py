@@ -1,0 +1,51 @@
+"""Shards that are written out of sight, and moved into their version just before the commit."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pipeline.corpus.manifest import Shard, Version
+from pipeline.corpus.shards import ShardWriter
+from pipeline.corpus.writer import WORK, CorpusWriter
+
+STAGING = f"{WORK}/staging"
+
+
+class Stage:
+    def __init__(self, writer: CorpusWriter) -> None:
+        self._root, self._number = writer.root, writer.next_number
+        self.writers: list[ShardWriter] = []
+
+    def shard_writer(self, version: Version) -> ShardWriter:
+        self.writers.append(ShardWriter(self._root, f"{STAGING}/{version.folder}", self._number))
+        return self.writers[-1]
+
+    def move_in(self, version: Version, shards: list[Shard]) -> list[Shard]:
+        """The shards at their final paths. A new version's folder appears whole, by one rename."""
+        moved = [shard.model_copy(update={"path": shard.path.removeprefix(f"{STAGING}/")}) for shard in shards]
+        if shards and not (self._root / version.folder).exists():
+            _move(self._root / STAGING / version.folder, self._root / version.folder)
+        else:
+            for before, after in zip(shards, moved, strict=True):
+                _move(self._root / before.path, self._root / after.path)
+        return moved
+
+
+@contextmanager
+def open_stage(writer: CorpusWriter) -> Iterator[Stage]:
+    """Empty at the start, even after a kill, and gone at the end."""
+    folder, stage = writer.root / STAGING, Stage(writer)
+    if folder.exists():
+        shutil.rmtree(folder)
+    try:
+        yield stage
+    finally:
+        for shards in stage.writers:
+            shards.abandon()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)

@@ -1,0 +1,48 @@
+"""A relabel's outcome and its drift in words, for a terminal or a Markdown page."""
+
+from pipeline.corpus.manifest import Manifest
+from pipeline.relabel.drift import Angles, Drift
+from pipeline.relabel.run import Outcome
+
+
+def verdict(outcome: Outcome, manifest: Manifest) -> str:
+    name, current = outcome.version.name, manifest.current
+    if outcome.state == "unchanged":
+        return f"Nothing has changed since {current}, so no version was made. --force labels it all again."
+    if outcome.state == "promoted":
+        origin = "" if outcome.made else " already had these labels, and"
+        return f"{name}{origin} is now current, with {outcome.version.chunks:,} chunks."
+    if outcome.state == "rolled_back":
+        return f"These labels are those of {name}, which was rolled back, so {current} stays. --promote overrides that."
+    again = "" if outcome.made else f"{name} was labelled like this before, so nothing was labelled again. "
+    return (
+        f"{again}The drift gate holds {name} back, and {current} stays current. {outcome.reason}\n"
+        "If the new labels are right, run this again with --promote."
+    )
+
+
+def summarise(drift: Drift) -> str:
+    absent = f", {drift.absent:,} not stored in {drift.new}" if drift.absent else ""
+    lines = [
+        f"{drift.old} to {drift.new}: {drift.old_chunks:,} to {drift.new_chunks:,} chunks "
+        f"({drift.gained:,} gained, {drift.lost:,} set aside{absent})."
+    ]
+    for what, angles in (("Head pose", drift.head), ("Gaze", drift.gaze)):
+        if angles:
+            lines.append(f"{what} moved {angles.median_deg:.1f}° (median), {angles.p95_deg:.1f}° (95th percentile).")
+    return "\n".join(lines)
+
+
+def tables(drift: Drift) -> list[list[tuple[str, ...]]]:
+    """By yaw and by axis, each with its heading as the first row. A table without figures is left out."""
+    by_yaw: list[tuple[str, ...]] = [("Head yaw", "Frames", "Head median", "Head 95th", "Gaze median", "Gaze 95th")]
+    for band in drift.by_yaw:
+        frames = f"{band.head.frames if band.head else 0:,}"
+        by_yaw.append((f"{band.from_deg}–{band.to_deg}°", frames, *_cells(band.head), *_cells(band.gaze)))
+    by_axis: list[tuple[str, ...]] = [("Axis", "Correlation", "Spread, new over old")]
+    by_axis += [(axis.name, f"{axis.correlation:.2f}", f"{axis.spread_ratio:.2f}") for axis in drift.axes]
+    return [table for table in (by_yaw, by_axis) if len(table) > 1]
+
+
+def _cells(angles: Angles | None) -> tuple[str, str]:
+    return (f"{angles.median_deg:.1f}°", f"{angles.p95_deg:.1f}°") if angles else ("", "")

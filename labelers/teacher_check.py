@@ -67,8 +67,8 @@ def judge(teacher: FrameLabels, reference: FrameLabels, video_ids: Sequence[str]
     faults: list[str] = []
     confirmed: list[str] = []
 
-    seen = np.isfinite(reference.head_pose).all(1)
-    posed = seen & np.isfinite(teacher.head_pose).all(1)
+    seen = np.isfinite(reference.head_pose.sum(1))
+    posed = seen & np.isfinite(teacher.head_pose.sum(1))
     if _enough(videos[seen]) and (faceless := 1 - posed[seen].mean()) > _MAX_FACELESS_SHARE:
         faults.append(f"The head-pose labeler finds no face in {faceless:.0%} of the chunks.")
     heads = head_angles_deg(reference.head_pose)
@@ -160,7 +160,7 @@ class _View:
 
     def correlation(self, ours: int, theirs: int) -> float:
         a, b = self.teacher[:, ours], self.reference[:, theirs]
-        return float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-12))
+        return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-12))
 
     def interval(self, ours: int, theirs: int, sigmas: float) -> tuple[float, float]:
         """Fisher's, for as many independent chunks as these are worth."""
@@ -190,9 +190,9 @@ class _View:
         return np.bincount(self._videos, values) / self._sizes
 
     def _between_share(self, values: Floats) -> float:
-        return float(self._sizes @ self._video_means(values) ** 2 / max(values @ values, 1e-12))
+        return float(self._sizes @ self._video_means(values) ** 2 / (values @ values + 1e-12))
 
 
 def _effective_count(weights: Floats) -> float:
     """How many equal terms a sum of these is worth. Squares of normal numbers are worth a third of their count."""
-    return max(float(weights.sum() ** 2 / max(weights @ weights, 1e-24)), 1.0)
+    return max(float(weights.sum() ** 2 / (weights @ weights + 1e-24)), 1.0)

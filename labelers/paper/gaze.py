@@ -1,6 +1,7 @@
 """Gaze from any network that was trained on ETH-XGaze's normalised patches."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,10 +27,9 @@ class NormalisedGaze:
         self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats
     ) -> tuple[Floats, NDArray[np.bool_]]:
         gaze, measured = head_direction(head_poses), np.zeros(len(crops), bool)
-        rows = np.flatnonzero(np.isfinite(head_poses).all(1) & np.array([face.found for face in faces], bool))
-        if len(rows):
-            rows = rows[self._eyes.estimate([crops[i] for i in rows], [faces[i] for i in rows], head_poses[rows])[1]]
-        if not len(rows):
+        rows = [i for i, face in enumerate(faces) if face.found and np.isfinite(head_poses[i]).all()]
+        _, eyes_open = self._eyes.estimate([crops[i] for i in rows], [faces[i] for i in rows], head_poses[rows])
+        if not (rows := list(compress(rows, eyes_open))):
             return gaze, measured
 
         cameras = np.array([camera_matrix(*crops[i].shape[1::-1]) for i in rows])
@@ -37,7 +37,7 @@ class NormalisedGaze:
         landmarks = np.array([faces[i].points_px[LANDMARKS, :2] for i in rows], float) - 0.5
         rotations, centres = fit_face(landmarks, cameras, rotation_matrix(head_poses[rows]))
         facing = (centres[:, 2] > 0) & (degrees_between(rotations[..., 2], centres) <= _MAX_HEAD_TURN_DEG)
-        rows = rows[facing]
+        rows = list(compress(rows, facing))
         turns, warps = virtual_cameras(cameras[facing], rotations[facing], centres[facing])
         angles = self._network([(normalised_patch(crops[i], warp),) for i, warp in zip(rows, warps, strict=True)])
         gaze[rows], measured[rows] = gaze_in_camera(np.array(angles, float).reshape(-1, 2), turns), True

@@ -1,4 +1,5 @@
 import pytest
+from huggingface_hub import constants
 
 from labelers.embedded.weights import embedded_files
 
@@ -12,6 +13,6 @@ def no_downloads(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("HF_HUB_CACHE", str(empty / "hub"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    constants = pytest.importorskip("huggingface_hub.constants")  # it reads the environment once, on import
+    # The hub's client reads the environment once, on import.
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(empty / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)

@@ -6,7 +6,6 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from labelers.errors import UserError
-from labelers.paper.networks.img2pose import Img2PoseNetwork
 from labelers.paper.networks.running import BatchedNetwork, build_network, devices
 from labelers.paper.search import AFLW2000_SEARCH
 from tests.teachers.made_weights import untrained
@@ -54,7 +53,6 @@ def test_an_answer_does_not_depend_on_its_batch(name):
     samples = [(rng.integers(0, 256, (96, 96, 3), np.uint8),) for _ in range(4)]
     if name == "img2pose":
         module.search = AFLW2000_SEARCH._replace(min_side_px=128)
-        assert isinstance(module, Img2PoseNetwork)
         module.backbone.body.bn1.weight /= 30  # untrained features would be huge
         with torch.inference_mode():
             boxes = [module.propose(torch.from_numpy(image[None])).boxes_px[0, 3].numpy() for (image,) in samples]

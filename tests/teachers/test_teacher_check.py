@@ -27,7 +27,7 @@ def speakers(seed, videos=40, chunks=10, head_moves=1.0, eyes_move=1.0):
     # Each labeler has an offset, an error for each person, jitter, and a gaze that is dragged along by the head.
     rough = head * 0.85 + wander([4, 3, 2], [1, 1, 0.5]), gaze - 0.3 * head[:, :2] + wander([7, 5], [3, 2])
     rough[1][rng.random(len(video)) < 0.01] += 50
-    good = head + [6, 0, 0] + wander([3, 2, 2], [1, 1, 0.5]), gaze + 0.2 * head[:, :2] + wander([5, 4], [2, 2])
+    good = head - [6, 0, 0] + wander([3, 2, 2], [1, 1, 0.5]), gaze + 0.2 * head[:, :2] + wander([5, 4], [2, 2])
     return *good, labels(*rough), video.astype(str)
 
 
@@ -60,7 +60,7 @@ def test_a_good_teacher_passes():
         (lambda head, gaze: (head[::-1], gaze), "head yaw does not follow"),
         (lambda head, gaze: (head, gaze[::-1] / 5), "gaze yaw does not follow"),
         (lambda head, gaze: (head, gaze * [-1, 1] + [0, 180]), "gaze is typically 1"),
-        (lambda head, gaze: (head + [0, 0, 90], gaze), "head pose is typically"),
+        (lambda head, gaze: (head - [0, 0, 90], gaze), "head pose is typically"),
         (lambda head, gaze: (head * np.nan, gaze), "finds no face in 100%"),
     ],
 )

@@ -31,6 +31,7 @@ def load_checkpoint(module: nn.Module, file: Path) -> None:
 
 
 def _read(file: Path) -> dict[str, Tensor]:
+    stored: object
     try:
         with warnings.catch_warnings(action="ignore"):
             if file.suffix == ".safetensors":

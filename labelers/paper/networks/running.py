@@ -120,7 +120,7 @@ def build_network(name: str) -> nn.Module:
 
     if name in _UNIGAZE:
         return UniGaze(*_UNIGAZE[name])
-    return {"xgaze-resnet18": XGazeResNet18, "xgaze-resnet50": XGazeResNet50}[name]()
+    return XGazeResNet50() if name == "xgaze-resnet50" else XGazeResNet18()
 
 
 def _out_of_memory(error: RuntimeError) -> bool:

@@ -6,11 +6,11 @@ from pathlib import Path
 from prefect import flow
 
 from flows.artifacts import leave_report
-from flows.tasks import task_runner
+from flows.venue import Venue
 from pipeline.build.run import Build
 
 
-def run_build_flow(build: Build, inputs: list[str], then: Callable[[Path], None]) -> None:
+def run_build_flow(build: Build, venue: Venue, inputs: list[str], then: Callable[[Path], None]) -> None:
     """Finish the build, then call `then` with its report's path, still inside the flow.
 
     Prefect stores a flow's parameters, so the settings, which hold secrets, are none of them.
@@ -18,7 +18,7 @@ def run_build_flow(build: Build, inputs: list[str], then: Callable[[Path], None]
 
     @flow(name="build", persist_result=False)
     def build_flow(inputs: list[str], corpus: str) -> None:
-        build.finish(task_runner("extract"))
+        build.finish(venue.runner("extract"))
         then(leave_report(build.corpus))
 
     build_flow(inputs, str(build.corpus.root))

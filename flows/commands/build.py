@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from flows import console
+from flows.cluster.settings import ClusterSettings
 from flows.options import takes_settings
 from flows.settings import Settings
 from pipeline.download.settings import DownloadSettings
@@ -16,7 +17,7 @@ from pipeline.settings import BuildSettings, LabelerSettings, LabellingSettings
 from trainer.settings import require_trainer
 
 
-@takes_settings(BuildSettings, LabelerSettings, LabellingSettings, DownloadSettings)
+@takes_settings(BuildSettings, LabelerSettings, LabellingSettings, DownloadSettings, ClusterSettings)
 def build(
     inputs: Annotated[list[Path], typer.Argument(help="Video files, folders of them, or AVSpeech lists.")],
     out: Annotated[Path, typer.Option(help="The corpus's folder: new, empty, or a corpus to extend.")],
@@ -36,16 +37,17 @@ def build(
 def run_build(inputs: list[Path], out: Path, settings: Settings, train: bool, run_folder: Path | None = None) -> None:
     if train:
         require_trainer()
-    from flows import prefect_api
     from flows.progress import progress_bar
+    from flows.venue import Venue
     from pipeline.build.run import start_build
     from pipeline.sources.files import printable
 
     began, corpus = time.monotonic(), shlex.quote(str(out))
+    venue = Venue(settings, console.err.print)
     with ExitStack() as building:
-        job = building.enter_context(start_build(inputs, out, settings, console.err.print))
+        job = building.enter_context(start_build(inputs, out, venue.settings, console.err.print, venue.open_pool))
         building.enter_context(progress_bar("Building", lambda: (job.share_done, job.chunks - job.chunks_before)))
-        prefect_api.connect()  # while the workers are already on the first clips
+        venue.connect_prefect()  # while the workers are already on the first clips
         from flows.build import run_build_flow
 
         def hand_off(report: Path) -> None:
@@ -65,4 +67,4 @@ def run_build(inputs: list[Path], out: Path, settings: Settings, train: bool, ru
             else:
                 console.out.print(f"Next: avgaze status {corpus}, or avgaze train {corpus}")
 
-        run_build_flow(job, [printable(str(path)) for path in inputs], hand_off)
+        run_build_flow(job, venue, [printable(str(path)) for path in inputs], hand_off)

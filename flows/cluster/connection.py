@@ -1,0 +1,68 @@
+"""Joining a running Ray cluster as a driver. avgaze never starts one."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from importlib.util import find_spec
+from urllib.parse import urlsplit
+
+from flows.prefect_api import _NO_TELEMETRY
+from labelers.errors import UserError
+
+# Ray reads these as it is imported.
+_QUIET_DRIVER = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a call after the end would start a cluster
+    # Or Ray finds this machine's address by aiming a socket at 8.8.8.8. A driver takes it from its node anyway.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+# Ray writes these to its logs, so nothing secret belongs here.
+_ON_NODES = _NO_TELEMETRY | {"HF_HUB_DISABLE_TELEMETRY": "1", "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "false"}
+_WAIT_SECONDS = 10
+
+
+def require_cluster(address: str) -> None:
+    """Ray itself tries a dead address for many minutes."""
+    if not find_spec("prefect_ray"):
+        raise UserError("--ray needs prefect-ray. In avgaze's source folder, run: pip install '.[ray]'")
+    try:
+        parts = urlsplit(f"//{address}")
+        if not (parts.hostname and parts.port) or parts.path or parts.username:
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), _WAIT_SECONDS).close()
+    except ValueError:
+        raise UserError(
+            "--ray takes the HOST:PORT that `ray start --head` prints. Ray Client (ray://) cannot be used, since "
+            "the nodes read files from this machine: run this on a node."
+        ) from None
+    except OSError as error:
+        raise UserError(f"--ray {address}: {error.strerror or error}. Is the cluster running there?") from None
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator[None]:
+    os.environ.update(_QUIET_DRIVER)
+    import ray
+
+    # A proxy that a node has for other purposes must not get the password of a server on loopback.
+    on_nodes = _ON_NODES | {name: os.environ[name] for name in ("no_proxy", "NO_PROXY") if name in os.environ}
+    on_term = signal.getsignal(signal.SIGTERM)
+    try:
+        # Ray puts the driver's folder first on its workers' path, where a user's own flows/ would hide ours.
+        with contextlib.chdir("/"):
+            ray.init(address, runtime_env={"env_vars": on_nodes}, log_to_driver=False, logging_level=logging.CRITICAL)
+    except (ConnectionError, RuntimeError) as error:
+        raise UserError(
+            f"--ray {address}: {error.__cause__ or error}\nThis machine must be a node of the cluster, with the same "
+            f"Ray and Python. To join and take no work, run: ray start --address {address} --num-cpus 0"
+        ) from None
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_term)  # Ray has put in its own handler
+    try:
+        yield
+    finally:
+        ray.shutdown()

@@ -1,0 +1,39 @@
+"""A job as a Prefect task that runs on a node."""
+
+import contextvars
+from typing import Any
+
+from prefect import Task, flow, task
+from prefect.cache_policies import NO_CACHE
+from prefect.context import FlowRunContext
+
+
+def node_task(name: str) -> Task[..., bytes]:
+    return task(_hand_over, name=name, task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
+
+
+def _hand_over(name: str, station: Any, packed: bytes) -> bytes:
+    """The work is done in a process of the station's, which can be killed if it hangs."""
+    # Not ray.get, which would offer this task's CPU to other jobs while it waits.
+    answer = station.run.remote(packed).future().result()
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
+
+
+def travelling_context() -> contextvars.Context:
+    """The running flow's context, less its code and parameters.
+
+    Prefect sends those along with every task, and ours hold locks, secrets and long lists of files.
+    """
+    context = FlowRunContext.get()
+    assert context and context.flow and context.flow_run
+    run = context.flow_run.model_copy(update={"parameters": {}})
+    with context.model_copy(
+        update={"flow": flow(_never_run, name=context.flow.name), "flow_run": run, "parameters": {}}
+    ):
+        return contextvars.copy_context()
+
+
+def _never_run() -> None:
+    """The flow, as the nodes see it."""

@@ -8,7 +8,9 @@ import typer
 
 from flows.commands.build import build
 from flows.commands.demo import demo
+from flows.commands.diff import diff
 from flows.commands.evaluate import ablate, evaluate
+from flows.commands.forget import forget
 from flows.commands.label import label
 from flows.commands.predict import predict
 from flows.commands.publish import publish
@@ -16,6 +18,7 @@ from flows.commands.relabel import relabel
 from flows.commands.report import report
 from flows.commands.status import status, verify
 from flows.commands.train import train
+from flows.commands.versions import versions
 from flows.commands.weights import weights
 from flows.console import err
 from labelers.errors import UserError
@@ -36,6 +39,9 @@ app.command()(verify)
 app.command()(report)
 app.command()(publish)
 app.command()(relabel)
+app.command()(diff)
+app.command()(versions)
+app.command()(forget)
 app.command()(label)
 app.command()(weights)
 app.command()(train)

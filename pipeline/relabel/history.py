@@ -35,19 +35,16 @@ def use_version(writer: CorpusWriter, name: str) -> None:
 def prunable(corpus: Snapshot, names: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """Of these versions, those that can go together, and why each of the others must stay."""
     manifest, staying = corpus.manifest, {}
-    asked = {version_named(manifest, name).name for name in names}
+    asked = {version_named(manifest, name).name for name in set(names) - {one.name for one in manifest.pruned}}
     if manifest.current in asked:
         staying[manifest.current] = "it is current"
     going = [name for name in manifest.versions if name in asked and name not in staying]
     safe = set[str]()
 
-    def all_safe() -> bool:
-        return len(safe) >= manifest.funnel.windows_kept
-
     def keep(name: str) -> None:
         for shard in manifest.versions[name].shards:
-            if not all_safe() and (ids := chunk_ids(corpus, [shard] if is_intact(corpus, shard) else [])):
-                safe.update(ids)
+            if len(safe) < manifest.funnel.windows_kept and is_intact(corpus, shard):
+                safe.update(chunk_ids(corpus, [shard]))
 
     if going:
         for name in manifest.versions:

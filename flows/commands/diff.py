@@ -1,0 +1,63 @@
+"""`avgaze diff`."""
+
+import json
+from typing import Annotated
+
+import typer
+from rich.table import Column, Table
+
+from flows import console
+from flows.commands.status import Corpus
+from flows.options import takes_settings
+from flows.settings import Settings
+from labelers.errors import UserError
+from pipeline.corpus.manifest import Manifest
+from pipeline.corpus.snapshot import open_corpus
+from pipeline.relabel.settings import GateSettings
+
+
+@takes_settings(GateSettings)
+def diff(
+    corpus: Corpus,
+    settings: Settings,
+    old: Annotated[str | None, typer.Argument(help="Default: the version that NEW was made from.")] = None,
+    new: Annotated[str | None, typer.Argument(help="Default: the newest version.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Compare the labels of two versions, and draw the chunks that moved most."""
+    snapshot = open_corpus(corpus)
+    from pipeline.corpus.publish import version_named
+    from pipeline.relabel.drift import measure_drift
+    from pipeline.relabel.gate import objections
+    from pipeline.relabel.pictures import write_pictures
+    from pipeline.relabel.plan import changes
+    from pipeline.relabel.wording import summarise, tables
+
+    before, after = (version_named(snapshot.manifest, name) for name in _pair(snapshot.manifest, old, new))
+    drift = measure_drift(snapshot, before, after)
+    changed, faults, pictures = changes(before, after), objections(drift, settings), write_pictures(snapshot, drift)
+    if as_json:
+        facts = {"changes": changed, "objections": faults, "pictures": str(pictures) if pictures else None}
+        print(json.dumps(drift.model_dump() | facts, indent=2))
+        return
+    console.out.print(f"Changed: {'; '.join(changed) or 'no labeler and no setting'}.\n{summarise(drift)}\n")
+    for (first, *others), *rows in tables(drift):
+        table = Table(first, *(Column(title, justify="right") for title in others), box=None, pad_edge=False)
+        for row in rows:
+            table.add_row(*row)
+        console.out.print(table, "")
+    console.out.print(
+        "\n  ".join(["Beyond the drift gate's limits:", *faults]) if faults else "Within the gate's limits."
+    )
+    if pictures:
+        console.out.print(f"Those that moved most: {pictures}")
+
+
+def _pair(manifest: Manifest, old: str | None, new: str | None) -> tuple[str, str]:
+    others = [name for name in manifest.versions if name != old]
+    if not (old and new) and len(manifest.versions) < 2:
+        raise UserError(f"The corpus has only {manifest.current}. `avgaze relabel` makes another version.")
+    if old:
+        return old, new or others[-1]
+    parent = manifest.versions[others[-1]].parent
+    return parent if parent in others else others[-2], others[-1]

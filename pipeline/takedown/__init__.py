@@ -1,0 +1,1 @@
+"""Removing videos from a corpus for good."""

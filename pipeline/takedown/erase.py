@@ -1,0 +1,62 @@
+"""Deleting a video's traces.
+
+One commit takes it out of every version and the ledger. Whatever no manifest lists is deleted just before that
+commit, and the files that the commit replaces just after it, or else by the next writer of any kind. So a kill leaves
+the corpus as it was or as it should be, and never a forgotten video with a picture that nothing will come back for.
+"""
+
+import shutil
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from pipeline.corpus.ledger import read_ledger, tally, write_ledger_file
+from pipeline.corpus.manifest import Funnel, Shard, Version
+from pipeline.corpus.reading import row_groups
+from pipeline.corpus.writer import WORK, CorpusWriter
+from pipeline.relabel.holdings import require_intact
+from pipeline.relabel.staging import Stage, open_stage
+from pipeline.takedown.traces import Traces, wiped
+
+
+def erase(writer: CorpusWriter, traces: Traces) -> list[OSError]:
+    """Returns the faults of kept downloads that could not be deleted, which must not hold up the rest."""
+    manifest = writer.snapshot.manifest.model_copy(deep=True)
+    manifest.forgotten += sorted(traces.new_names)
+    with open_stage(writer) as stage:
+        staged = {name: _rewrite(writer, stage, version, traces) for name, version in manifest.versions.items()}
+        if traces.records:
+            keys = {record.key for record in traces.records}
+            kept = (wiped(record) if key in keys else record for key, record in read_ledger(writer.snapshot).items())
+            records = {record.key: record for record in kept}.values()
+            manifest.ledger = [write_ledger_file(writer.root, writer.next_number, records)]
+            manifest.funnel = tally(Funnel(), records)
+        for path in [*traces.reports, *traces.work]:
+            path.unlink(missing_ok=True)
+        shutil.rmtree(writer.root / WORK / "downloads", ignore_errors=True)  # of a build that was killed
+        faults = [fault for path in traces.downloads if (fault := _delete(path))]
+        for name, version in manifest.versions.items():
+            untouched = [shard for shard in version.shards if shard.path not in traces.rows]
+            version.shards = untouched + stage.move_in(version, staged[name])
+        if manifest != writer.manifest:
+            writer.commit(manifest)
+    writer.clear_unlisted()
+    return faults
+
+
+def _rewrite(writer: CorpusWriter, stage: Stage, version: Version, traces: Traces) -> list[Shard]:
+    shards = stage.shard_writer(version)
+    for shard in version.shards:
+        if shard.path in traces.rows:
+            require_intact(writer.snapshot, shard)
+            for rows in row_groups(writer.snapshot, shard):
+                shards.add(rows.filter(~pc.field("video_id").isin(traces.names)), shard.split, shard.set_aside)
+    return shards.finish()
+
+
+def _delete(path: Path) -> OSError | None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as fault:
+        return fault
+    return None

@@ -8,13 +8,11 @@ the corpus as it was or as it should be, and never a forgotten video with a pict
 import shutil
 from pathlib import Path
 
-import pyarrow.compute as pc
-
 from pipeline.corpus.ledger import read_ledger, tally, write_ledger_file
 from pipeline.corpus.manifest import Funnel, Shard, Version
 from pipeline.corpus.reading import row_groups
 from pipeline.corpus.writer import WORK, CorpusWriter
-from pipeline.relabel.holdings import require_intact
+from pipeline.relabel.holdings import require_intact, rows_where
 from pipeline.relabel.staging import Stage, open_stage
 from pipeline.takedown.traces import Traces, wiped
 
@@ -50,7 +48,8 @@ def _rewrite(writer: CorpusWriter, stage: Stage, version: Version, traces: Trace
         if shard.path in traces.rows:
             require_intact(writer.snapshot, shard)
             for rows in row_groups(writer.snapshot, shard):
-                shards.add(rows.filter(~pc.field("video_id").isin(traces.names)), shard.split, shard.set_aside)
+                staying = [video_id not in traces.names for video_id in rows["video_id"].to_pylist()]
+                shards.add(rows_where(rows, staying), shard.split, shard.set_aside)
     return shards.finish()
 
 

@@ -1,6 +1,7 @@
 """All settings as one model, which flags and a TOML file fill."""
 
 import difflib
+import json
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -22,7 +23,7 @@ def load_settings(file: Path | None, flags: Mapping[str, Any]) -> Settings:
     """The file's settings under the flags. Paths in the file count from its folder."""
     from_file: dict[str, Any] = {}
     if file:
-        parsed = _validated(_read_toml(file), lambda name: f"{file}: {name}")
+        parsed = _validated(_read_toml(file), lambda name: f"{file}: {name}", strict=True)
         for name in parsed.model_fields_set:
             value = getattr(parsed, name)
             from_file[name] = file.parent / value.expanduser() if isinstance(value, Path) else value
@@ -42,8 +43,10 @@ def _read_toml(file: Path) -> dict[str, Any]:
     return values
 
 
-def _validated(values: dict[str, Any], spell: Callable[[str], str]) -> Settings:
+def _validated(values: dict[str, Any], spell: Callable[[str], str], strict: bool = False) -> Settings:
     try:
+        if strict:  # or 50.000 would pass for 50; by way of JSON, where text may still stand for a path
+            return Settings.model_validate_json(json.dumps(values, default=str), strict=True)
         return Settings.model_validate(values)
     except ValidationError as error:
         lines = []

@@ -11,7 +11,7 @@ from labelers.choice import PRESETS
 from labelers.embedded import load_embedded
 from labelers.embedded.weights import embedded_files
 from labelers.errors import UserError
-from labelers.faces import Face, Image
+from labelers.faces import Image
 from labelers.labelling import find_gaze, find_head_pose, find_landmarks
 from labelers.roles import Labelers
 from labelers.teacher_check import FrameLabels, judge
@@ -35,15 +35,14 @@ class Trial:
 
     weights_dir: Path | None
 
-    def sample(self, labelers: Labelers, jpegs: Sequence[Sequence[bytes]], faces: Sequence[list[Face]]) -> list[Sample]:
+    def sample(self, labelers: Labelers, jpegs: Sequence[Sequence[bytes]]) -> list[Sample]:
         stills = [[decode_jpeg(frames[TARGET_FRAME])] for frames in jpegs]
-        reference = _reference(self.weights_dir)
-        ours = _label(labelers, stills, [[seven[TARGET_FRAME]] for seven in faces])
-        theirs = _label(reference, stills, find_landmarks(reference, stills))
+        ours, theirs = _label(labelers, stills), _label(_reference(self.weights_dir), stills)
         return [a + b for a, b in zip(ours, theirs, strict=True)]
 
 
-def _label(labelers: Labelers, stills: list[list[Image]], faces: list[list[Face]]) -> list[list[float]]:
+def _label(labelers: Labelers, stills: list[list[Image]]) -> list[list[float]]:
+    faces = find_landmarks(labelers, stills)
     poses = find_head_pose(labelers, stills, faces)
     gazes = find_gaze(labelers, stills, faces, poses)
     return [np.r_[pose[0], gaze[0], measured].tolist() for pose, (gaze, measured) in zip(poses, gazes, strict=True)]

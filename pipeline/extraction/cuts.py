@@ -10,30 +10,37 @@ from numpy.typing import NDArray
 _FRAME_JUMP = 4
 _FACE_JUMP = 6
 _ALWAYS_A_CUT = 35
-_DISSOLVE = 10
+_DISSOLVE = 4  # over one window
+_DISSOLVE_REMAINDER = 0.17
+
+Grey = NDArray[np.uint8]
 
 
-def last_cut(thumbnails: Sequence[NDArray[np.uint8]]) -> int | None:
+def last_cut(thumbnails: Sequence[Grey]) -> int | None:
     """The index of the first picture after the last cut, or None if all belong to one shot."""
-    steps = _steps(thumbnails)
-    if (cut := _last_jump(steps, _FRAME_JUMP)) is not None:
+    if (cut := _last_jump(thumbnails, _FRAME_JUMP)) is not None:
         return cut
-    # Motion takes pixels up and down; a dissolve moves each straight from one value to another.
-    [distance] = _steps([thumbnails[0], thumbnails[-1]])
-    return len(steps) if distance > max(_DISSOLVE, 0.9 * steps.sum()) else None
+    return len(thumbnails) - 1 if dissolves(thumbnails) else None
 
 
-def last_cut_in_face(glimpses: Sequence[NDArray[np.uint8]]) -> int | None:
-    """The same for views of one face: a jump cut, or a cut in one panel of a split screen, barely moves the frame."""
+def face_jumps(glimpses: Sequence[Grey]) -> bool:
+    """A jump cut, or a cut in one panel of a split screen, shows in a face and barely moves the frame."""
     small = [cv2.resize(glimpse, (16, 16), interpolation=cv2.INTER_AREA) for glimpse in glimpses]
-    return _last_jump(_steps(small), _FACE_JUMP)
+    return _last_jump(small, _FACE_JUMP) is not None
 
 
-def _steps(thumbnails: Sequence[NDArray]) -> NDArray[np.float64]:
-    return np.abs(np.diff(np.array(thumbnails, np.int16), axis=0)).mean(axis=(1, 2))
+def dissolves(pictures: Sequence[Grey]) -> bool:
+    """Whether the middle picture is a mere blend of two unlike ends. Motion makes no such picture."""
+    first, middle, last = (pictures[at].ravel().astype(np.float32) for at in (0, len(pictures) // 2, -1))
+    change, so_far = last - first, middle - first
+    if (distance := np.abs(change).mean()) < _DISSOLVE:
+        return False
+    share = so_far @ change / (change @ change)
+    return 0.1 < share < 0.9 and np.abs(so_far - share * change).mean() < _DISSOLVE_REMAINDER * distance
 
 
-def _last_jump(steps: NDArray[np.float64], floor: float) -> int | None:
+def _last_jump(pictures: Sequence[Grey], floor: float) -> int | None:
+    steps = np.abs(np.diff(np.array(pictures, np.int16), axis=0)).mean(axis=(1, 2))
     # The second largest step stands for the motion: in slow video most steps are repeats and measure 0.
     motion = np.sort(steps)[-2] if len(steps) > 1 else 0
     jumps = np.flatnonzero(steps > min(floor + 2 * motion, _ALWAYS_A_CUT))

@@ -1,6 +1,5 @@
 """A worker's unit of work: a stretch of one file in, rows and counts out."""
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -10,13 +9,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from labelers.labelling import find_landmarks
 from labelers.roles import Labelers
 from pipeline.chunk import Chunk, Labels
 from pipeline.chunk_labelling import BATCH_CHUNKS, label_if_stable
 from pipeline.corpus.columns import to_table
 from pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN
-from pipeline.crops import decode_jpeg
 from pipeline.extraction.casting import speakers
 from pipeline.extraction.shots import Moment, Sighting, watch
 from pipeline.sources.clips import Footage, Segment
@@ -74,23 +71,27 @@ def harvest(piece: Piece, labelers: Labelers, beat: Callable[[], None] = lambda:
                 result.windows_dropped[moment.fault or "speaker_unclear"] += 1
         for at in range(0, len(spoken), BATCH_CHUNKS):
             beat()
-            chunks = spoken[at : at + BATCH_CHUNKS]
-            faces = find_landmarks(labelers, [list(map(decode_jpeg, chunk.jpegs)) for chunk in chunks])
-            found = [all(face.found for face in seven) for seven in faces]
-            result.windows_dropped["face_lost"] += found.count(False)
-            chunks, faces = list(itertools.compress(chunks, found)), list(itertools.compress(faces, found))
-            labels = label_if_stable(labelers, [chunk.jpegs for chunk in chunks], faces, piece.max_pose_std)
-            if piece.trial and len(result.trial_samples) < _TRIAL_CHUNKS:
-                result.trial_samples += piece.trial.sample(labelers, [chunk.jpegs for chunk in chunks], faces)
-            kept = [(chunk, one) for chunk, one in zip(chunks, labels, strict=True) if isinstance(one, Labels)]
-            tables.append(to_table([chunk for chunk, _ in kept], [one for _, one in kept]))
-            for spread in (one for one in labels if not isinstance(one, Labels)):
-                result.windows_dropped["face_lost" if math.isnan(spread) else "unstable"] += 1
-                if not math.isnan(spread):
-                    result.unstable_pose_std[min(int(spread / POSE_STD_BIN), POSE_STD_LAST_BIN)] += 1
+            tables.append(_label(piece, spoken[at : at + BATCH_CHUNKS], labelers, result))
     result.windows_dropped += Counter(speaker_gone=unwatched)
     result.rows = pa.concat_tables([result.rows, *tables])
     return result
+
+
+def _label(piece: Piece, chunks: list[Chunk], labelers: Labelers, counts: Harvest) -> pa.Table:
+    """The rows of the stable chunks. The others are counted."""
+    if piece.trial and len(counts.trial_samples) < _TRIAL_CHUNKS:
+        counts.trial_samples += piece.trial.sample(labelers, [chunk.jpegs for chunk in chunks])
+    kept, labels = [], []
+    for chunk, result in zip(chunks, label_if_stable(labelers, chunks, piece.max_pose_std), strict=True):
+        if isinstance(result, Labels):
+            kept.append(chunk)
+            labels.append(result)
+        elif math.isnan(result):
+            counts.windows_dropped["face_lost"] += 1
+        else:
+            counts.windows_dropped["unstable"] += 1
+            counts.unstable_pose_std[min(int(result / POSE_STD_BIN), POSE_STD_LAST_BIN)] += 1
+    return to_table(kept, labels)
 
 
 def _chunk(piece: Piece, moment: Moment, sighting: Sighting, av_score: float) -> Chunk:
@@ -104,7 +105,7 @@ def _chunk(piece: Piece, moment: Moment, sighting: Sighting, av_score: float) ->
         video_id=piece.video_id,
         source=piece.footage.source,
         start_seconds=start_seconds,
-        crop_box=sighting.crop_box,
+        crop_box=tuple(np.array(sighting.crop_box, np.float32).tolist()),  # as a relabel will read it
         padded_share=sighting.padded_share,
         jpegs=sighting.jpegs,
         audio=to_int16(moment.sound),

@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labelers.faces import Box, Floats
 from labelers.roles import Labelers
-from pipeline.chunk import CROP_PX, FRAMES, TARGET_FRAME
+from pipeline.chunk import CHUNK_SECONDS, CROP_PX, FRAMES, TARGET_FRAME
 from pipeline.crops import encode_jpeg, padded_share
-from pipeline.extraction.cuts import last_cut, last_cut_in_face
+from pipeline.extraction.cuts import dissolves, face_jumps, last_cut
 from pipeline.extraction.lips import GLIMPSE_PX, lip_steps
 from pipeline.extraction.speaker import could_speak
-from pipeline.extraction.tracking import FaceTracker
+from pipeline.extraction.tracking import FaceTracker, Track
 from pipeline.sources.clips import ClipError, Segment
 from pipeline.video.picture import Picture
 from pipeline.video.sound import Samples
@@ -55,25 +56,25 @@ def watch(windows: Iterable[Window], labelers: Labelers, listed: Segment | None 
     for window in windows:
         pictures = [picture for picture in (previous, *window.pictures) if picture]
         cut = _last_cut(pictures)
-        moment = Moment(window.index, window.sound)
-        if cut is None:
-            cut = _observe(moment, window, previous, tracker, listed)
-        if cut is not None:
+        if cut is not None and not _a_face_stays(tracker, pictures):
             if shot:
                 yield shot
             if tracker.locked:
                 return
             shot, tracker = [], FaceTracker(labelers)
-            moment = Moment(window.index, window.sound)
-            if previous and cut == 1:
-                _observe(moment, window, None, tracker, listed)
-            else:
-                moment.fault = "shot_cut"
-                _seek_point(tracker, pictures[-1:], listed)
-        shot.append(moment)
+            if previous and cut == 1:  # between two windows
+                cut, previous = None, None
+        if cut is None:
+            moment = _observe(window, previous, tracker, listed)
+        else:
+            moment = Moment(window.index, window.sound, "shot_cut")
+            _seek_point(tracker, pictures[-1:], listed)
+            if tracker.tracks:
+                tracker.follow(pictures[-1])
         previous = pictures[-1] if pictures else None
-        if tracker.has_lost_its_face(window.start_seconds):
+        if tracker.has_lost_its_face:
             break
+        shot.append(moment)
         if listed and not tracker.locked and window.start_seconds > listed.start_seconds + POINT_SEARCH_SECONDS:
             break
     if listed and previous and not tracker.locked:
@@ -89,22 +90,33 @@ def _last_cut(pictures: list[Picture]) -> int | None:
     return last_cut([picture.thumbnail for picture in pictures])
 
 
+def _a_face_stays(tracker: FaceTracker, pictures: list[Picture]) -> bool:
+    """A new slide or caption, or a cut in one panel, changes the frame and does not end a shot for those who stay."""
+    for track in list(tracker.tracks):
+        in_view = (
+            pictures[0].seconds - track.seen_seconds < CHUNK_SECONDS and pictures[0].size_px == pictures[-1].size_px
+        )
+        if not in_view or face_jumps(views := _glimpses(track, pictures)) or dissolves(views):
+            tracker.drop(track)
+    tracker.search_afresh()
+    return bool(tracker.tracks) and not tracker.has_lost_its_face
+
+
+def _glimpses(track: Track, pictures: list[Picture]) -> list[NDArray[np.uint8]]:
+    box = track.face.crop_box_px()
+    return [picture.grey_view(box, GLIMPSE_PX) for picture in pictures]
+
+
 def _seek_point(tracker: FaceTracker, pictures: Iterable[Picture], listed: Segment | None) -> None:
     for picture in pictures:
         if listed and not tracker.locked and -0.02 <= picture.seconds - listed.start_seconds <= POINT_SEARCH_SECONDS:
             tracker.lock_on(picture, listed.point_xy)
 
 
-def _observe(
-    moment: Moment,
-    window: Window,
-    previous: Picture | None,
-    tracker: FaceTracker,
-    listed: Segment | None,
-) -> int | None:
-    """Fill in the moment. Returns where a face shows a cut that the whole frame did not."""
+def _observe(window: Window, previous: Picture | None, tracker: FaceTracker, listed: Segment | None) -> Moment:
     pictures = [picture for picture in window.pictures if picture]
     target = window.pictures[TARGET_FRAME]
+    moment = Moment(window.index, window.sound, "picture_missing" if len(pictures) < FRAMES else window.sound_fault)
     if listed and not tracker.locked:
         inside = [picture for picture in pictures if picture.seconds >= listed.start_seconds - 0.02]
         _seek_point(tracker, inside[:1] + [picture for picture in inside[1:] if picture is target], listed)
@@ -112,20 +124,17 @@ def _observe(
     if not listed:
         moment.face_sizes_px = {track.number: track.place.size_px for track in tracks}
         moment.face_sizes_px |= {0: max(tracker.unfollowed_px)} if tracker.unfollowed_px else {}
-    moment.fault = "picture_missing" if len(pictures) < FRAMES else window.sound_fault
-    if len(pictures) < FRAMES:
-        return None
     watched = [previous, *pictures] if previous else pictures
-    boxes = [track.face.crop_box_px() for track in tracks]
-    glimpses = [[picture.grey_view(box, GLIMPSE_PX) for picture in watched] for box in boxes]
-    if cuts := [cut for views in glimpses if (cut := last_cut_in_face(views)) is not None]:
-        return max(cuts)
-    for track, views in zip(tracks, glimpses, strict=True):
-        moment.lip_steps[track.number] = np.r_[0, lip_steps(views, track.face)][-FRAMES:]
-    if not tracks:
-        moment.fault = moment.fault or ("face_lost" if tracker.locked else "no_face")
-    for track, box in zip(tracks, boxes, strict=True):
-        if not moment.fault and could_speak(track.number, moment.lip_steps, moment.face_sizes_px):
+    for track in tracks:
+        if face_jumps(views := _glimpses(track, watched)):
+            tracker.drop(track)
+        elif len(pictures) == FRAMES:
+            moment.lip_steps[track.number] = np.r_[0, lip_steps(views, track.face)][-FRAMES:]
+    if not moment.lip_steps:
+        moment.fault = moment.fault or ("shot_cut" if tracks else "face_lost" if tracker.tracks else "no_face")
+    for track in tracks if not moment.fault else []:
+        if track.number in moment.lip_steps and could_speak(track.number, moment.lip_steps, moment.face_sizes_px):
+            box = track.face.crop_box_px()
             jpegs = tuple(encode_jpeg(picture.view(box, CROP_PX, CROP_PX)) for picture in pictures)
             moment.sightings[track.number] = Sighting(box, pictures[0].size_px, jpegs)
-    return None
+    return moment

@@ -43,7 +43,7 @@ class FaceTracker:
 
     def __init__(self, labelers: Labelers) -> None:
         self._labelers = labelers
-        self._tracks: list[Track] = []
+        self.tracks: list[Track] = []
         self._numbered = 0
         self._searched_seconds = -math.inf
         self._only: Track | None = None
@@ -56,7 +56,7 @@ class FaceTracker:
 
     def lock_on(self, picture: Picture, point_xy: tuple[float, float]) -> None:
         """If there is a face at this point, answer only with that one from now on."""
-        self._searched_seconds = -math.inf
+        self.search_afresh()
         point_px = [share * side for share, side in zip(point_xy, picture.size_px, strict=True)]
 
         def miss(track: Track) -> float:
@@ -70,19 +70,28 @@ class FaceTracker:
         """The faces in this picture. Pictures must come in order."""
         return [track for track in self._update(picture) if self._only in (None, track)]
 
-    def has_lost_its_face(self, seconds: float) -> bool:
-        return self._only is not None and seconds - self._only.seen_seconds > _REMEMBER_SECONDS
+    @property
+    def has_lost_its_face(self) -> bool:
+        return self.locked and self._only not in self.tracks
+
+    def drop(self, track: Track) -> None:
+        """Whoever is seen there next may be someone else."""
+        self.tracks.remove(track)
+        self._searched_seconds -= _SEARCH_EVERY_SECONDS
+
+    def search_afresh(self) -> None:
+        self._searched_seconds = -math.inf
 
     def _update(self, picture: Picture, near_px: Sequence[float] | None = None) -> list[Track]:
         now = picture.seconds
-        self._tracks = [track for track in self._tracks if now - track.seen_seconds <= _REMEMBER_SECONDS]
+        self.tracks = [track for track in self.tracks if now - track.seen_seconds <= _REMEMBER_SECONDS]
         seen: list[Track] = []
-        last_places = [track.place for track in self._tracks]
-        for track, before, face in zip(self._tracks, last_places, self._look(picture, last_places), strict=True):
+        last_places = [track.place for track in self.tracks]
+        for track, before, face in zip(self.tracks, last_places, self._look(picture, last_places), strict=True):
             if face.found and _distance(before, place := face.region()) < 0.6 and not _among(place, seen):
                 track.move(face, now)
                 seen.append(track)
-        lost = [track for track in self._tracks if track not in seen]
+        lost = [track for track in self.tracks if track not in seen]
         if self._only:
             due = self._only in lost
         else:
@@ -100,7 +109,7 @@ class FaceTracker:
                 track.doubts = 0 if any(_among(region, [track]) for region in regions) else track.doubts + 1
                 if track.doubts > _MAX_DOUBTS:
                     seen.remove(track)
-                    self._tracks.remove(track)
+                    self.tracks.remove(track)
         regions = [region for region in regions if not _among(region, seen)]
         regions.sort(key=lambda region: math.dist(region.centre_px, near_px) if near_px else -region.size_px)
         tried = regions[:MAX_FACES]
@@ -113,9 +122,9 @@ class FaceTracker:
             if track and _distance(track.place, place) < 1:
                 lost.remove(track)
                 track.move(face, picture.seconds)
-            elif near_px or (len(self._tracks) < MAX_FACES and region.score >= _NEW_DETECTION):
+            elif near_px or (len(self.tracks) < MAX_FACES and region.score >= _NEW_DETECTION):
                 self._numbered += 1
-                self._tracks.append(track := Track(self._numbered, face, picture.seconds))
+                self.tracks.append(track := Track(self._numbered, face, picture.seconds))
             else:
                 continue
             found.append(track)
@@ -124,9 +133,9 @@ class FaceTracker:
 
     def _detect(self, picture: Picture) -> list[Region]:
         smallest_px = max(MIN_FACE_PX, MIN_FACE_SHARE * max(picture.size_px))
-        if self._tracks and self._searched_seconds > -math.inf:
+        if self.tracks and self._searched_seconds > -math.inf:
             # The shot has had its fine search, and a newcomer will be about the size of those in it.
-            smallest_px = max(smallest_px, 0.5 * min(track.place.size_px for track in self._tracks))
+            smallest_px = max(smallest_px, 0.5 * min(track.place.size_px for track in self.tracks))
         elif picture.seconds - self._searched_seconds < _SEARCH_EVERY_SECONDS:
             return self._detect_down_to(picture, 4 * smallest_px)  # keeps faceless footage cheap
         self._searched_seconds = picture.seconds

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from labelers.faces import Box
 from labelers.roles import Labelers
 from pipeline.chunk import Labels
 from pipeline.chunk_labelling import label_again
@@ -26,6 +27,7 @@ _SAMPLES = b"trial_samples"
 @dataclass(frozen=True)
 class Job:
     jpegs: list[tuple[bytes, ...]]
+    crop_boxes: list[Box]
     stored: list[Labels]
     roles: tuple[str, ...]
     trial: Trial | None  # set while new teachers are being checked
@@ -38,9 +40,9 @@ class Answer:
 
 
 def relabel_chunks(job: Job, labelers: Labelers, beat: Callable[[], None]) -> Answer:
-    labels = label_again(labelers, job.jpegs, job.stored, job.roles)
+    labels = label_again(labelers, job.jpegs, job.crop_boxes, job.stored, job.roles)
     beat()
-    return Answer(labels, job.trial.sample(labelers, job.jpegs, [one.faces for one in labels]) if job.trial else [])
+    return Answer(labels, job.trial.sample(labelers, job.jpegs) if job.trial else [])
 
 
 class Answers:

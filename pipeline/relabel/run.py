@@ -227,7 +227,7 @@ def _answer(
         return Answer(labels_of(rows))
     path, name = answers.path(rows, roles), rows["chunk_id"][0].as_py()
     if not path.exists():
-        job = Job(jpegs_of(rows), labels_of(rows), roles, jury.trial)
+        job = Job(jpegs_of(rows), rows["crop_box"].to_pylist(), labels_of(rows), roles, jury.trial)
         try:
             runner(name, lambda: write_answer(path, rows, pool.run(relabel_chunks, job)))
         except ClipError as error:

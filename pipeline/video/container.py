@@ -118,10 +118,11 @@ def _start_seconds(stream: Stream, otherwise: float) -> float:
 
 def _require_whole(container: InputContainer, end_seconds: float, cut_short: bool) -> None:
     """Refuse a partial copy: its whole twin would later come in as a second video, perhaps in another split."""
-    if not {"mov", "matroska"} & set(container.format.name.split(",")):
-        return  # the other containers state no length to hold them to
+    kind = container.format.name.split(",")[0]
+    if cut_short and kind not in ("mpeg", "mpegts"):  # a broadcast is recorded up to any byte
+        raise ClipError("truncated", f"it breaks off at {end_seconds:.1f} s")
     stated_seconds = (container.duration or 0) / av.time_base
-    if cut_short or end_seconds < stated_seconds - _MISSING_TAIL_SECONDS:
+    if kind in ("mov", "matroska") and end_seconds < stated_seconds - _MISSING_TAIL_SECONDS:
         raise ClipError("truncated", f"it ends at {end_seconds:.1f} s of {stated_seconds:.1f} s")
 
 

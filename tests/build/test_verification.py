@@ -1,0 +1,59 @@
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pipeline.corpus.columns import SCHEMA
+from pipeline.corpus.files import describe
+from pipeline.corpus.snapshot import open_corpus
+from pipeline.corpus.verification import verify_corpus
+from tests.corpora import build
+
+
+@pytest.fixture(scope="module")
+def sound(rendered, tmp_path_factory):
+    build(corpus := tmp_path_factory.mktemp("sound"), rendered / "speaker_000.mp4")
+    return corpus
+
+
+@pytest.fixture
+def copy(sound, corpus):
+    return open_corpus(shutil.copytree(sound, corpus))
+
+
+def test_a_flipped_byte_and_a_missing_file_are_found(copy, corpus):
+    shard = corpus / copy.manifest.version.shards[0].path
+    content = bytearray(shard.read_bytes())
+    content[len(content) // 2] ^= 1
+    shard.write_bytes(content)
+    (corpus / copy.manifest.ledger[0].path).unlink()
+    assert [fault.split(": ")[1] for fault in verify_corpus(copy).faults] == ["missing", "its checksum is wrong"]
+
+
+@pytest.mark.parametrize(
+    "column, value, fault",
+    [
+        ("gaze", [[0, 0, -2]] * 7, "gaze is not a unit vector"),
+        ("pose_std", 0.09, "pose_std is not that of head_pose"),
+        ("audio", list(range(4480)), "fbank is not that of audio"),
+        ("frames", [{"bytes": b"no", "path": None}] * 7, "a frame is no whole JPEG"),
+        ("start_seconds", 0.28, "repeats a chunk"),
+    ],
+)
+def test_a_wrong_row_is_found_under_a_right_checksum(copy, corpus, column, value, fault):
+    shard = copy.manifest.version.shards[0]
+    rows = pq.read_table(corpus / shard.path).to_pylist()
+    rows[0][column] = value
+    pq.write_table(pa.Table.from_pylist(rows, SCHEMA), corpus / shard.path)
+    shard.sha256 = describe(corpus, corpus / shard.path).sha256
+    assert fault in verify_corpus(copy).faults[0]
+
+
+def test_a_writer_clears_what_was_never_committed_and_nothing_else(copy, corpus, rendered):
+    folder = (corpus / copy.manifest.version.shards[0].path).parent
+    for name in ("000009-0000.parquet", ".000009-0001.parquet.unfinished", "mine.parquet"):
+        (folder / name).write_text("x")
+    assert len(verify_corpus(copy).warnings) == 2
+    build(corpus, rendered / "speaker_000.mp4")
+    assert sorted(path.name for path in folder.iterdir()) == ["000002-0000.parquet", "mine.parquet"]

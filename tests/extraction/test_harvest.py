@@ -1,0 +1,181 @@
+"""Rendered speakers, whose motion and voice are known, through the real networks."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from labelers.embedded import load_embedded
+from labelers.geometry import head_angles_deg
+from pipeline.extraction.piece import Piece, harvest
+from pipeline.rendering import Pose, Scene, draw_speaker, render_audio, render_clip, render_frame
+from pipeline.sources.clips import ClipError, Footage, Segment
+from pipeline.video.container import probe
+from pipeline.video.windows import windows_within
+
+LEFT = Scene("hopper", seconds=3, size_px=(640, 360), face_at=(0.25, 0.45), face_px=80, seed=1)
+RIGHT = Scene("astronaut", seconds=3, size_px=(640, 360), face_at=(0.72, 0.45), face_px=120, seed=2)
+
+
+@pytest.fixture(scope="module")
+def labelers():
+    return load_embedded(None)
+
+
+@pytest.fixture
+def run(labelers, tmp_path):
+    def run(scene, frame_at=render_frame, audio=None, point=None, start=0.0):
+        path = render_clip(scene, tmp_path / "clip.mp4", frame_at=frame_at, audio=audio)
+        listed = point and Segment("video", start, scene.seconds, point, 1)
+        windows = windows_within(start, scene.seconds)
+        got = harvest(Piece(Footage(path, "clip.mp4"), probe(path), "video", windows, 0.1, listed), labelers)
+        assert len(got.rows) + got.windows_dropped.total() == len(windows)
+        return got.rows.to_pylist(), +got.windows_dropped
+
+    return run
+
+
+def together(first, second):
+    def frame_at(_, t):
+        frame = render_frame(first, t)
+        draw_speaker(frame, second, t)
+        return frame
+
+    return frame_at
+
+
+def on_left(rows):
+    return {row["crop_box"][0] + row["crop_box"][2] < 640 for row in rows}
+
+
+def test_crops_and_labels_follow_the_truth_and_a_quick_turn_is_dropped(run):
+    poses = (Pose(1.15, 5, 22, 8), Pose(1.65, -5, -22, -8))
+    scene = Scene("astronaut", seconds=3, fps=30, poses=poses)
+    rows, dropped = run(scene)
+    assert dropped == {"unstable": 2}
+    errors = []
+    for row in rows:
+        t, (x0, y0, x1, y1) = row["start_seconds"] + 0.12, row["crop_box"]
+        assert [(x0 + x1) / 2, (y0 + y1) / 2] == pytest.approx(scene.face_centre_px(t), abs=8)
+        assert x1 - x0 == pytest.approx(y1 - y0) == pytest.approx(2 * scene.face_px, rel=0.12)
+        errors.append(head_angles_deg(np.array(row["head_pose"][3])) - scene.head_angles_deg(t))
+        start = round(row["start_seconds"] * 16000)
+        assert np.corrcoef(row["audio"], render_audio(scene)[start : start + 4480])[0, 1] > 0.8
+    assert np.abs(errors).max() < 10
+
+
+def test_the_score_is_high_for_a_faces_own_voice_and_a_single_face_is_kept_whatever_it_is(run):
+    own, _ = run(RIGHT)
+    dubbed, _ = run(RIGHT, audio=render_audio(LEFT))
+    assert len(own) == len(dubbed) == 10
+    assert min(row["av_score"] for row in own) > 0.6 > max(row["av_score"] for row in dubbed)
+
+
+def test_a_new_slide_beside_the_listed_speaker_does_not_end_the_shot(run):
+    def lecture(scene, t):
+        frame = render_frame(scene, t)
+        frame[:, 320:] = 255 if t > 1.2 else 0
+        return frame
+
+    rows, dropped = run(LEFT, lecture, point=LEFT.face_at)
+    assert len(rows) == 9 and dropped == {"shot_cut": 1}
+
+
+def test_a_crop_past_the_edge_is_padded_and_not_shifted(run):
+    scene = Scene(seconds=0.6, face_at=(0.15, 0.45))
+    rows, _ = run(scene)
+    assert rows
+    for row in rows:
+        x0, _, x1, _ = row["crop_box"]
+        assert x0 < -20 and row["padded_share"] == pytest.approx(-x0 / (x1 - x0), abs=1e-3)
+
+
+def test_a_small_face_in_a_wide_shot_is_found_and_its_eyes_are_not_trusted(run):
+    rows, dropped = run(Scene(seconds=0.9, size_px=(1920, 1080), face_at=(0.8, 0.3), face_px=42))
+    assert rows and "no_face" not in dropped
+    assert not np.any([row["gaze_measured"] for row in rows])
+
+
+@pytest.mark.parametrize("talker, listener", [(LEFT, RIGHT), (RIGHT, LEFT)], ids=["small", "large"])
+def test_the_face_that_speaks_is_taken(run, talker, listener):
+    nodding = replace(listener, speaks=False, poses=(Pose(0, 5), Pose(1.5, -5, 8), Pose(3, 5)))
+    rows, _ = run(talker, together(talker, nodding))
+    assert len(rows) >= 6 and on_left(rows) == {talker is LEFT}
+
+
+def test_of_two_moving_mouths_the_one_that_fits_the_sound_is_taken(run):
+    rows, _ = run(LEFT, together(LEFT, RIGHT))
+    assert rows and on_left(rows) == {True}
+
+
+def test_a_voice_over_two_listeners_gives_nothing(run):
+    rows, dropped = run(LEFT, together(replace(LEFT, speaks=False), replace(RIGHT, speaks=False)))
+    assert not rows and dropped == {"speaker_unclear": 10}
+
+
+def test_the_listener_is_not_taken_while_the_speaker_is_hidden(run):
+    both = together(LEFT, replace(RIGHT, speaks=False))
+
+    def hiding(scene, t):
+        frame = both(scene, t)
+        if t > 1:
+            frame[80:250, 90:230] = frame[80:250, 90:230].mean((0, 1))
+        return frame
+
+    rows, _ = run(replace(LEFT, seconds=4), hiding)
+    assert on_left(rows) == {True}
+
+
+def test_the_listed_point_beats_size_and_voice(run):
+    rows, _ = run(RIGHT, together(LEFT, RIGHT), point=LEFT.face_at)
+    assert len(rows) == 10 and on_left(rows) == {True}
+
+
+def test_no_face_at_the_point_is_an_outcome(run):
+    with pytest.raises(ClipError) as caught:
+        run(RIGHT, point=LEFT.face_at)
+    assert caught.value.outcome == "no_face_at_point"
+
+
+def cut_to(second, seconds, over=0.0):
+    def frame_at(scene, t):
+        share = np.clip((t - seconds) / over, 0, 1) if over else float(t >= seconds)
+        return ((1 - share) * render_frame(scene, t) + share * render_frame(second, t)).astype(np.uint8)
+
+    return frame_at
+
+
+SAME_PLACE = replace(LEFT, portrait="astronaut")  # and the same room, so that only the face changes
+
+
+@pytest.mark.parametrize("seconds", [1.24, 1.4], ids=["inside a window", "between windows"])
+def test_a_listed_face_is_followed_to_the_end_of_its_shot(run, seconds):
+    rows, dropped = run(LEFT, cut_to(SAME_PLACE, seconds - 0.001), point=LEFT.face_at)
+    assert len(rows) == int(seconds / 0.28 + 1e-6) and list(dropped) == ["speaker_gone"]
+
+
+@pytest.mark.parametrize("over", [0.4, 1.0])
+def test_a_dissolve_ends_the_listed_faces_shot(run, over):
+    rows, _ = run(LEFT, cut_to(replace(SAME_PLACE, seed=5), 1.12, over), point=LEFT.face_at)
+    assert rows and max(row["start_seconds"] for row in rows) + 0.12 < 1.12 + over / 2
+
+
+def test_the_point_may_fit_only_after_an_early_cut(run):
+    rows, _ = run(RIGHT, cut_to(LEFT, 0.54), point=LEFT.face_at, start=0.1)
+    assert len(rows) == 8 and on_left(rows) == {True}
+
+
+def test_no_chunk_spans_a_cut(run):
+    rows, dropped = run(LEFT, cut_to(SAME_PLACE, 1.23))
+    assert dropped == {"shot_cut": 1} and 1.12 not in [row["start_seconds"] for row in rows]
+
+
+def test_the_listed_speakers_of_real_avspeech_clips(labelers, shared):
+    for line in (shared / "data/avspeech/rows_with_video.csv").read_text().split():
+        video_id, *numbers = line.split(",")
+        start, end, x, y = map(float, numbers)
+        [path] = (shared / "data/video").glob(f"{video_id}_*")
+        listed = Segment(video_id, start, end, (x, y), 1)
+        piece = Piece(Footage(path, "", start), probe(path), video_id, windows_within(start, start + 2), 100, listed)
+        x0, y0, x1, y1 = harvest(piece, labelers).rows["crop_box"][0].as_py()
+        assert x0 < x * 1280 < x1 and y0 < y * 720 < y1, video_id

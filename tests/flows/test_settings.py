@@ -1,0 +1,48 @@
+import pytest
+
+from flows.settings import load_settings
+from labelers.errors import UserError
+from tests.corpora import avgaze
+
+
+def test_flags_win_and_the_files_paths_count_from_its_folder(tmp_path):
+    text = '\ufeffmax-pose-std = 0.2\r\nchunks = 5\r\nweights = "models"\r\nproxy = "http://me:s3cr3t@proxy"\r\n'
+    (file := tmp_path / "settings.toml").write_bytes(text.encode())
+    settings = load_settings(file, {"chunks": 9})
+    assert (settings.max_pose_std, settings.chunks, settings.weights) == (0.2, 9, tmp_path / "models")
+    assert settings.proxy.get_secret_value().endswith("s3cr3t@proxy") and "s3cr3t" not in repr(settings)
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        (b"max_pose_sdt = 1", "did you mean max_pose_std"),
+        (b"[build]\nchunks = 1", "build: no such setting"),
+        (b"chunks = 50.000", "chunks: .*integer"),
+        (b'chunks = "50.000"', "chunks: .*integer"),
+        (b"chunks = true", "chunks: .*integer"),
+        (b"max_pose_std = 0,1", "not valid TOML.*line 1"),
+        (b"max_pose_std = nan", "max_pose_std"),
+        (b'labelers = "best"', "'embedded' or 'paper'"),
+        (b"max_pose_std = 1\nmax-pose-std = 2", "twice"),
+        ("chunks = 1".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_wrong_file_names_the_cause(tmp_path, content, message):
+    (file := tmp_path / "settings.toml").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        load_settings(file, {})
+
+
+@pytest.mark.parametrize(
+    "args, message",
+    [
+        (["build", "absent.mp4", "--out", "c"], "absent.mp4 does not exist"),
+        (["build", ".", "--out", "c", "--chunks", 0], "--chunks: Input should be greater"),
+        (["build", ".", "--out", "c", "--config", "absent.toml"], "absent.toml: No such file"),
+        (["status", "."], "is not a corpus"),
+    ],
+)
+def test_a_mistake_is_one_line_and_leaves_nothing(tmp_path, args, message):
+    done = avgaze(*args, cwd=tmp_path, check=False)
+    assert done.returncode == 1 and message in done.stderr and not list(tmp_path.iterdir())

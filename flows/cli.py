@@ -16,6 +16,7 @@ from flows.commands.predict import predict
 from flows.commands.publish import publish
 from flows.commands.relabel import relabel
 from flows.commands.report import report
+from flows.commands.schedule import schedule
 from flows.commands.status import status, verify
 from flows.commands.train import train
 from flows.commands.versions import versions
@@ -41,6 +42,7 @@ app.command()(publish)
 app.command()(relabel)
 app.command()(diff)
 app.command()(versions)
+app.command()(schedule)
 app.command()(forget)
 app.command()(label)
 app.command()(weights)

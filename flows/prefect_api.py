@@ -10,6 +10,7 @@ import os
 import secrets
 import socket
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.request import getproxies
 
@@ -35,8 +36,11 @@ _PRIVATE = {
 }
 
 
-def connect() -> None:
-    """Call once, before Prefect is imported: it reads its settings then."""
+def connect(scheduler: Mapping[str, str] | None = None) -> None:
+    """Call once, before Prefect is imported: it reads its settings then.
+
+    `scheduler` makes a private server one that fires schedules, and gives its settings.
+    """
     os.environ.update(_NO_TELEMETRY)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     gc.disable()  # Prefect's import makes a million objects that last; collecting among them doubles its time
@@ -44,7 +48,7 @@ def connect() -> None:
         if os.environ.get("PREFECT_API_URL"):
             _require_reachable()
         else:
-            _serve_privately()
+            _serve_privately(scheduler or {})
     finally:
         gc.freeze()
         gc.enable()
@@ -68,13 +72,13 @@ def _require_reachable() -> None:
         ) from None
 
 
-def _serve_privately() -> None:
+def _serve_privately(scheduler: Mapping[str, str]) -> None:
     listener = socket.create_server(("127.0.0.1", 0))
     password = f"avgaze:{secrets.token_urlsafe()}"
     os.environ.pop("PREFECT_API_KEY", None)
     os.environ.pop("PREFECT_PROFILE", None)
     os.environ.update(
-        _PRIVATE,
+        {**_PRIVATE, **scheduler},
         PREFECT_HOME=str(_home()),
         PREFECT_API_URL=f"http://127.0.0.1:{listener.getsockname()[1]}/api",
         PREFECT_API_AUTH_STRING=password,
@@ -87,7 +91,8 @@ def _serve_privately() -> None:
     from prefect.server.api.server import create_app
 
     # Without the background services, which take a third of a core even when idle.
-    server = uvicorn.Server(uvicorn.Config(create_app(ephemeral=True, webserver_only=True), log_level="critical"))
+    app = create_app(ephemeral=not scheduler, webserver_only=not scheduler)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="critical"))
 
     async def serve() -> None:
         await _create_database()

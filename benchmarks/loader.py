@@ -1,5 +1,6 @@
 """The training loader alone, on one core, as a ratio to bare JPEG decoding: python benchmarks/loader.py CORPUS"""
 
+import itertools
 import resource
 import sys
 import time
@@ -16,7 +17,7 @@ from trainer.data.index import read_index
 from trainer.data.loading import Batches
 from trainer.data.order import Dealing
 
-CHUNKS = 2000  # at least; a smaller corpus is read several times
+STEPS = 96  # three windows
 
 
 def main(location: str) -> None:
@@ -31,14 +32,13 @@ def main(location: str) -> None:
     bare = len(clips) / (time.process_time() - began)
     print(f"Decoding JPEGs alone: {bare:.0f} chunks a second of CPU time")
 
-    for side_px in (224, 128, 64):
+    for side_px in (224, 64):
         architecture = Architecture(variant="audio-visual", frames=7, input_px=side_px)
         dealing, chunks, began = Dealing(32, seed=0, mirror=True), 0, time.process_time()
-        for epoch in range(-(-CHUNKS // len(index))):
-            # A new loader each time, or a small corpus would be served from its window.
-            chunks += sum(
-                len(batch.rows) for batch in Batches(corpus, "train", index, architecture, dealing).epoch(epoch)
-            )
+        # A new loader each epoch, or a small corpus would be served from its window.
+        epochs = (Batches(corpus, "train", index, architecture, dealing).epoch(number) for number in itertools.count())
+        for batch in itertools.islice(itertools.chain.from_iterable(epochs), STEPS):
+            chunks += len(batch.rows)
         rate = chunks / (time.process_time() - began)
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(f"Loader at {side_px} px: {rate:.0f} chunks a second, {rate / bare:.2f} of that; peak {peak_mb:.0f} MB")

@@ -53,7 +53,7 @@ DEMO_TRAINING: dict[str, Any] = {
     "pretrained": False,
     "input_px": 64,
     "frames": 3,
-    "epochs": 6,
+    "epochs": 5,
     "batch_size": 8,
     "learning_rate": 1e-3,
 }

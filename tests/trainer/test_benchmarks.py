@@ -1,5 +1,3 @@
-"""Each set's layout, filled with rendered heads. Labels are written here by the set's own rule, not by ours."""
-
 import json
 from dataclasses import replace
 
@@ -12,10 +10,10 @@ from labelers.errors import UserError
 from labelers.geometry import degrees_between, gaze_angles_deg
 from pipeline.crops import crop_image, decode_jpeg
 from pipeline.filterbank import log_filterbank
-from pipeline.rendering import Pose, Scene, render_frame
+from pipeline.rendering import render_frame
 from pipeline.settings import LabelerSettings
 from pipeline.stills.inputs import list_stills
-from tests.trainer.corpora import cue
+from tests.trainer.layouts import LOOKS, looking, make_cave, make_dgw, make_gaze360, make_mpii, mpii_line, save
 from trainer.architecture import Architecture
 from trainer.benchmarks import READERS, read_cave, read_dgw, read_gaze360, read_mpii
 from trainer.benchmarks.inputs import find_framings, read_crops, read_fbank
@@ -24,56 +22,10 @@ from trainer.croppers import load_croppers
 from trainer.evaluation.protocols import run_protocols
 from trainer.model import AVGaze
 
-LOOKS = [(10, -30), (-10, 30), (10, 15), (-10, -15), (0, 0)]  # degrees up, and to the image's right
-
 
 @pytest.fixture(scope="module")
 def croppers():
     return load_croppers(LabelerSettings())
-
-
-def looking(up, right, person=0):
-    poses = (Pose(0, pitch_deg=up, yaw_deg=-right),)
-    return Scene("hopper", 1, (200, 160), seed=100 + person, face_px=64, face_at=(0.4, 0.5), poses=poses)
-
-
-def save(path, scene):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(render_frame(scene, 0)).save(path)
-
-
-def make_cave(folder):
-    for person in range(6):
-        for up, right in LOOKS:
-            name = f"Columbia Gaze Data Set/{person:04d}/{person:04d}_2m_-15P_{up}V_{right}H.jpg"
-            save(folder / name, looking(up, right, person))
-
-
-def make_gaze360(folder):
-    lines = {"train": [], "test": []}
-    for person in range(6):
-        for number, (up, right) in enumerate(LOOKS):
-            name = f"rec_{person:03d}/head/000000/{10 * number:06d}.jpg"
-            save(folder / "imgs" / name, looking(up, right, person))
-            pitch, yaw = np.radians([up, -right])  # yaw = atan2(x, −z), and x points left
-            gaze = np.cos(pitch) * np.sin(yaw), np.sin(pitch), -np.cos(pitch) * np.cos(yaw)
-            lines["test" if person > 3 else "train"].append("{} {} {} {} \n".format(name, *gaze))
-    for split, listed in lines.items():
-        (folder / f"{split}.txt").write_text("".join(listed))
-
-
-def mpii_line(name, centre_mm, target_mm, landmarks=(66, 72, 75, 72, 85, 72, 94, 72, 70, 100, 90, 100)):
-    return " ".join(map(str, [name, 0, 0, *landmarks, *[0] * 6, *centre_mm, *target_mm, "left"])) + "\n"
-
-
-def make_mpii(folder):
-    for person in range(4):
-        lines = []
-        for number, (up, right) in enumerate(LOOKS):
-            save(folder / f"p{person:02d}/day01/{number:04d}.jpg", looking(up, right, person))
-            x, y = 500 * np.tan(np.radians([right, -up]))
-            lines.append(mpii_line(f"day01/{number:04d}.jpg", (0, 0, 500), (x, y, 0)))
-        (folder / f"p{person:02d}/p{person:02d}.txt").write_text("".join(lines))
 
 
 @pytest.mark.parametrize(
@@ -124,20 +76,6 @@ def test_an_off_centre_face_of_mpii_that_looks_into_the_lens_looks_straight_ahea
     at_lens, at_screen = gaze_angles_deg(read_mpii(tmp_path).targets[:2])
     assert at_lens == pytest.approx([0, 0], abs=1e-6)
     assert at_screen[0] == pytest.approx(-11.2, abs=0.5)
-
-
-def make_dgw(folder, sound):
-    random = np.random.default_rng(0)
-    for person, split in enumerate(["train"] * 3 + ["val"] * 2):
-        for zone in (1, 5, 9):
-            for frame in (23, 24):
-                picture = (
-                    folder / split / str(zone) / f"Sub{person}_vid_1_frame{frame}{('.png', '_face.PNG')[person % 2]}"
-                )
-                save(picture, looking(0, 0, person))  # nothing but the sound tells the zone
-                if sound:
-                    wavfile.write(picture.with_suffix(".wav"), 16_000, cue([0, (zone - 5) / 8, 0], random))
-    save(folder / "test/Sub9_vid_1_frame1.png", looking(0, 0))
 
 
 def test_dgw_shows_that_its_sound_leaks_the_zone(tmp_path, croppers):

@@ -10,6 +10,7 @@ from labelers.errors import UserError
 from labelers.geometry import degrees_between, head_angles_deg, unit
 from pipeline.corpus.snapshot import open_corpus
 from tests.trainer.corpora import rendered, small_corpus, write_corpus
+from tests.trainer.layouts import make_gaze360
 from trainer.checkpoint import load_checkpoint
 from trainer.evaluation.agreement import measure_agreement
 from trainer.evaluation.figures import derangement, estimate
@@ -86,6 +87,13 @@ def test_videos_that_were_trained_on_are_left_out_of_another_corpus(learnt, tmp_
     assert "8 chunks were left out: the model was trained on their videos." in table.notes
     with pytest.raises(UserError, match="trained on the videos"):
         measure_agreement(checkpoint, write_corpus(tmp_path, test=rendered([0])))
+
+
+def test_with_no_test_split_validation_stands_in_and_says_so(learnt, tmp_path):
+    checkpoint = load_checkpoint(learnt)
+    table, _ = measure_agreement(checkpoint, write_corpus(tmp_path, validation=rendered([30])))
+    assert "validation split" in table.title
+    assert any("flatter" in note for note in table.notes)
     with pytest.raises(UserError, match="--split test"):
         measure_agreement(checkpoint, write_corpus(tmp_path, train=rendered([0])))
 
@@ -113,11 +121,13 @@ def test_a_corpus_that_is_gone_or_remote_must_be_named(learnt, avgaze, tmp_path,
 def test_one_command_runs_every_ablation(avgaze, tmp_path):
     write_corpus(tmp_path / "corpus", train=rendered([0])[:4], validation=rendered([6])[:2], test=rendered([7])[:2])
     quick = ["--no-pretrained", "--input-px", 32, "--epochs", 1, "--device", "cpu"]
-    status, out, _ = avgaze("ablate", tmp_path / "corpus", *quick, "--json")
+    make_gaze360(tmp_path / "gaze360", people=2)
+    status, out, _ = avgaze("ablate", tmp_path / "corpus", *quick, "--gaze360", tmp_path / "gaze360", "--json")
     runs = [json.loads(path.read_text())["settings"] for path in tmp_path.glob("corpus-runs/*/run.json")]
     shutil.rmtree(tmp_path / "corpus-runs")  # 1.5 GB
     figures = {figure["labels"]["ablation"]: figure for figure in json.loads(out)[0]["figures"]}
     assert (status, len(figures)) == (0, 9)
+    assert [figure["paper"] for figure in json.loads(out)[1]["figures"]] == [13.90, 14.20, 13.73, 13.60, *[None] * 4]
     assert figures["7 frames"]["model"] == figures["gaze + head pose + audio"]["model"]
     assert len({figure["model"]["mean"] for figure in figures.values()}) == 8
     assert sorted((run["variant"], run["supervision"], run["frames"]) for run in runs) == [

@@ -1,9 +1,11 @@
 """Training with more than one process: ranks, loaders on an S3 server, and the hand-off from a flow."""
 
 import json
+import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 import s3fs
 import torch
@@ -64,6 +66,26 @@ def test_a_flow_hands_off_to_two_ranks_in_mixed_precision_and_builds_once(small,
     gaze = model.answer(model.join(*model.embed(batch.pictures, batch.fbank))).gaze
     [logged] = read_metrics(tmp_path / "run")
     assert logged["validation_gaze_deg"] == pytest.approx(degrees_between(gaze, index.gaze).mean(), abs=0.1)
+
+
+def test_ranks_listen_on_loopback_only_and_die_with_a_killed_background_job(small, tmp_path):
+    endless = ["--variant", "audio", "--ranks", "2", "--epochs", "100000", "--device", "cpu", "--out", tmp_path]
+    command = [sys.executable, "-c", "from flows.cli import main; main()", "train", small.root.path, *endless]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)
+    ) as job:
+        assert any(line.startswith("Epoch 2/") for line in job.stderr)
+        children = psutil.Process(job.pid).children(recursive=True)
+        try:
+            hosts = {each.laddr.ip for child in children for each in child.net_connections()}
+            job.kill()
+            job.communicate(timeout=120)  # returns once every child has let go of the pipe
+        except BaseException:
+            for child in filter(psutil.Process.is_running, children):
+                child.kill()
+            raise
+    assert hosts == {"127.0.0.1"}
+    assert load_checkpoint(tmp_path / "last.ckpt").epochs >= 1
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ def _face_crop(labelers: Labelers, sample: Sample) -> Box | None:
         # The detector misses a face that fills the picture, so that is tried last.
         regions = [*sorted(detected, key=lambda region: -region.size_px), Region((0, 0, width, height))]
     for region in regions:
-        if (face := search(labelers.landmarks, [image], [region])[0]).found:
+        if (face := search(labelers.landmarks, [image], [region])[0]).found or sample.face_box:
             x0, y0, x1, y1 = (edge / width for edge in face.crop_box_px())
             return x0, y0, x1, y1
     return None

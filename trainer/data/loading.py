@@ -34,7 +34,7 @@ class Batch(NamedTuple):
     gaze: Tensor
 
 
-class _Reader(Dataset[Batch | UserError]):
+class _Reader(Dataset[Batch | Exception]):
     """Turns a step into its batch, and keeps each lane's window of row groups."""
 
     def __init__(self, corpus: Snapshot, split: Split, index: Index, architecture: Architecture) -> None:
@@ -42,10 +42,10 @@ class _Reader(Dataset[Batch | UserError]):
         self.shards = corpus.manifest.version.shards_of(split)
         self.held: dict[int, dict[Group, list[_Row]]] = {}
 
-    def __getitem__(self, step: Step) -> Batch | UserError:
+    def __getitem__(self, step: Step) -> Batch | Exception:
         try:
             return self._batch(step)
-        except UserError as error:
+        except (UserError, OSError) as error:
             return error  # raised in a loading process, torch would wrap it in a traceback
 
     def _batch(self, step: Step) -> Batch:
@@ -91,7 +91,7 @@ class Batches:
     ) -> None:
         self.index, self.dealing = index, dealing
         self._steps: list[Step] = []
-        self._loader: Iterable[Batch | UserError] = DataLoader(
+        self._loader: Iterable[Batch | Exception] = DataLoader(
             _Reader(corpus, split, index, architecture),
             batch_size=None,
             sampler=self._steps,
@@ -110,7 +110,7 @@ class Batches:
     def epoch(self, number: int = 0, rank: int = 0, first_step: int = 0) -> Iterator[Batch]:
         self._steps[:] = plan_epoch(self.index.places, self.dealing, number, rank)[first_step:]
         for batch in self._loader:
-            if isinstance(batch, UserError):
+            if isinstance(batch, Exception):
                 raise batch
             yield batch
 

@@ -9,7 +9,7 @@ from trainer.benchmarks.inputs import Framing
 from trainer.benchmarks.samples import Benchmark
 from trainer.checkpoint import load_checkpoint
 from trainer.evaluation import paper
-from trainer.evaluation.agreement import measure_agreement, read_test_split
+from trainer.evaluation.agreement import held_out_split, measure_agreement
 from trainer.evaluation.figures import Table
 from trainer.evaluation.protocols import applies, run_protocols
 from trainer.model import pick_device
@@ -40,10 +40,11 @@ def run_ablations(
     say: Callable[[str], None] = lambda _: None,
 ) -> list[Table]:
     """Train each ablation in the folder, or take it up where it is, and judge them all."""
-    read_test_split(corpus)  # to refuse before eight runs, not after the first
-    agreement = Table(title="Gaze: degrees from the teacher's labels (test split)", groups="videos", figures=[])
+    split = held_out_split(corpus)
+    agreement = Table(title=f"Gaze: degrees from the teacher's labels ({split} split)", groups="videos", figures=[])
     probed = Table(title="Gaze360: gaze error in degrees (linear probe)", groups="people", figures=[])
-    probed.notes.append("The paper used a subset of the test set that it does not name. Gaze360 has no sound to probe.")
+    probed.notes.append("The paper used a subset of the test set that it does not name.")
+    probed.notes.append(f"Gaze360 has no sound, so the paper's {paper.ABLATIONS['audio']}° for audio has no row.")
     for name, changes in ABLATIONS.items():
         ablated = settings.training().model_copy(update=changes)
         run = train(corpus, ablated, folder / run_name(corpus, ablated), device, say)

@@ -13,6 +13,7 @@ from torch import Tensor
 from labelers.errors import UserError
 from labelers.faces import Floats
 from labelers.geometry import degrees_between, degrees_between_poses, head_angles_deg
+from pipeline.corpus.manifest import Split
 from pipeline.corpus.snapshot import Snapshot
 from trainer.checkpoint import Checkpoint, video_digests
 from trainer.data.index import Index, read_index
@@ -32,23 +33,25 @@ _YAW_BANDS_DEG = {
 _FEW_VIDEOS = 10
 
 
-def read_test_split(corpus: Snapshot) -> Index:
-    index = read_index(corpus, "test")
-    if len(index) < 2:
-        raise UserError(
-            f"The test split of manifest {corpus.manifest.number} has {len(index)} chunks, too few to evaluate on. Add "
-            "some with `avgaze build VIDEO... --split test`, then name the corpus: avgaze evaluate CHECKPOINT CORPUS"
-        )
-    return index
+def held_out_split(corpus: Snapshot) -> Split:
+    """The test split, unless the corpus is so small that it has none."""
+    for split in ("test", "validation"):
+        if sum(shard.chunks for shard in corpus.manifest.version.shards_of(split)) >= 2:
+            return split
+    raise UserError(
+        f"Manifest {corpus.manifest.number} has too few test chunks to evaluate on. Add some with `avgaze build "
+        "VIDEO... --split test`, then name the corpus: avgaze evaluate CHECKPOINT CORPUS"
+    )
 
 
 def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
     """A table for gaze, and one for head pose if the model learnt it."""
-    model, whole = checkpoint.model, read_test_split(corpus)
+    split = held_out_split(corpus)
+    model, whole = checkpoint.model, read_index(corpus, split)
     index = whole.where(~np.isin(video_digests(whole.video_ids), checkpoint.trained_videos))
     if len(index) < 2:
-        raise UserError("The model was trained on the videos of this test split. Evaluate it on another corpus.")
-    batches = Batches(corpus, "test", index, model.architecture, Dealing(BATCH_SIZE)).epoch()
+        raise UserError(f"The model was trained on the videos of this {split} split. Evaluate it on another corpus.")
+    batches = Batches(corpus, split, index, model.architecture, Dealing(BATCH_SIZE)).epoch()
     seen, heard = embed_all(model, ((batch.pictures, batch.fbank) for batch in batches))
     inputs: dict[str, tuple[Tensor | None, Tensor | None]] = {}
     if seen is not None and heard is not None:
@@ -58,7 +61,7 @@ def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
     if heard is not None:
         inputs["sound"] = None, heard
 
-    where = f"test split of {corpus.manifest.current}, manifest {corpus.manifest.number}"
+    where = f"{split} split of {corpus.manifest.current}, manifest {corpus.manifest.number}"
     tables = {
         target: Table(title=f"{target}: degrees from the teacher's labels ({where})", groups="videos", figures=[])
         for target in ("Gaze", "Head rotation")[: 1 + checkpoint.knows_head_pose]
@@ -82,8 +85,10 @@ def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
 
     notes = tables["Gaze"].notes
     notes.append("This is agreement with model-made labels, not accuracy.")
+    if split != "test":
+        notes.append("The corpus has no test split. Validation chose the best checkpoint, so its figures flatter it.")
     if (videos := len(set(index.video_ids))) < _FEW_VIDEOS:
-        notes.append(f"The test split has few videos ({videos}), so the intervals understate the doubt.")
+        notes.append(f"The split has few videos ({videos}), so the intervals understate the doubt.")
     if len(index) < len(whole):
         notes.append(f"{len(whole) - len(index)} chunks were left out: the model was trained on their videos.")
     return list(tables.values())

@@ -1,9 +1,11 @@
 """Training from start or from where it stopped, on one rank or several."""
 
 import logging
+import multiprocessing
 import os
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable
 from multiprocessing.queues import SimpleQueue
@@ -19,6 +21,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from labelers.errors import UserError
 from pipeline.corpus.snapshot import Snapshot
+from pipeline.workers import usable_cores
 from trainer.checkpoint import LAST
 from trainer.model import pick_device
 from trainer.settings import TrainSettings
@@ -78,7 +81,7 @@ def _first_device(name: str, settings: TrainSettings) -> torch.device:
 
 def _default_loaders(device: torch.device, ranks: int) -> int:
     """On the CPU the network is many times slower than loading."""
-    return 0 if device.type == "cpu" else min(_MAX_DEFAULT_LOADERS, (os.cpu_count() or 1) // ranks)
+    return 0 if device.type == "cpu" else min(_MAX_DEFAULT_LOADERS, usable_cores() // ranks)
 
 
 def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int) -> None:
@@ -119,7 +122,8 @@ def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int)
 
 def _fit_on_ranks(run: Run, splits: Splits, first: torch.device, loaders: int) -> None:
     """Start the ranks here: Lightning would start each by repeating the command line, build and all."""
-    faults = torch.multiprocessing.get_context("spawn").SimpleQueue()
+    faults = multiprocessing.get_context("spawn").SimpleQueue()
+    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix="avgaze-ranks-") as meeting:
         arguments = (Path(meeting, "store").as_uri(), faults, run, splits, first, loaders)
         try:
@@ -137,6 +141,7 @@ def _fit_on_ranks(run: Run, splits: Splits, first: torch.device, loaders: int) -
 def _rank(
     rank: int, store: str, faults: "SimpleQueue[Exception]", run: Run, splits: Splits, first: torch.device, loaders: int
 ) -> None:
+    threading.Thread(target=_die_with_parent, daemon=True).start()
     ranks = run.record.settings.ranks
     os.environ["LOCAL_RANK"] = str(rank)  # tells Lightning that the processes exist
     # All ranks are on this machine, so nothing need listen on its network.
@@ -149,3 +154,10 @@ def _rank(
     except (UserError, OSError) as error:
         faults.put(error)
         sys.exit(1)
+
+
+def _die_with_parent() -> None:
+    """torch would send SIGINT, which a background job ignores. The rank would train on, beside a resumed run."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -87,7 +87,8 @@ def commit_without(root, *, video_id=None, version=None):
     """Rewrite every shard without a video, or drop a whole version."""
     with open_writer(root, "test") as writer:
         manifest = writer.manifest.model_copy(deep=True)
-        manifest.versions.pop(version, None)
+        if version:
+            manifest.pruned.append(manifest.versions.pop(version).model_copy(update={"shards": []}))
         if video_id:
             manifest.forgotten.append(video_id)
             for kept in manifest.versions.values():

@@ -136,8 +136,7 @@ def _claim(corpus: Snapshot, store: _Store) -> None:
     if store.root.protocol in ("", "file", "local") and Path(store.root.path).is_relative_to(corpus.root.path):
         raise UserError(f"{store.url} is inside the corpus. Publish to a place of its own.")
     # A corpus is known by the moments at which its versions were made, which outlast moving, extending and pruning it.
-    manifests = corpus.manifest, open_corpus(corpus.root, manifest_numbers(corpus.root)[0]).manifest
-    births = {version.created.isoformat() for manifest in manifests for version in manifest.versions.values()}
+    births = {one.created.isoformat() for one in [*corpus.manifest.versions.values(), *corpus.manifest.pruned]}
     if entries := store.sizes(depth=1).keys() - {COPY_MARKER + _UNFINISHED}:
         if COPY_MARKER not in entries:
             raise UserError(f"{store.url} is not empty and is not a published copy. Choose an empty place.")

@@ -26,7 +26,7 @@ def posed_texture(name: PortraitName, eyes_deg: tuple[float, float], mouth_openi
     top = int(lips[:, 1].min()) - 2
     x = np.arange(TEXTURE_TEXELS[0], dtype=np.float32)
     y = np.arange(top, TEXTURE_TEXELS[1], dtype=np.float32)[:, None]
-    line = np.polyval(np.polyfit(*lips.T, 2), x.clip(left, right))
+    line = np.polyval(np.polyfit(lips[:, 0], lips[:, 1], 2), x.clip(left, right))
     drop = mouth_opening * JAW_DROP_FACES * TEXELS_PER_FACE
     gap = drop * np.clip(1 - ((x - middle) / (right - left) * 2) ** 2, 0, 1) ** 0.7
     jaw = drop * np.exp(-(((x - middle) / (0.5 * TEXELS_PER_FACE)) ** 2))
@@ -79,4 +79,5 @@ def _with_eyes(name: PortraitName, eyes_deg: tuple[float, float]) -> Image:
         # The iris moves whole, and the white between it and the corners takes up the slack.
         distance = np.linalg.norm((texels - iris - shift / 2) / TEXELS_PER_FACE / [0.11, 0.075], axis=2, keepdims=True)
         source -= shift * np.clip(2 * (1 - distance), 0, 1)
-    return cv2.remap(portrait.texture, source.astype(np.float32), None, cv2.INTER_CUBIC)
+    x, y = cv2.split(source.astype(np.float32))
+    return cv2.remap(portrait.texture, x, y, cv2.INTER_CUBIC).astype(np.uint8)

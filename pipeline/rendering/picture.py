@@ -27,7 +27,8 @@ def draw_speaker(frame: Image, scene: Scene, t: float) -> None:
 def _room_and_body(scene: Scene) -> Image:
     random = np.random.default_rng([scene.seed, 1])
     patches = random.uniform(95, 190, 3) + random.normal(0, 22, (4, 6, 1)) + random.normal(0, 7, (4, 6, 3))
-    frame = cv2.resize(patches.clip(0, 255).astype(np.uint8), scene.size_px, interpolation=cv2.INTER_CUBIC)
+    frame = np.empty((*scene.size_px[::-1], 3), np.uint8)
+    cv2.resize(patches.clip(0, 255).astype(np.uint8), scene.size_px, frame, interpolation=cv2.INTER_CUBIC)
     _draw_body(frame, scene)
     return frame
 
@@ -55,14 +56,14 @@ def _draw_head(frame: Image, scene: Scene, t: float) -> None:
         return
     texture = posed_texture(scene.portrait, scene.eyes_deg, float(scene.mouth_opening(t)))
     if (texels_per_px := TEXELS_PER_FACE / scene.face_px) > 1.6:  # or a small face would shimmer
-        texture = cv2.GaussianBlur(texture, (0, 0), 0.35 * texels_per_px)
+        texture = cv2.GaussianBlur(texture, (0, 0), 0.35 * texels_per_px).astype(np.uint8)
 
     texels = texels_seen(scene.head_rotation(t).as_matrix())
     cell_px = 2 * reach / len(texels)
     left, top = centre - reach + (cell_px - 1) / 2 - (x0, y0)
     to_px = np.array([[cell_px, 0, left], [0, cell_px, top]])
-    texels = cv2.warpAffine(texels, to_px, (x1 - x0, y1 - y0), borderMode=cv2.BORDER_REPLICATE)
-    head = cv2.remap(texture, texels, None, cv2.INTER_LINEAR)
+    seen = cv2.warpAffine(texels, to_px, (x1 - x0, y1 - y0), borderMode=cv2.BORDER_REPLICATE)
+    head = cv2.remap(texture, seen, None, cv2.INTER_LINEAR)
     alpha = head[..., 3] * np.float32(1 / 255)
     behind = frame[y0:y1, x0:x1]
     behind[:] = cv2.blendLinear(cv2.cvtColor(head, cv2.COLOR_RGBA2RGB), behind, alpha, 1 - alpha)

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from labelers.faces import Floats
@@ -59,7 +58,7 @@ class Scene:
         swing = NECK_FACES - self.head_rotation(t).apply(NECK_FACES)
         return np.multiply(self.face_at, self.size_px) + swing[:2] * self.face_px
 
-    def mouth_opening(self, t: ArrayLike) -> Floats:
+    def mouth_opening(self, t: float | Floats) -> Floats:
         """From 0, at rest, to 1, wide open. The voice's amplitude follows it."""
         if not self.speaks:
             return np.zeros_like(t, float)

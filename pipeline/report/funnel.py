@@ -30,7 +30,7 @@ class Stage(NamedTuple):
 
 
 def clip_stages(corpus: Snapshot) -> list[Stage]:
-    examples = defaultdict(list)
+    examples: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for record in read_ledger(corpus).values():
         if len(examples[record.outcome]) < _EXAMPLES:
             examples[record.outcome].append((record.source, record.detail[:_DETAIL_LETTERS]))

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import zlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from labelers.faces import Floats
 from labelers.geometry import degrees_between, gaze_from_angles
 from pipeline.chunk import CROP_PX
 from pipeline.corpus.columns import jpegs_of, to_numpy
+from pipeline.corpus.files import short_digest
 from pipeline.corpus.reading import open_shard
 from pipeline.corpus.snapshot import Snapshot
 from pipeline.drawing import label_lines_px
@@ -42,7 +42,7 @@ class Tile:
 
 def galleries(corpus: Snapshot, survey: Survey) -> dict[str, list[Tile]]:
     # By a hash of the ID, so that two versions of a corpus show the same chunks.
-    shuffled = np.argsort([zlib.crc32(chunk_id.encode()) for chunk_id in survey.chunk_ids], kind="stable")
+    shuffled = np.argsort([short_digest(chunk_id) for chunk_id in survey.chunk_ids])
     turn_deg = degrees_between(gaze_from_angles(survey.head_deg[:, :2]), [0, 0, -1])
     chosen = {
         "Random": shuffled[:GALLERY_CHUNKS].tolist(),

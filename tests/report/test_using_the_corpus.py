@@ -25,7 +25,7 @@ def private_datasets(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    commit_version(tmp_path / "corpus", three_splits(), set_aside=[("train", video_rows("rejected"))])
+    commit_version(tmp_path / "corpus", three_splits(), name="v0001", set_aside=[("train", video_rows("rejected"))])
     monkeypatch.chdir(tmp_path)
 
     def run(library):
@@ -51,7 +51,7 @@ def test_datasets_gives_three_splits_with_decoded_pictures(run):
     assert names["splits"]["test"].column_names == SCHEMA.names
     assert names["picture"].size == (256, 256)
     assert names["splits"]["test"].with_format("numpy")[0]["fbank"].shape == (55, 40)
-    streamed = next(iter(datasets.load_dataset("corpus/versions/v1", split="train", streaming=True)))
+    streamed = next(iter(datasets.load_dataset("corpus/versions/v0001", split="train", streaming=True)))
     assert streamed["frames"][3].tobytes() == names["picture"].tobytes()
 
 

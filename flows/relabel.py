@@ -8,7 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 from flows import console
 from flows.artifacts import leave_report
 from flows.progress import progress_bar
-from flows.tasks import task_runner
+from flows.venue import Venue
 from labelers.errors import UserError
 from pipeline.corpus.snapshot import Snapshot
 from pipeline.relabel.drift import Drift
@@ -17,7 +17,7 @@ from pipeline.relabel.run import Outcome, Relabel
 from pipeline.relabel.wording import summarise, tables, verdict
 
 
-def run_relabel_flow(relabel: Relabel, then: Callable[[Outcome], None]) -> None:
+def run_relabel_flow(relabel: Relabel, venue: Venue, then: Callable[[Outcome], None]) -> None:
     """Finish the relabel, then call `then`, still inside the flow.
 
     Prefect stores a flow's parameters, so the settings, which hold secrets, are none of them.
@@ -25,15 +25,15 @@ def run_relabel_flow(relabel: Relabel, then: Callable[[Outcome], None]) -> None:
 
     @flow(name="relabel", persist_result=False)
     def relabel_flow(corpus: str) -> None:
-        then(finish_in_flow(relabel))
+        then(finish_in_flow(relabel, venue))
 
     relabel_flow(str(relabel.corpus.root))
 
 
-def finish_in_flow(relabel: Relabel) -> Outcome:
+def finish_in_flow(relabel: Relabel, venue: Venue) -> Outcome:
     """Fails the running flow, with the reason, if the version is held back."""
     with progress_bar("Labelling", lambda: (relabel.share_done, relabel.chunks_done)):
-        outcome = relabel.finish(task_runner("label"))
+        outcome = relabel.finish(venue.runner("label"))
     if outcome.drift:
         console.out.print(summarise(outcome.drift))
         _leave_drift(relabel.corpus, outcome.drift)

@@ -22,6 +22,7 @@ from prefect.types.entrypoint import EntrypointType
 from flows import console
 from flows.relabel import finish_in_flow
 from flows.settings import load_settings
+from flows.venue import Venue
 from labelers.errors import UserError
 from pipeline.corpus.files import short_digest
 from pipeline.corpus.snapshot import open_corpus
@@ -84,10 +85,11 @@ async def serve(cron: str, timezone: str, parameters: dict[str, Any]) -> None:
 def _run(corpus: Path, config: Path | None, flags: dict[str, Any], train: bool) -> None:
     settings = load_settings(config, flags)
     due = corpus / WORK / "training-due"  # names a version; outlasts a kill, so that the next run goes on training
-    with start_relabel(corpus, settings, notify=console.err.print) as job:
+    venue = Venue(settings, console.err.print)
+    with start_relabel(corpus, venue.settings, notify=console.err.print, open_pool=venue.open_pool) as job:
         before = job.corpus.manifest.current
         try:
-            finish_in_flow(job)
+            finish_in_flow(job, venue)
         finally:
             if train and job.corpus.manifest.current != before:
                 due.write_text(job.corpus.manifest.current)

@@ -91,7 +91,10 @@ class Roster:
         return None
 
     def _enlist(self) -> None:
-        for node in usable_nodes(ray.nodes(), gpu=self._terms.device == "cuda"):
+        nodes = usable_nodes(ray.nodes(), gpu=self._terms.device == "cuda")
+        for member in [member for member in self._members.values() if member.node not in nodes]:
+            self.lose(member)
+        for node in nodes:
             if node.id not in self._members and node.id not in self._refusals:
                 # The tasks ask for the CPUs: Ray keeps only as many idle processes as a node has CPUs free.
                 wants = {"num_cpus": 0, "num_gpus": node.gpus, "scheduling_strategy": on_node(node)}
@@ -104,13 +107,17 @@ class Roster:
             try:
                 refusal = ray.get(member.opening)
             except RayError as error:
+                if not any(one["NodeID"] == member.node.id and one["Alive"] for one in ray.nodes()):
+                    self.lose(member)
+                    return
                 refusal = f"It could not start avgaze: {str(error).strip().splitlines()[-1]}"
         elif time.monotonic() > member.deadline:
             refusal = f"It did not start in {_START_SECONDS} s. Does another job hold its GPUs?"
         else:
             return
-        member.opening = None
-        if refusal:
+        if not refusal:
+            member.opening = None
+        else:
             self._drop(member)
             self._refusals[member.node.id] = refusal
             self._notify(f"Ray node {member.node} takes no part. {refusal}")

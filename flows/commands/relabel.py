@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flows import console
+from flows.cluster.settings import ClusterSettings
 from flows.options import takes_settings
 from flows.settings import Settings
 from pipeline.relabel.settings import GateSettings
@@ -22,7 +23,7 @@ Train = Annotated[
 ]
 
 
-@takes_settings(LabelerSettings, LabellingSettings, GateSettings)
+@takes_settings(LabelerSettings, LabellingSettings, GateSettings, ClusterSettings)
 def relabel(
     corpus: Folder,
     settings: Settings,
@@ -33,16 +34,19 @@ def relabel(
     """Label the stored chunks again, into a new version. Needs no video. The same command resumes a stopped run."""
     if train:
         require_trainer()
-    from flows import prefect_api
+    from flows.venue import Venue
     from pipeline.relabel.run import start_relabel
     from pipeline.relabel.wording import verdict
 
+    venue = Venue(settings, console.err.print)
     with ExitStack() as labelling:
-        job = labelling.enter_context(start_relabel(corpus, settings, force, promote, console.err.print))
+        job = labelling.enter_context(
+            start_relabel(corpus, venue.settings, force, promote, console.err.print, venue.open_pool)
+        )
         if job.is_idle:
             console.out.print(verdict(job.finish(), job.corpus.manifest))
             return
-        prefect_api.connect()
+        venue.connect_prefect()
         from flows.relabel import run_relabel_flow
 
         def hand_off(outcome: "Outcome") -> None:
@@ -52,4 +56,4 @@ def relabel(
 
                 console.out.print(f"Trained into {train_as_subflow(corpus, settings)}")
 
-        run_relabel_flow(job, hand_off)
+        run_relabel_flow(job, venue, hand_off)

@@ -7,6 +7,7 @@ from zoneinfo import available_timezones
 
 import typer
 
+from flows.cluster.settings import ClusterSettings
 from flows.commands.relabel import Folder, Train
 from flows.options import takes_settings
 from flows.settings import Settings
@@ -17,7 +18,7 @@ from pipeline.settings import LabelerSettings, LabellingSettings
 from trainer.settings import require_trainer
 
 
-@takes_settings(LabelerSettings, LabellingSettings, GateSettings)
+@takes_settings(LabelerSettings, LabellingSettings, GateSettings, ClusterSettings)
 def schedule(
     context: typer.Context,
     corpus: Folder,
@@ -37,9 +38,11 @@ def schedule(
     import asyncio
 
     from flows.scheduling_server import scheduling_api
+    from flows.venue import Venue
     from pipeline.relabel.plan import draft_version
 
-    draft_version(root, manifest, settings)  # missing weights or packages are refused now, not on Sunday night
+    # Missing weights, packages or clusters are refused now, not on Sunday night.
+    draft_version(root, manifest, Venue(settings, console.err.print).settings)
     given = {name: getattr(settings, name) for name in Settings.model_fields if context.params.get(name) is not None}
     config = context.params["config"]
     parameters = {

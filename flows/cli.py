@@ -23,6 +23,8 @@ from flows.commands.versions import versions
 from flows.commands.weights import weights
 from flows.console import err
 from labelers.errors import UserError
+from labelers.opencv import opencv_explained
+from pipeline.corpus.snapshot import without_secrets
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -55,7 +57,8 @@ app.command()(predict)
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        app()
+        with opencv_explained():
+            app()
     except UserError as error:
         sys.exit(_fail(str(error)))
     except OSError as error:
@@ -65,5 +68,7 @@ def main() -> None:
 
 
 def _fail(message: str) -> int:
+    for argument in sys.argv:
+        message = without_secrets(message, argument)
     err.print(f"Error: {message}", style="red")
     return 1

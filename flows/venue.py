@@ -34,7 +34,7 @@ class Venue:
     @contextmanager
     def open_pool(self, choice: LabelerChoice, settings: BuildJobSettings) -> Iterator[Pool]:
         if not self._address:
-            with local_pool(choice, settings) as pool:
+            with local_pool(choice, settings, self._notify) as pool:
                 yield pool
             return
         self.connect_prefect()

@@ -16,8 +16,6 @@ BROWS = [19, 24]
 NOSE_BRIDGE = 27
 NOSE_BASE = 33
 EYE_CORNERS = [36, 39, 42, 45]
-UPPER_INNER_LIP = [61, 62, 63]
-LOWER_INNER_LIP = [67, 66, 65]
 
 
 @dataclass(frozen=True)
@@ -70,12 +68,6 @@ class Face:
         across = right[0] - left[0] + 2 * (chin[1] - bridge[1])
         down = right[1] - left[1] - 2 * (chin[0] - bridge[0])
         return math.atan2(down, across)
-
-    @property
-    def mouth_opening(self) -> float:
-        """The gap between the lips, as a share of the distance from brow to chin."""
-        gaps = self.points_px[UPPER_INNER_LIP, :2] - self.points_px[LOWER_INNER_LIP, :2]
-        return float(np.linalg.norm(gaps, axis=1).mean()) / max(self.brow_to_chin_px, 1e-6)
 
     def crop_box_px(self) -> Box:
         """The square that a chunk stores."""

@@ -15,9 +15,13 @@ Runner = Callable[[str, Callable[[], None]], None]
 
 
 @contextmanager
-def local_pool(choice: LabelerChoice, settings: BuildJobSettings) -> Iterator[Pool]:
+def local_pool(
+    choice: LabelerChoice, settings: BuildJobSettings, notify: Callable[[str], None] = lambda text: None
+) -> Iterator[Pool]:
     with (
         serve_labelers(choice, settings.weights, settings.device) as access,
         Workers(settings.workers or usable_cores(), access, settings.stall_seconds) as workers,
     ):
+        if access.devices:
+            notify(f"The teachers run on {', '.join(access.devices)}.")
         yield workers

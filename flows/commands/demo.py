@@ -39,12 +39,13 @@ def demo(
     console.out.print(_NOTICE, end="")
 
     def render(number: int, scene: Scene) -> None:
-        if not (path := out / "clips" / f"rendered_{number:02d}.mp4").exists():
+        # Named as ID_start_end, so that a clip's split does not hang on the bytes that the encoder writes.
+        if not (path := out / "clips" / f"rendered_{number:02d}_0.0_{scene.seconds:.1f}.mp4").exists():
             render_clip(scene, path.with_name(f".{path.name}")).rename(path)  # a build skips hidden files
 
     scenes = demo_scenes()
     with console.err.status(f"Rendering {len(scenes)} clips"), ThreadPoolExecutor(usable_cores()) as threads:
-        list(threads.map(render, range(len(scenes)), scenes))
+        list(threads.map(render, range(1, len(scenes) + 1), scenes))
     try:
         if train:
             require_trainer()

@@ -18,7 +18,7 @@ def publish(
     from rich import progress
 
     from pipeline.corpus import publish as publishing
-    from pipeline.corpus.snapshot import open_corpus
+    from pipeline.corpus.snapshot import open_corpus, without_secrets
 
     snapshot = open_corpus(corpus)
     columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
@@ -26,7 +26,7 @@ def publish(
         task = bar.add_task("", total=None)
         done = publishing.publish(snapshot, url, version, lambda at, total: bar.update(task, completed=at, total=total))
 
-    shown, current = publishing.without_secrets(url, url), done.manifest.version
+    shown, current = without_secrets(url, url), done.manifest.version
     console.out.print(f"Published {current.name} ({current.chunks:,} chunks) to {shown}")
     console.out.print(
         f"Shards copied: {done.shards_copied:,} ({done.bytes_copied / 1e6:,.1f} MB). Removed: {done.shards_removed:,}."

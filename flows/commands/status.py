@@ -11,7 +11,7 @@ from labelers.errors import UserError
 from pipeline.corpus.ledger import DONE, read_ledger
 from pipeline.corpus.manifest import SPLITS
 from pipeline.corpus.outcomes import OUTCOMES
-from pipeline.corpus.snapshot import Snapshot, open_corpus
+from pipeline.corpus.snapshot import Snapshot, open_corpus, without_secrets
 
 Corpus = Annotated[str, typer.Argument(help="A corpus's folder or fsspec URL.")]
 
@@ -67,7 +67,7 @@ def _facts(corpus: Snapshot) -> dict[str, Any]:
         "format": manifest.format,
         "manifest": manifest.number,
         "version": version.name,
-        "path": str(corpus.root / version.folder),
+        "path": without_secrets(str(corpus.root / version.folder), str(corpus.root)),
         "labelers": version.labelers.model_dump(),
         "max_pose_std": version.max_pose_std,
         "chunks": version.chunks,

@@ -35,7 +35,7 @@ class ClipRecord(BaseModel):
 
 def read_ledger(corpus: Snapshot) -> dict[str, ClipRecord]:
     """Each clip's record, by key."""
-    records = {}
+    records: dict[str, ClipRecord] = {}
     for stored in corpus.manifest.ledger:
         try:
             with (corpus.root / stored.path).open("rb") as lines:

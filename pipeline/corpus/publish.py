@@ -1,11 +1,9 @@
 """Copying versions of a corpus to an fsspec store, where they read as a corpus."""
 
 import hashlib
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote
 
 from upath import UPath
 
@@ -13,13 +11,11 @@ from labelers.errors import UserError
 from pipeline.corpus.card import CARD_NAME, dataset_card
 from pipeline.corpus.manifest import Manifest, Shard, Version, manifest_path
 from pipeline.corpus.reading import read_columns
-from pipeline.corpus.snapshot import Snapshot, manifest_numbers, open_corpus
+from pipeline.corpus.snapshot import Snapshot, manifest_numbers, open_corpus, without_secrets
 
 # Not the marker of a corpus: a copy has no ledger, so no build may add to it.
 COPY_MARKER = "avgaze-published-copy"
 _UNFINISHED = ".part"
-
-_SECRET = re.compile(r"(?<=://)[^\s]*@|\?\S+")  # a URL's user and password, and its query
 
 
 @dataclass
@@ -55,15 +51,6 @@ def version_named(manifest: Manifest, name: str | None) -> Version:
     if name is not None and name not in manifest.versions:
         raise UserError(f"There is no version {name}. The corpus has: {', '.join(manifest.versions)}.")
     return manifest.versions[name or manifest.current]
-
-
-def without_secrets(text: str, url: str) -> str:
-    """The text without the URL's password or query."""
-    for secret in _SECRET.findall(url):
-        password = secret.rstrip("@").partition(":")[2]
-        for form in filter(None, (secret, password, unquote(password))):
-            text = text.replace(form, "" if form == secret else "***")
-    return text
 
 
 class _Store:

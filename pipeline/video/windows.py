@@ -86,8 +86,7 @@ def _decode(
         stream = container.streams[info.video_stream]
         assert isinstance(stream, av.VideoStream)
         stream.codec_context.thread_count = 1  # the workers already fill the cores
-        # "explode" reports damage that the decoder would otherwise paint over.
-        stream.codec_context.options = {"max_pixels": str(MAX_PIXELS), "err_detect": "explode"}
+        stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
         orientation, latest_seconds, broken, errors = None, -math.inf, False, 0
         for packet in packets_from(container, stream, start_seconds - shift_seconds):
             beat()

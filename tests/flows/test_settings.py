@@ -46,3 +46,9 @@ def test_a_wrong_file_names_the_cause(tmp_path, content, message):
 def test_a_mistake_is_one_line_and_leaves_nothing(tmp_path, args, message):
     done = avgaze(*args, cwd=tmp_path, check=False)
     assert done.returncode == 1 and message in done.stderr and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("url", ["memory://me:s3cr3t@place/corpus", "nosuch://place/corpus?key=s3cr3t"])
+def test_a_corpus_url_that_cannot_be_read_shows_no_secret(url):
+    done = avgaze("status", url, check=False)
+    assert done.returncode == 1 and "place/corpus" in done.stderr and "s3cr3t" not in done.stderr

@@ -53,7 +53,8 @@ def test_the_face_and_lips_are_where_the_scene_says(labelers, portrait):
     faces = [face_in(labelers, render_frame(scene, t)) for t in times]
     assert np.abs([face.centre_px - scene.face_centre_px(t) for face, t in zip(faces, times, strict=True)]).max() < 5
     assert np.median([face.brow_to_chin_px for face in faces]) == pytest.approx(scene.face_px, rel=0.12)
-    assert np.corrcoef([face.mouth_opening for face in faces], scene.mouth_opening(times))[0, 1] > 0.85
+    gaps = [np.linalg.norm(face.points_px[62, :2] - face.points_px[66, :2]) for face in faces]
+    assert np.corrcoef(gaps, scene.mouth_opening(times))[0, 1] > 0.85
 
 
 def test_the_truth_is_in_the_corpus_conventions():

@@ -15,9 +15,9 @@ from upath import UPath
 from labelers.errors import UserError
 from pipeline.corpus import publish as publishing
 from pipeline.corpus.files import sha256_of
-from pipeline.corpus.publish import publish, without_secrets
+from pipeline.corpus.publish import publish
 from pipeline.corpus.reading import read_columns
-from pipeline.corpus.snapshot import open_corpus
+from pipeline.corpus.snapshot import open_corpus, without_secrets
 from pipeline.corpus.writer import open_writer
 from tests.made_corpora import commit_version, commit_without, three_splits, video_rows
 

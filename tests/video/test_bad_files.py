@@ -43,7 +43,7 @@ def test_a_partial_copy_is_truncated(tmp_path, name, options, share):
 
 
 def test_damage_costs_the_pictures_that_it_smears(tmp_path):
-    ffmpeg(*SOURCES, "-c:v", "libx264", "-g", 25, "-bsf:v", "noise='if(eq(n,30),3,0)'", path := tmp_path / "clip.mp4")
+    ffmpeg(*SOURCES, "-c:v", "libx264", "-g", 25, "-bsf:v", "noise='if(eq(n,30),30,0)'", path := tmp_path / "clip.mp4")
     windows = read_windows(Footage(path, ""), probe(path), range(14))
     broken = {window.index for window in windows if not all(window.pictures)}
     assert {5, 6} <= broken <= {3, 4, 5, 6, 7}

@@ -7,8 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from labelers.errors import UserError
-from pipeline.corpus.publish import without_secrets
-from pipeline.corpus.snapshot import Snapshot, open_corpus
+from pipeline.corpus.snapshot import Snapshot, open_corpus, without_secrets
 from trainer.checkpoint import Origin
 from trainer.settings import TrainSettings
 

@@ -9,7 +9,7 @@ from prefect.context import FlowRunContext
 
 
 def node_task(name: str) -> Task[..., bytes]:
-    return task(_hand_over, name=name, task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
+    return task(name=name, task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)(_hand_over)
 
 
 def _hand_over(name: str, station: Any, packed: bytes) -> bytes:
@@ -30,7 +30,7 @@ def travelling_context() -> contextvars.Context:
     assert context and context.flow and context.flow_run
     run = context.flow_run.model_copy(update={"parameters": {}})
     with context.model_copy(
-        update={"flow": flow(_never_run, name=context.flow.name), "flow_run": run, "parameters": {}}
+        update={"flow": flow(name=context.flow.name)(_never_run), "flow_run": run, "parameters": {}}
     ):
         return contextvars.copy_context()
 

@@ -7,6 +7,7 @@ from zoneinfo import available_timezones
 
 import typer
 
+from flows import console
 from flows.cluster.settings import ClusterSettings
 from flows.commands.relabel import Folder, Train
 from flows.options import takes_settings

@@ -1,0 +1,102 @@
+"""Relabelling in the test's own process, with labelers that can be altered, and kills that can be placed."""
+
+import os
+import shutil
+import threading
+from collections import Counter
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+
+import pytest
+
+from flows.settings import Settings
+from labelers.embedded import BlazeFace, FaceMesh, IrisGaze, MeshFit
+from labelers.roles import Labelers
+from pipeline.corpus.snapshot import open_corpus
+from pipeline.corpus.verification import verify_corpus
+from pipeline.corpus.writer import open_writer
+from pipeline.relabel.run import start_relabel
+from pipeline.takedown.erase import erase
+from pipeline.takedown.traces import find_traces
+
+_CLASSES = {"detector": BlazeFace, "landmarks": FaceMesh, "head_pose": MeshFit, "gaze": IrisGaze}
+
+
+class Teachers:
+    """The embedded labelers as a pool of one. `crops` counts what each role was shown."""
+
+    count = 1
+
+    def __init__(self, embedded, monkeypatch):
+        self.crops, self.notes = Counter(), []
+        self._monkeypatch, self._alterations, self._lock = monkeypatch, {}, threading.Lock()
+        self._labelers = Labelers(
+            detector=None,
+            landmarks=SimpleNamespace(locate=self._watched("landmarks", embedded.landmarks.locate)),
+            head_pose=SimpleNamespace(estimate=self._watched("head_pose", embedded.head_pose.estimate)),
+            gaze=SimpleNamespace(estimate=self._watched("gaze", embedded.gaze.estimate)),
+        )
+
+    def revise(self, role, alter=lambda answers: answers):
+        """Give the role a new fingerprint, and perhaps other answers."""
+        self._monkeypatch.setattr(_CLASSES[role], "REVISION", _CLASSES[role].REVISION + 1)
+        self._alterations[role] = alter
+
+    def relabel(self, corpus, force=False, promote=False, **settings):
+        self.crops.clear()
+        with start_relabel(
+            corpus, Settings(**settings), force, promote, self.notes.append, lambda *_: nullcontext(self)
+        ) as job:
+            return job.finish()
+
+    def run(self, function, job):
+        with self._lock:
+            return function(job, self._labelers, lambda: None)
+
+    def close(self):
+        pass
+
+    def _watched(self, role, method):
+        def call(crops, *more):
+            self.crops[role] += len(crops)
+            return self._alterations.get(role, lambda answers: answers)(method(crops, *more))
+
+        return call
+
+
+def flip_gaze(answers):
+    return answers[0] * [-1, 1, 1], answers[1]
+
+
+def forget(corpus, *videos):
+    with open_writer(corpus, "forget") as writer:
+        traces = find_traces(writer.snapshot, videos)
+        assert erase(writer, traces) == []
+    return traces
+
+
+def manifest(corpus):
+    return open_corpus(corpus).manifest
+
+
+def faults(corpus):
+    return verify_corpus(open_corpus(corpus)).faults
+
+
+@contextmanager
+def killed_at_each_step(corpus):
+    """Gives copies of the corpus as a kill would leave it, one from before each rename and each deletion."""
+    copies, lock = [], threading.Lock()
+
+    def after_a_copy(step):
+        def call(*args, **options):
+            with lock:
+                copies.append(shutil.copytree(corpus, corpus.with_name(f"killed-{len(copies)}")))
+                return step(*args, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "replace", after_a_copy(os.replace))
+        patch.setattr(os, "unlink", after_a_copy(os.unlink))
+        yield copies

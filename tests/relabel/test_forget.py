@@ -1,0 +1,140 @@
+import shutil
+
+import pytest
+
+from labelers.errors import UserError
+from pipeline.corpus.publish import publish
+from pipeline.corpus.reading import read_columns
+from pipeline.corpus.snapshot import open_corpus
+from pipeline.corpus.writer import open_writer
+from pipeline.relabel.pictures import write_pictures
+from pipeline.report import write_report
+from pipeline.takedown.traces import find_traces
+from tests.corpora import build, outcomes, rows
+from tests.relabel.stand_ins import faults, flip_gaze, forget, killed_at_each_step, manifest
+from tests.video_host import VideoHost
+
+
+@pytest.fixture
+def grace(built):
+    return [row for row in rows(built) if row["source"] == "grace.mp4"]
+
+
+@pytest.fixture
+def others(built, grace):
+    return [row for row in rows(built) if row not in grace]
+
+
+def files_with(folder, chunks):
+    """Those that hold the video's file name, or a frame or the ID of one of its chunks."""
+    marks = [b"grace"] + [mark for row in chunks for mark in (row["chunk_id"].encode(), row["frames"][3]["bytes"])]
+    contents = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return [path for path, data in contents.items() if any(mark in data for mark in marks)]
+
+
+def test_no_version_report_or_ledger_keeps_the_video(corpus, teachers, grace, others):
+    teachers.revise("gaze", flip_gaze)
+    outcome = teachers.relabel(corpus, max_pose_std=sorted(row["pose_std"] for row in grace)[len(grace) // 2])
+    write_report(open_corpus(corpus))
+    write_pictures(open_corpus(corpus), outcome.drift)
+    assert {"_set_aside", "ledger", "reports", "test"} <= {path.parent.name for path in files_with(corpus, grace)}
+
+    traces = forget(corpus, grace[0]["video_id"])
+    assert sum(traces.rows.values()) == 2 * len(grace)
+    assert files_with(corpus, grace) == [] and not list(corpus.glob("reports/*"))
+    assert rows(corpus) == others and faults(corpus) == []
+    assert manifest(corpus).funnel.clips == {"done": 1, "forgotten": 1}
+    assert forget(corpus, grace[0]["video_id"]).is_empty
+
+
+def test_a_stopped_relabel_loses_its_work_on_the_video(corpus, teachers, grace, others):
+    teachers.revise("gaze")
+    with killed_at_each_step(corpus) as copies:
+        teachers.relabel(corpus)
+    stopped = next(copy for copy in copies if list(copy.glob("work/staging/**/*.parquet")))
+    video_id = grace[0]["video_id"].encode()
+    assert any(video_id in path.read_bytes() for path in stopped.glob("work/**/*.arrow"))
+    forget(stopped, "grace.mp4")
+    assert not any(video_id in path.read_bytes() for path in stopped.glob("work/**/*.arrow"))
+    assert files_with(stopped, grace) == []
+    teachers.relabel(stopped)
+    assert rows(stopped) == others
+
+
+def test_a_build_keeps_it_out_under_any_name(corpus, clips, grace, others, tmp_path):
+    forget(corpus, grace[0]["chunk_id"])
+    build(corpus, clips)
+    assert manifest(corpus).funnel.clips == {"done": 1, "forgotten": 1} and files_with(corpus, grace) == []
+    build(corpus, shutil.copy(clips / "grace.mp4", tmp_path / "AAAAAAAAAAA_0.0_4.6.mp4"), retry=["duplicate"])
+    assert rows(corpus) == others and faults(corpus) == []
+
+
+def test_videos_that_were_never_built_stay_out(corpus, built, clips, later_clip, tmp_path):
+    assert forget(corpus, "https://www.youtube.com/watch?v=-AAAAAAAAAA&t=3").unknown == ["-AAAAAAAAAA"]
+    forget(corpus, str(later_clip))
+    (cut := tmp_path / "-AAAAAAAAAA_0.0_4.6.mp4").write_bytes((clips / "grace.mp4").read_bytes() + bytes(8))
+    build(corpus, later_clip, cut)
+    assert outcomes(corpus)["later.mp4"] == outcomes(corpus)[cut.name] == "forgotten"
+    assert rows(corpus) == rows(built)
+
+
+def test_kept_downloads_and_a_builds_unfinished_work_go_too(clips, tmp_path):
+    corpus, kept, served = tmp_path / "corpus", tmp_path / "kept", tmp_path / "served"
+    served.mkdir()
+    shutil.copy(clips / "grace.mp4", served / "-AAAAAAAAAA.mp4")
+    (listed := tmp_path / "list.csv").write_text("-AAAAAAAAAA,0.0,3.0,0.5,0.45\n")
+    with VideoHost(served) as host:
+        settings = {"url_template": host.template(".mp4"), "labelers": "embedded", "keep_downloads": kept}
+        build(corpus, listed, chunks=2, **settings)
+        (download,) = kept.iterdir()
+        renamed = shutil.copy(download, tmp_path / "renamed.mp4")
+        (kept / f"{download.name}.part").touch()
+        (neighbour := kept / "-AAAAAAAAAB.mp4").touch()
+        assert list(corpus.glob("work/journal/*/*.arrow"))  # the target cut the video short
+
+        forget(corpus, "-AAAAAAAAAA")
+        assert not list(corpus.glob("work/journal/*/*.arrow"))
+        with pytest.raises(UserError, match="2 forgotten"):
+            build(corpus, listed, renamed, **settings)
+    assert list(kept.iterdir()) == [neighbour] and faults(corpus) == []
+
+
+def test_a_kill_at_any_step_leaves_the_corpus_as_it_was_or_as_it_should_be(corpus, built, teachers, grace, others):
+    teachers.relabel(corpus, max_pose_std=0.2)
+    write_report(open_corpus(corpus))
+    with killed_at_each_step(corpus) as copies:
+        forget(corpus, grace[0]["video_id"])
+    everything, committed = rows(built), []
+    for copy in copies:
+        assert faults(copy) == []
+        committed.append(bool(manifest(copy).forgotten))
+        with open_writer(copy, "build"):  # any writer clears up
+            assert rows(copy) == (others if committed[-1] else everything)
+        if not committed[-1]:
+            forget(copy, grace[0]["video_id"])
+        assert files_with(copy, grace) == [] and rows(copy) == others
+    assert set(committed) == {False, True}
+
+
+def test_publishing_again_removes_it_from_the_copy(corpus, teachers, grace, others, tmp_path):
+    copy = tmp_path / "copy"
+    publish(open_corpus(corpus), str(copy))
+    teachers.relabel(corpus, max_pose_std=0.2)
+    publish(open_corpus(corpus), str(copy))
+    assert len(files_with(copy, grace)) == 2
+    forget(corpus, grace[0]["video_id"])
+    publish(open_corpus(corpus), str(copy))
+    assert files_with(copy, grace) == [] and rows(copy) == others and faults(copy) == []
+
+
+def test_a_reader_of_an_earlier_manifest_is_told_why_its_shard_is_gone(corpus, grace):
+    pinned = open_corpus(corpus)
+    forget(corpus, grace[0]["video_id"])
+    with pytest.raises(UserError, match="forgotten since"):
+        read_columns(pinned, pinned.manifest.version.shards, ["video_id"])
+
+
+@pytest.mark.parametrize("text", ["", "*", "../x", "no such.mp4", "https://www.youtube.com/playlist?list=x"])
+def test_what_names_no_video_is_refused(built, text):
+    with pytest.raises(UserError, match="is no video ID"):
+        find_traces(open_corpus(built), [text])

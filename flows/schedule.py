@@ -11,7 +11,7 @@ from uuid import UUID
 from filelock import FileLock, Timeout
 from prefect import flow, get_client
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import State
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.runner import Runner
 from prefect.runtime import deployment, flow_run
 from prefect.schedules import Cron
@@ -30,7 +30,11 @@ from pipeline.corpus.writer import WORK
 from pipeline.relabel.run import start_relabel
 
 
-@flow(name="scheduled-relabel", persist_result=False)
+def _announce_crash(flow: object, flow_run: FlowRun, state: State) -> None:
+    console.err.print(f"Run {flow_run.name} was killed. The next one goes on with its work.", style="red")
+
+
+@flow(name="scheduled-relabel", persist_result=False, on_crashed=[_announce_crash])
 def scheduled_relabel(
     corpus: str, config: str | None = None, flags: dict[str, Any] | None = None, train: bool = False
 ) -> State[None] | None:
@@ -111,7 +115,7 @@ def _skip_overdue_runs() -> None:
             "expected_start_time": {"before_": datetime.now(UTC)},
         }
     )
-    skipped = Cancelled(name="Skipped", message=f"Run {flow_run.name} stands in for it.")
+    skipped: State[None] = Cancelled(name="Skipped", message=f"Run {flow_run.name} stands in for it.")
     with get_client(sync_client=True) as client:
         for run in client.read_flow_runs(flow_run_filter=overdue):
             client.set_flow_run_state(run.id, skipped)

@@ -81,6 +81,8 @@ def _intentions(traces: "Traces", manifest: Manifest) -> Iterator[str]:
     if traces.work:
         yield f"  {len(traces.work):,} files of work in progress"
     yield from (f"  {path}" for path in traces.downloads)
-    yield from (f"The corpus has no record of {name}. Check its spelling." for name in traces.unknown)
+    yield from (
+        f"The corpus has no record of {name}: it was never built, or it is misspelt." for name in traces.unknown
+    )
     if traces.new_names:
         yield f"Later builds will leave out: {', '.join(sorted(traces.new_names))}"

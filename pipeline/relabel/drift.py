@@ -1,6 +1,7 @@
 """How far the labels of two versions lie apart. Reads no pictures."""
 
 import itertools
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,6 +91,7 @@ def measure_drift(corpus: Snapshot, old: Version, new: Version) -> Drift:
     # Unmeasured gaze is the head's direction, which would vouch for any gaze labeler.
     measured = a.measured & b.measured
     bands = np.digitize(abs(head_angles_deg(a.pose)[..., 1]), _YAW_EDGES_DEG[1:-1])
+    names = before.select(["chunk_id", "video_id"]).filter(compared)
     return Drift(
         old=old.name,
         new=new.name,
@@ -107,12 +109,12 @@ def measure_drift(corpus: Snapshot, old: Version, new: Version) -> Drift:
             if (held := bands == band).any()
         ],
         axes=_axes(a, b, measured),
-        moved_most=_movers(before["chunk_id"].filter(compared), head_deg[:, TARGET_FRAME], gaze_deg[:, TARGET_FRAME]),
+        moved_most=_movers(names, head_deg[:, TARGET_FRAME], gaze_deg[:, TARGET_FRAME]),
     )
 
 
 def _read(corpus: Snapshot, version: Version) -> pa.Table:
-    table = read_columns(corpus, version.shards, ["chunk_id", "head_pose", "gaze", "gaze_measured"])
+    table = read_columns(corpus, version.shards, ["chunk_id", "video_id", "head_pose", "gaze", "gaze_measured"])
     kept = np.array([not shard.set_aside for shard in version.shards], bool)
     return table.append_column("kept", pa.array(kept.repeat([shard.chunks for shard in version.shards])))
 
@@ -157,10 +159,14 @@ def _centred(values: Floats) -> Floats:
     return values - values.mean()
 
 
-def _movers(chunk_ids: pa.ChunkedArray, head_deg: Floats, gaze_deg: Floats) -> list[Mover]:
-    moved_deg = np.maximum(head_deg, gaze_deg).round(1)
+def _movers(names: pa.Table, head_deg: Floats, gaze_deg: Floats) -> list[Mover]:
+    """Each video's worst chunk comes before any video's second worst, or one face would fill the sheet."""
+    chunk_ids, video_ids = (column.to_pylist() for column in names.columns)
+    moved_deg, seen, ranked = np.maximum(head_deg, gaze_deg).round(1), Counter[str](), []
+    for at in np.argsort(-moved_deg, kind="stable")[: np.count_nonzero(moved_deg)].tolist():
+        seen[video_ids[at]] += 1
+        ranked.append((seen[video_ids[at]], -moved_deg[at], at))
     return [
-        Mover(chunk_id=chunk_ids[at].as_py(), head_deg=round(head_deg[at], 1), gaze_deg=round(gaze_deg[at], 1))
-        for at in np.argsort(-moved_deg, kind="stable")[:_MOVERS].tolist()
-        if moved_deg[at]
+        Mover(chunk_id=chunk_ids[at], head_deg=round(head_deg[at], 1), gaze_deg=round(gaze_deg[at], 1))
+        for *_, at in sorted(ranked)[:_MOVERS]
     ]

@@ -36,7 +36,7 @@ from pipeline.relabel.plan import (
     stale_roles,
 )
 from pipeline.relabel.settings import RelabelSettings
-from pipeline.relabel.staging import open_stage
+from pipeline.relabel.staging import clear_stage, open_stage
 from pipeline.sources.clips import ClipError
 from pipeline.teacher_trial import Jury
 from pipeline.workers import Pool
@@ -67,6 +67,7 @@ def start_relabel(
     with open_writer(location, "relabel") as writer:
         if not writer.snapshot.manifest.ledger:
             raise UserError(f"{location} holds nothing to label yet. `avgaze build` can still change its labelers.")
+        clear_stage(writer)  # a killed run may have left most of a version
         yield Relabel(writer, settings, force, promote, notify, open_pool)
 
 
@@ -166,9 +167,7 @@ class Relabel:
 
     def _require_room(self) -> None:
         needed = sum(one.shard.size_bytes * len(one.chunk_ids) / one.shard.chunks for one in self._sources)
-        with open_stage(self._writer):  # gives back what a killed run wrote
-            free = shutil.disk_usage(self._writer.root).free
-        if free < needed:
+        if (free := shutil.disk_usage(self._writer.root).free) < needed:
             raise UserError(
                 f"A new version takes {needed / 1e9:.2f} GB, and {free / 1e9:.2f} GB are free. "
                 "`avgaze versions --prune` deletes old ones."

@@ -35,15 +35,19 @@ class Stage:
 @contextmanager
 def open_stage(writer: CorpusWriter) -> Iterator[Stage]:
     """Empty at the start, even after a kill, and gone at the end."""
-    folder, stage = writer.root / STAGING, Stage(writer)
-    if folder.exists():
-        shutil.rmtree(folder)
+    clear_stage(writer)
+    stage = Stage(writer)
     try:
         yield stage
     finally:
         for shards in stage.writers:
             shards.abandon()
-        shutil.rmtree(folder, ignore_errors=True)
+        clear_stage(writer)
+
+
+def clear_stage(writer: CorpusWriter) -> None:
+    if (writer.root / STAGING).exists():
+        shutil.rmtree(writer.root / STAGING)
 
 
 def _move(source: Path, target: Path) -> None:

@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from labelers.errors import UserError
 from pipeline.build.journal import JOURNAL
+from pipeline.build.plan import FORGOTTEN
 from pipeline.corpus.files import sha256_of
 from pipeline.corpus.ledger import ClipRecord, read_ledger
 from pipeline.corpus.places import read_places
@@ -20,12 +22,10 @@ from pipeline.relabel.history import REPORTS
 from pipeline.relabel.jobs import answers_about
 from pipeline.sources.local import files_of, parse_cut_name
 
-FORGOTTEN = "forgotten"
-
 _ID = re.compile(r"[A-Za-z0-9_-]+")
+_YOUTUBE_ID = re.compile(r"[A-Za-z0-9_-]{11}")
 _CHUNK_ID = re.compile(r"(.+)_\d{8,}_x\d\dy\d\d")
 _TITLED = re.compile(r".* \[([A-Za-z0-9_-]{11})\]")
-_YOUTUBE_ID_LETTERS = 11
 _DIGEST_LETTERS = 16
 
 
@@ -33,7 +33,7 @@ _DIGEST_LETTERS = 16
 class Traces:
     names: set[str]  # the videos' IDs and the digests of their files
     new_names: set[str]  # those that the corpus does not bar yet
-    unknown: list[str]  # IDs that were asked for, and of which nothing is here
+    unknown: list[str]  # IDs that were asked for, and that the ledger does not know
     records: list[ClipRecord]  # those that are still to be wiped
     rows: dict[str, int]  # by the path of a shard that has any
     reports: list[Path]
@@ -54,27 +54,26 @@ def find_traces(corpus: Snapshot, videos: Sequence[str]) -> Traces:
     """Each video is given by its ID, its URL, a chunk's ID, its file, or its file's name in the corpus."""
     root, manifest = Path(corpus.root.path), corpus.manifest
     ledger = list(read_ledger(corpus).values())
-    asked = {name for video in videos for name in _names_for(video, ledger)}
+    index = _index(ledger)
+    asked = {name for video in videos for name in _names_for(video, index)}
     folders = read_places(root).kept_downloads
     names = _with_aliases(asked, ledger)
     downloads = sorted({path for folder in folders for name in names for path in _downloads(folder, name)})
     names = _with_aliases(names | {_digest(path) for path in downloads if path.is_file()}, ledger)
-    records = [record for record in ledger if _names_of(record) & names]
+    records = [record for record in ledger if _names_of(record) & names and record != wiped(record)]
     rows = {}
     for version in manifest.versions.values():
         for shard in version.shards:
             if count := len(read_columns(corpus, [shard], ["video_id"]).filter(pc.field("video_id").isin(names))):
                 rows[shard.path] = count
     journal = [path for path in root.glob(f"{JOURNAL}/*/*.arrow") if path.name.split(".")[0] in names]
-    seen = {name for record in records for name in _names_of(record)} | {path.name.split(".")[0] for path in journal}
-    records = [record for record in records if record != wiped(record)]
     return Traces(
         names=names,
         new_names=names - set(manifest.forgotten),
-        unknown=sorted(asked - seen - set(manifest.forgotten)),
+        unknown=sorted(asked - index.keys() - set(manifest.forgotten)),
         records=records,
         rows=rows,
-        reports=sorted(path for path in root.glob(f"{REPORTS}/*") if path.is_file()) if records or rows else [],
+        reports=[*root.glob(f"{REPORTS}/*.html"), *root.glob(f"{REPORTS}/*.png")] if records or rows else [],
         work=journal + answers_about(root, names),
         downloads=downloads,
         missing_folders=[folder for folder in folders if not folder.is_dir()],
@@ -90,30 +89,35 @@ def wiped(record: ClipRecord) -> ClipRecord:
     return ClipRecord(key=key, source=f"forgotten video {video_id}", outcome=FORGOTTEN, video_id=video_id, **kept)
 
 
-def _names_for(video: str, ledger: list[ClipRecord]) -> set[str]:
-    video = video.strip()
-    if "://" in video:
-        url = urlsplit(video)
+def _index(ledger: list[ClipRecord]) -> dict[str, set[str]]:
+    """From each thing that a user may call a video to the IDs and digests that it stands for."""
+    index = defaultdict(set)
+    for record in ledger:
+        for name in _names_of(record):
+            index[name].add(name)
+        if record.content:
+            for spelling in (record.source, Path(record.source).name, Path(record.source).stem):
+                index[spelling].add(record.content)
+    return dict(index)
+
+
+def _names_for(video: str, index: dict[str, set[str]]) -> set[str]:
+    name = video.strip()
+    if is_url := "://" in name:
+        url = urlsplit(name)
         name = parse_qs(url.query).get("v", [Path(url.path).stem])[0]
-        if len(name) == _YOUTUBE_ID_LETTERS or any(record.video_id == name for record in ledger):
-            return {name}
-    elif any(video in _names_of(record) for record in ledger):
-        return {video}
-    elif Path(video).is_file():
-        return {_digest(Path(video)), *_id_in_name(video)}
-    elif found := {record.content for record in ledger if record.content and video in _spellings(record.source)}:
-        if len(found) > 1:
-            raise UserError(
-                f"{len(found)} videos are named {video}. Give one of their IDs: {', '.join(sorted(found))}."
-            )
+    elif name not in index.get(name, ()) and Path(name).is_file():
+        return {_digest(Path(name)), *_id_in_name(name)}
+    found = index.get(name, set())
+    if len(files := sorted(found - {name})) > 1:
+        raise UserError(f"{len(files)} videos are named {name}. Give their IDs: {', '.join(files)}.")
+    if _YOUTUBE_ID.fullmatch(name):
+        return found | {name}  # and `ID.mp4`, which a build knows by its digest
+    if found:
         return found
-    elif _ID.fullmatch(video):
-        return {chunk[1] if (chunk := _CHUNK_ID.fullmatch(video)) else video}
+    if _ID.fullmatch(name) and not is_url:
+        return {chunk[1] if (chunk := _CHUNK_ID.fullmatch(name)) else name}
     raise UserError(f"{video!r} is no video ID, YouTube URL or file, and no file in the corpus has that name.")
-
-
-def _spellings(source: str) -> set[str]:
-    return {source, Path(source).name, Path(source).stem}
 
 
 def _id_in_name(file_name: str) -> list[str]:

@@ -69,6 +69,13 @@ def test_a_build_keeps_it_out_under_any_name(corpus, clips, grace, others, tmp_p
     assert rows(corpus) == others and faults(corpus) == []
 
 
+def test_a_youtube_id_also_means_the_file_of_that_name(corpus, built, later_clip, tmp_path):
+    build(corpus, shutil.copy(later_clip, tmp_path / "AAAAAAAAAAA.mp4"))
+    assert len(rows(corpus)) > len(rows(built))
+    assert forget(corpus, "https://youtu.be/AAAAAAAAAAA").unknown == []
+    assert rows(corpus) == rows(built) and "AAAAAAAAAAA" in manifest(corpus).forgotten
+
+
 def test_videos_that_were_never_built_stay_out(corpus, built, clips, later_clip, tmp_path):
     assert forget(corpus, "https://www.youtube.com/watch?v=-AAAAAAAAAA&t=3").unknown == ["-AAAAAAAAAA"]
     forget(corpus, str(later_clip))

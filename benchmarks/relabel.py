@@ -1,0 +1,70 @@
+"""What relabel, diff and forget cost besides the labelers, on generated corpora, beside a plain copy of the shards.
+
+    python -m benchmarks.relabel 5000 50000
+
+Needs 600 kB of temporary disk a chunk.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pyarrow as pa
+
+from labelers.choice import PRESETS
+from labelers.loading import fingerprints
+from pipeline.corpus.splits import split_of
+from pipeline.corpus.writer import open_writer
+from tests.made_corpora import commit_version, video_rows
+
+CHUNKS_A_VIDEO = 10
+
+COMMANDS = {
+    "nothing changed": ["relabel"],
+    "a new limit": ["relabel", "--max-pose-std", "0.09"],
+    "diff": ["diff"],
+    "forget": ["forget", "--yes", f"{0:011d}"],
+}
+
+
+def generate(chunks: int, root: Path) -> None:
+    rows = video_rows("", CHUNKS_A_VIDEO)
+
+    def named(video_id: str) -> pa.Table:
+        chunk_ids = pa.array([f"{video_id}-{at}" for at in range(CHUNKS_A_VIDEO)])
+        return rows.set_column(0, "chunk_id", chunk_ids).set_column(1, "video_id", pa.repeat(video_id, len(rows)))
+
+    commit_version(root, ((split_of(str(n)), named(f"{n:011d}")) for n in range(chunks // CHUNKS_A_VIDEO)))
+    with open_writer(root, "benchmark") as writer:
+        manifest = writer.snapshot.manifest
+        manifest.version.fingerprints = fingerprints(PRESETS["embedded"], None, "cpu")
+        writer.commit(manifest)
+
+
+def measure(chunks: int, folder: Path) -> None:
+    generate(chunks, root := folder / "corpus")
+    start = time.process_time()
+    shutil.copytree(root, folder / "copy")
+    copy_seconds = time.process_time() - start
+    shutil.rmtree(folder / "copy")
+    print(f"{chunks:,} chunks: a copy takes {copy_seconds:.1f} s of CPU")
+    for title, (command, *options) in COMMANDS.items():
+        arguments = [Path(sys.executable).with_name("avgaze"), command, root, *options]
+        _, status, usage = os.wait4(subprocess.Popen(arguments, stdout=subprocess.DEVNULL).pid, 0)
+        if status:
+            sys.exit(f"avgaze {command} failed")
+        seconds = usage.ru_utime + usage.ru_stime
+        print(f"  {title}: {seconds:.1f} s, {seconds / copy_seconds:.1f} copies, {usage.ru_maxrss / 1024:.0f} MB")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("chunks", type=int, nargs="+")
+    for count in parser.parse_args().chunks:
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(count, Path(scratch))

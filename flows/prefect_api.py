@@ -64,8 +64,9 @@ def _require_reachable() -> None:
             client.read_flows(limit=1)
     except (httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError) as error:
         # The error's own text quotes the URL, which may hold a password.
-        refused = isinstance(error, httpx.HTTPStatusError)
-        cause = f"answers {error.response.status_code}" if refused else f"cannot be used ({type(error).__name__})"
+        cause = f"cannot be used ({type(error).__name__})"
+        if isinstance(error, httpx.HTTPStatusError):
+            cause = f"answers {error.response.status_code}"
         raise UserError(
             f"The Prefect server at PREFECT_API_URL {cause}. Check that, and PREFECT_API_AUTH_STRING or "
             "PREFECT_API_KEY; or unset it, and avgaze runs a private server."

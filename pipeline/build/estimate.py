@@ -29,7 +29,7 @@ _UNPACED_SECONDS_PER_VIDEO = 1.0
 def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> str:
     inputs = read_inputs(paths)
     corpus = open_corpus(out) if manifest_numbers(out) else None
-    recipe = agree_recipe(corpus and corpus.manifest, settings, inputs)
+    recipe = agree_recipe(corpus.manifest if corpus else None, settings, inputs)
     records = list(read_ledger(corpus).values()) if corpus else []
     held = corpus.manifest.version.chunks if corpus else 0
     wanted = max(0, settings.chunks - held) if settings.chunks else math.inf

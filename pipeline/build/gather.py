@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pipeline.build.journal import Journal, Note, read_note, write_entry
-from pipeline.build.plan import FORGOTTEN, Clip, Errand
+from pipeline.build.plan import Clip, Errand
 from pipeline.corpus.ledger import ClipRecord
 from pipeline.corpus.manifest import Manifest
 from pipeline.download.downloader import Downloader
@@ -92,8 +92,6 @@ class Gatherer:
             if isinstance(footage, CutFootage) and not clip.segment and not _fits(footage, info):
                 record = record.model_copy(update={"video_id": record.content})
                 footage = Footage(footage.path, footage.source)
-            if {record.video_id, record.content} & set(self.manifest.forgotten):
-                raise ClipError(FORGOTTEN, "")
             spans = _spans(clip, footage, info)
         except ClipError as error:
             self.advance(share)

@@ -19,7 +19,7 @@ from pipeline.download.host import Host
 from pipeline.sources.avspeech import ClipList
 from pipeline.sources.clips import ClipError, Footage, Segment
 from pipeline.sources.files import InputFile
-from pipeline.sources.local import CutFootage, LocalVideos, parse_cut_name
+from pipeline.sources.local import CutFootage, LocalVideos, id_in_name, parse_cut_name
 
 FORGOTTEN = "forgotten"
 NOT_IN_FOLDER = "not_in_folder"
@@ -114,7 +114,9 @@ class Planner:
             return
         record = ClipRecord(key=key, source=file.source, outcome="", place=place, stamp=file.stamp, content=content)
         original = self._originals.setdefault(content, record) if content else record
-        if original.key != key:
+        if {content, file.path.stem, *id_in_name(file.source)} & self._forgotten:
+            errand.verdicts.append(_with(record, FORGOTTEN))
+        elif original.key != key:
             errand.verdicts.append(_with(record, "duplicate", f"the same bytes as {original.source}"))
         elif cut := parse_cut_name(file.path):
             record.video_id, start, end = cut

@@ -18,7 +18,7 @@ from pipeline.build.settle import Bookkeeper
 from pipeline.build.terms import agree
 from pipeline.corpus.ledger import read_ledger
 from pipeline.corpus.outcomes import RETRIABLE
-from pipeline.corpus.places import remember_places
+from pipeline.corpus.places import read_places, remember_places
 from pipeline.corpus.snapshot import Snapshot, manifest_numbers, open_corpus
 from pipeline.corpus.writer import WORK, CorpusWriter, open_writer
 from pipeline.download.downloader import Downloader
@@ -44,6 +44,8 @@ def start_build(
     inputs = read_inputs(paths)
     stored = open_corpus(out).manifest if manifest_numbers(out) else None
     _check_retry(settings)
+    if stored and not settings.weights and (before := read_places(out).weights.get(stored.current)) and before.is_dir():
+        settings = settings.model_copy(update={"weights": before})
     manifest = agree(stored, settings, inputs)
     with ExitStack() as stack:
         writer = stack.enter_context(open_writer(out, "build", create=True))

@@ -13,9 +13,11 @@ from pipeline.chunk import CHUNK_SAMPLES, FBANK_SHAPE, FRAMES, Chunk, Labels, po
 from pipeline.filterbank import log_filterbank
 
 
-def _array(kind: pa.DataType, *shape: int) -> pa.DataType:
-    for size in reversed(shape):
-        kind = pa.list_(kind, size)
+def _array(kind: pa.DataType, *shape: int | None) -> pa.DataType:
+    """Only the last axis is of fixed size: pyarrow 27 garbles nested fixed-size lists when it filters a slice."""
+    kind = pa.list_(kind, shape[-1])
+    for _ in shape[:-1]:
+        kind = pa.list_(kind)
     return kind
 
 
@@ -34,7 +36,7 @@ SCHEMA = pa.schema(
         "audio": _array(pa.int16(), CHUNK_SAMPLES),
         "fbank": _array(pa.float32(), *FBANK_SHAPE),
         "av_score": pa.float32(),
-        "landmarks": _array(pa.list_(_array(pa.float32(), 3)), FRAMES),
+        "landmarks": _array(pa.float32(), FRAMES, None, 3),
         "face_presence": _array(pa.float32(), FRAMES),
         "head_pose": _array(pa.float32(), FRAMES, 6),
         "gaze": _array(pa.float32(), FRAMES, 3),
@@ -52,7 +54,7 @@ def to_numpy(table: pa.Table, name: str) -> NDArray[Any]:
     shape = [len(values)]
     while isinstance(values, pa.FixedSizeListArray | pa.ListArray):
         inner = values.flatten()
-        shape.append(len(inner) // len(values) if len(values) else getattr(values.type, "list_size", 0))
+        shape.append(len(inner) // len(values) if len(values) else getattr(values.type, "list_size", FRAMES))
         values = inner
     return values.to_numpy(zero_copy_only=False).reshape(shape)
 

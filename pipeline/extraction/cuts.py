@@ -36,10 +36,10 @@ def dissolves(pictures: Sequence[Grey]) -> bool:
     if (distance := np.abs(change).mean()) < _DISSOLVE:
         return False
     share = so_far @ change / (change @ change)
-    return 0.1 < share < 0.9 and np.abs(so_far - share * change).mean() < _DISSOLVE_REMAINDER * distance
+    return bool(0.1 < share < 0.9 and np.abs(so_far - share * change).mean() < _DISSOLVE_REMAINDER * distance)
 
 
-def _last_jump(pictures: Sequence[Grey], floor: float) -> int | None:
+def _last_jump(pictures: Sequence[NDArray], floor: float) -> int | None:
     steps = np.abs(np.diff(np.array(pictures, np.int16), axis=0)).mean(axis=(1, 2))
     # The second largest step stands for the motion: in slow video most steps are repeats and measure 0.
     motion = np.sort(steps)[-2] if len(steps) > 1 else 0

@@ -46,6 +46,10 @@ class Harvest:
     unstable_pose_std: Counter[int] = field(default_factory=Counter)
     trial_samples: list[Sample] = field(default_factory=list)
 
+    def count_unstable(self, pose_std: float) -> None:
+        self.windows_dropped["unstable"] += 1
+        self.unstable_pose_std[min(int(pose_std / POSE_STD_BIN), POSE_STD_LAST_BIN)] += 1
+
 
 def survey(path: Path, _: Labelers, beat: Callable[[], None]) -> VideoInfo:
     """`probe` as a worker's job, since even opening a bad file can hang or crash."""
@@ -59,13 +63,17 @@ def harvest(piece: Piece, labelers: Labelers, beat: Callable[[], None] = lambda:
     starts_early = piece.listed and piece.listed.start_seconds < window_start_seconds(piece.windows.start) - 0.02
     watched = range(piece.windows.start - bool(starts_early), piece.windows.stop)
     unwatched = len(piece.windows)
-    for shot in watch(read_windows(piece.footage, piece.info, watched, beat), labelers, piece.listed):
+    for shot in watch(
+        read_windows(piece.footage, piece.info, watched, beat), labelers, piece.listed, piece.max_pose_std
+    ):
         spoken = []
         for moment, sighting, av_score in speakers(shot):
             if moment.index not in piece.windows:
                 continue
             unwatched -= 1
-            if sighting:
+            if sighting and not sighting.jpegs:
+                result.count_unstable(sighting.rough_pose_std)
+            elif sighting:
                 spoken.append(_chunk(piece, moment, sighting, av_score))
             else:
                 result.windows_dropped[moment.fault or "speaker_unclear"] += 1
@@ -89,8 +97,7 @@ def _label(piece: Piece, chunks: list[Chunk], labelers: Labelers, counts: Harves
         elif math.isnan(result):
             counts.windows_dropped["face_lost"] += 1
         else:
-            counts.windows_dropped["unstable"] += 1
-            counts.unstable_pose_std[min(int(result / POSE_STD_BIN), POSE_STD_LAST_BIN)] += 1
+            counts.count_unstable(result)
     return to_table(kept, labels)
 
 

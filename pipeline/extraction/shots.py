@@ -1,5 +1,6 @@
 """From windows to shots: who is seen in each window, cropped as a chunk would store them."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -11,7 +12,7 @@ from labelers.roles import Labelers
 from pipeline.chunk import CHUNK_SECONDS, CROP_PX, FRAMES, TARGET_FRAME
 from pipeline.crops import encode_jpeg, padded_share
 from pipeline.extraction.cuts import dissolves, face_jumps, last_cut
-from pipeline.extraction.lips import GLIMPSE_PX, lip_steps
+from pipeline.extraction.motion import GLIMPSE_PX, measure_motion
 from pipeline.extraction.speaker import could_speak
 from pipeline.extraction.tracking import FaceTracker, Track
 from pipeline.sources.clips import ClipError, Segment
@@ -21,6 +22,8 @@ from pipeline.video.windows import Window
 
 POINT_SEARCH_SECONDS = 1.0
 
+_SURELY_UNSTABLE = 1.25  # times the limit. On real footage, none that flow put over the limit itself was stable
+
 
 @dataclass(frozen=True)
 class Sighting:
@@ -28,7 +31,8 @@ class Sighting:
 
     crop_box: Box
     frame_size_px: tuple[float, float]
-    jpegs: tuple[bytes, ...]
+    jpegs: tuple[bytes, ...]  # none if it moves too much to be worth cropping
+    rough_pose_std: float
 
     @property
     def padded_share(self) -> float:
@@ -48,7 +52,9 @@ class Moment:
     sightings: dict[int, Sighting] = field(default_factory=dict)  # only of those who could be speaking
 
 
-def watch(windows: Iterable[Window], labelers: Labelers, listed: Segment | None = None) -> Iterator[list[Moment]]:
+def watch(
+    windows: Iterable[Window], labelers: Labelers, listed: Segment | None = None, max_pose_std: float = math.inf
+) -> Iterator[list[Moment]]:
     """Each shot's moments. With a listed segment, only its face is followed, and only to the end of its shot."""
     shot: list[Moment] = []
     tracker = FaceTracker(labelers)
@@ -65,7 +71,7 @@ def watch(windows: Iterable[Window], labelers: Labelers, listed: Segment | None 
             if previous and cut == 1:  # between two windows
                 cut, previous = None, None
         if cut is None:
-            moment = _observe(window, previous, tracker, listed)
+            moment = _observe(window, previous, tracker, listed, max_pose_std)
         else:
             moment = Moment(window.index, window.sound, "shot_cut")
             _seek_point(tracker, pictures[-1:], listed)
@@ -113,7 +119,9 @@ def _seek_point(tracker: FaceTracker, pictures: Iterable[Picture], listed: Segme
             tracker.lock_on(picture, listed.point_xy)
 
 
-def _observe(window: Window, previous: Picture | None, tracker: FaceTracker, listed: Segment | None) -> Moment:
+def _observe(
+    window: Window, previous: Picture | None, tracker: FaceTracker, listed: Segment | None, max_pose_std: float
+) -> Moment:
     pictures = [picture for picture in window.pictures if picture]
     target = window.pictures[TARGET_FRAME]
     moment = Moment(window.index, window.sound, "picture_missing" if len(pictures) < FRAMES else window.sound_fault)
@@ -124,17 +132,20 @@ def _observe(window: Window, previous: Picture | None, tracker: FaceTracker, lis
     if not listed:
         moment.face_sizes_px = {track.number: track.place.size_px for track in tracks}
         moment.face_sizes_px |= {0: max(tracker.unfollowed_px)} if tracker.unfollowed_px else {}
+    motions = {}
     watched = [previous, *pictures] if previous else pictures
     for track in tracks:
         if face_jumps(views := _glimpses(track, watched)):
             tracker.drop(track)
         elif len(pictures) == FRAMES:
-            moment.lip_steps[track.number] = np.r_[0, lip_steps(views, track.face)][-FRAMES:]
+            motions[track.number] = measure_motion(views, track.face)
+    moment.lip_steps = {number: motion.lip_steps for number, motion in motions.items()}
     if not moment.lip_steps:
         moment.fault = moment.fault or ("shot_cut" if tracks else "face_lost" if tracker.tracks else "no_face")
     for track in tracks if not moment.fault else []:
         if track.number in moment.lip_steps and could_speak(track.number, moment.lip_steps, moment.face_sizes_px):
-            box = track.face.crop_box_px()
-            jpegs = tuple(encode_jpeg(picture.view(box, CROP_PX, CROP_PX)) for picture in pictures)
-            moment.sightings[track.number] = Sighting(box, pictures[0].size_px, jpegs)
+            box, rough = track.face.crop_box_px(), motions[track.number].rough_pose_std
+            wanted = pictures if rough <= _SURELY_UNSTABLE * max_pose_std else []
+            jpegs = tuple(encode_jpeg(picture.view(box, CROP_PX, CROP_PX)) for picture in wanted)
+            moment.sightings[track.number] = Sighting(box, pictures[0].size_px, jpegs, rough)
     return moment

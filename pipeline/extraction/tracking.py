@@ -16,7 +16,7 @@ MIN_FACE_SHARE = 1 / 50  # of the frame's longer side
 
 _VIEW_FACES = 2.2  # the side of the square in which a face is looked for again
 _SEARCH_FACE_PX = 26  # a frame is shrunk until the smallest face sought has this size
-_SEARCH_EVERY_SECONDS = 1.9
+_SEARCH_EVERY_SECONDS = 2.7
 _REMEMBER_SECONDS = 1.5  # after longer, a face in the same place may be someone else's
 _MAX_DOUBTS = 2
 _NEW_DETECTION = 0.6
@@ -105,11 +105,11 @@ class FaceTracker:
         regions = self._detect(picture)
         if self._searched_seconds == picture.seconds:
             # A landmarker can cling to a hand or a collar for ever; the detector is the second opinion.
-            for track in list(seen):
-                track.doubts = 0 if any(_among(region, [track]) for region in regions) else track.doubts + 1
-                if track.doubts > _MAX_DOUBTS:
-                    seen.remove(track)
-                    self.tracks.remove(track)
+            for followed in list(seen):
+                followed.doubts = 0 if any(_among(region, [followed]) for region in regions) else followed.doubts + 1
+                if followed.doubts > _MAX_DOUBTS:
+                    seen.remove(followed)
+                    self.tracks.remove(followed)
         regions = [region for region in regions if not _among(region, seen)]
         regions.sort(key=lambda region: math.dist(region.centre_px, near_px) if near_px else -region.size_px)
         tried = regions[:MAX_FACES]

@@ -1,9 +1,6 @@
 """Which chunks shards hold, and taking rows from them unharmed."""
 
-from collections.abc import Iterable, Sequence
-
-import numpy as np
-import pyarrow as pa
+from collections.abc import Iterable
 
 from labelers.errors import UserError
 from pipeline.corpus.files import sha256_of
@@ -14,12 +11,6 @@ from pipeline.corpus.snapshot import Snapshot
 
 def chunk_ids(corpus: Snapshot, shards: Iterable[Shard]) -> set[str]:
     return set(read_columns(corpus, shards, ["chunk_id"])["chunk_id"].to_pylist())
-
-
-def rows_where(rows: pa.Table, wanted: Sequence[bool]) -> pa.Table:
-    """By slices. On a sliced table, pyarrow 27's `filter` and `take` silently garble nested fixed-size lists."""
-    edges = np.flatnonzero(np.diff([0, *wanted, 0])).reshape(-1, 2).tolist()
-    return pa.concat_tables([rows.slice(start, stop - start) for start, stop in edges] or [rows.schema.empty_table()])
 
 
 def is_intact(corpus: Snapshot, shard: Shard) -> bool:

@@ -18,7 +18,6 @@ from pipeline.crops import decode_jpeg
 from pipeline.drawing import draw_labels
 from pipeline.relabel.drift import Drift
 from pipeline.relabel.history import REPORTS
-from pipeline.relabel.holdings import rows_where
 
 _PAIRS_ACROSS = 3
 _GAP_PX = 12
@@ -54,9 +53,7 @@ def _drawn(corpus: Snapshot, version: Version, chunk_ids: set[str]) -> dict[str,
             for group in range(file.num_row_groups):
                 names = file.read_row_group(group, ["chunk_id"], use_threads=False)["chunk_id"].to_pylist()
                 if places := [at for at, name in enumerate(names) if name in chunk_ids]:
-                    rows = rows_where(
-                        file.read_row_group(group, use_threads=False), [name in chunk_ids for name in names]
-                    )
+                    rows = file.read_row_group(group, use_threads=False).take(places)
                     for at, jpegs, labels in zip(places, jpegs_of(rows), labels_of(rows), strict=True):
                         shown = (one[TARGET_FRAME] for one in (labels.head_pose, labels.gaze, labels.gaze_measured))
                         pictures[names[at]] = draw_labels(decode_jpeg(jpegs[TARGET_FRAME]), *shown)

@@ -24,7 +24,7 @@ from pipeline.pools import OpenPool, Runner, local_pool
 from pipeline.relabel.drift import Drift, measure_drift
 from pipeline.relabel.gate import objections
 from pipeline.relabel.history import made_current
-from pipeline.relabel.holdings import require_intact, rows_where
+from pipeline.relabel.holdings import require_intact
 from pipeline.relabel.jobs import Answer, Answers, Job, read_answer, relabel_chunks, write_answer
 from pipeline.relabel.plan import (
     Source,
@@ -205,7 +205,7 @@ class Relabel:
         for source in self._sources:
             require_intact(self.corpus, source.shard)
             for rows in row_groups(self.corpus, source.shard):
-                rows = rows_where(rows, [name in source.chunk_ids for name in rows["chunk_id"].to_pylist()])
+                rows = rows.filter([name in source.chunk_ids for name in rows["chunk_id"].to_pylist()])
                 yield from ((source, rows.slice(at, BATCH_CHUNKS)) for at in range(0, len(rows), BATCH_CHUNKS))
 
     def _write(self, shards: ShardWriter, origin: Shard, rows: pa.Table, answer: Answer, jury: Jury) -> None:
@@ -213,8 +213,8 @@ class Relabel:
             jury.hear(video_id, [sample])
         rows = with_labels(rows, answer.labels)
         kept = [is_kept(labels, self._draft.max_pose_std) for labels in answer.labels]
-        shards.add(rows_where(rows, kept), origin.split)
-        shards.add(rows_where(rows, [not one for one in kept]), origin.split, set_aside=True)
+        shards.add(rows.filter(kept), origin.split)
+        shards.add(rows.filter([not one for one in kept]), origin.split, set_aside=True)
         self.chunks_done += len(rows)
 
 

@@ -26,7 +26,7 @@ def is_list(path: Path) -> bool:
 
 
 def find_files(path: Path) -> list[InputFile]:
-    """The file, or the folder's files whatever their endings, in order of name. Hidden ones and corpora are left out."""
+    """The file, or the folder's files whatever their endings, by name. Hidden ones and corpora are left out."""
     if path.is_file():
         return [_described(path, path.name)]
     if not path.is_dir():

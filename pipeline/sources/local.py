@@ -51,6 +51,14 @@ def files_of(folder: Path, video_id: str) -> list[Path]:
     ]
 
 
+def id_in_name(file_name: str) -> list[str]:
+    """The YouTube ID in a name that a downloader gave: `ID_start_end.ext` or `Title [ID].ext`."""
+    if cut := parse_cut_name(Path(file_name)):
+        return [cut[0]]
+    titled = _TITLED.fullmatch(Path(file_name).stem)
+    return [titled[1]] if titled and len(titled[1]) == 11 else []
+
+
 class LocalVideos:
     """Scans the folder and its subfolders once."""
 

@@ -12,7 +12,7 @@ from pipeline.corpus.ledger import read_ledger, tally, write_ledger_file
 from pipeline.corpus.manifest import Funnel, Shard, Version
 from pipeline.corpus.reading import row_groups
 from pipeline.corpus.writer import WORK, CorpusWriter
-from pipeline.relabel.holdings import require_intact, rows_where
+from pipeline.relabel.holdings import require_intact
 from pipeline.relabel.staging import Stage, open_stage
 from pipeline.takedown.traces import Traces, wiped
 
@@ -49,7 +49,7 @@ def _rewrite(writer: CorpusWriter, stage: Stage, version: Version, traces: Trace
             require_intact(writer.snapshot, shard)
             for rows in row_groups(writer.snapshot, shard):
                 staying = [video_id not in traces.names for video_id in rows["video_id"].to_pylist()]
-                shards.add(rows_where(rows, staying), shard.split, shard.set_aside)
+                shards.add(rows.filter(staying), shard.split, shard.set_aside)
     return shards.finish()
 
 

@@ -20,12 +20,11 @@ from pipeline.corpus.reading import read_columns
 from pipeline.corpus.snapshot import Snapshot
 from pipeline.relabel.history import REPORTS
 from pipeline.relabel.jobs import answers_about
-from pipeline.sources.local import files_of, parse_cut_name
+from pipeline.sources.local import files_of, id_in_name
 
 _ID = re.compile(r"[A-Za-z0-9_-]+")
 _YOUTUBE_ID = re.compile(r"[A-Za-z0-9_-]{11}")
 _CHUNK_ID = re.compile(r"(.+)_\d{8,}_x\d\dy\d\d")
-_TITLED = re.compile(r".* \[([A-Za-z0-9_-]{11})\]")
 _DIGEST_LETTERS = 16
 
 
@@ -107,7 +106,7 @@ def _names_for(video: str, index: dict[str, set[str]]) -> set[str]:
         url = urlsplit(name)
         name = parse_qs(url.query).get("v", [Path(url.path).stem])[0]
     elif name not in index.get(name, ()) and Path(name).is_file():
-        return {_digest(Path(name)), *_id_in_name(name)}
+        return {_digest(Path(name)), *id_in_name(name)}
     found = index.get(name, set())
     if len(files := sorted(found - {name})) > 1:
         raise UserError(f"{len(files)} videos are named {name}. Give their IDs: {', '.join(files)}.")
@@ -120,15 +119,8 @@ def _names_for(video: str, index: dict[str, set[str]]) -> set[str]:
     raise UserError(f"{video!r} is no video ID, YouTube URL or file, and no file in the corpus has that name.")
 
 
-def _id_in_name(file_name: str) -> list[str]:
-    """The YouTube ID in a name that a downloader gave: `ID_start_end.ext` or `Title [ID].ext`."""
-    if cut := parse_cut_name(Path(file_name)):
-        return [cut[0]]
-    return [titled[1]] if (titled := _TITLED.fullmatch(Path(file_name).stem)) else []
-
-
 def _names_of(record: ClipRecord) -> set[str]:
-    return {name for name in (record.video_id, record.content, *_id_in_name(record.source)) if name}
+    return {name for name in (record.video_id, record.content, *id_in_name(record.source)) if name}
 
 
 def _with_aliases(names: Iterable[str], ledger: list[ClipRecord]) -> set[str]:

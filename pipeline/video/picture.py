@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any, cast
 
 import av
 import cv2
@@ -19,12 +20,14 @@ _BT601 = (0.299, 0.114)
 _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593), 10: (0.2627, 0.0593)}
 _THUMBNAIL_PX = 32
 
+Plane = NDArray[Any]  # of uint8, which OpenCV's stubs do not promise
+
 
 @dataclass(frozen=True)
 class Orientation:
     """How a stream's stored pixels are stretched, turned and flipped for display."""
 
-    matrix: tuple[float, float, float, float]  # stored (x, y) to displayed (x, y), row by row
+    matrix: tuple[float, ...]  # stored (x, y) to displayed (x, y), row by row
 
     @classmethod
     def of(cls, frame: av.VideoFrame, pixel_aspect: float) -> "Orientation":
@@ -63,29 +66,31 @@ class Picture:
         self._to_stored, self.size_px = _layout(orientation, frame.width, frame.height)
 
     @functools.cached_property
-    def _yuv(self) -> tuple[list[NDArray[np.uint8]], int, bool]:
+    def _yuv(self) -> tuple[list[Plane], int, bool]:
         """The three planes, their colour space, and whether they use the full range."""
         frame = self._frame
         full_range = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
         if frame.format.is_rgb or frame.format.has_palette:
-            planes = cv2.split(cv2.cvtColor(frame.to_ndarray(format="rgb24"), cv2.COLOR_RGB2YCrCb))
-            return [planes[0], planes[2], planes[1]], 0, True
+            luma, v, u = cv2.split(cv2.cvtColor(frame.to_ndarray(format="rgb24"), cv2.COLOR_RGB2YCrCb))
+            return [luma, u, v], 0, True
         if frame.format.name not in _PLANAR_8_BIT:
             kept = frame.color_range
             frame = frame.reformat(format="yuv420p", src_color_range=kept, dst_color_range=kept, threads=1)
-        planes = [np.ndarray((p.height, p.width), np.uint8, p, strides=(p.line_size, 1)) for p in frame.planes]
+        planes: list[Plane] = [
+            np.ndarray((p.height, p.width), np.uint8, cast(bytes, p), strides=(p.line_size, 1)) for p in frame.planes
+        ]
         return planes, self._frame.colorspace, full_range
 
     def view(self, box_px: Box, width: int, height: int) -> Image:
         """This box of the displayed picture at the given size, black where it lies outside."""
         planes, colour_space, full_range = self._yuv
         channels = [self._plane_view(index, box_px, width, height) for index in range(len(planes))]
-        return cv2.transform(cv2.merge(channels), _yuv_to_rgb(colour_space, full_range))
+        return cast(Image, cv2.transform(cv2.merge(channels), _yuv_to_rgb(colour_space, full_range)))
 
-    def grey_view(self, box_px: Box, side: int) -> NDArray[np.uint8]:
+    def grey_view(self, box_px: Box, side: int) -> Plane:
         return self._plane_view(0, box_px, side, side)
 
-    def _plane_view(self, index: int, box_px: Box, width: int, height: int) -> NDArray[np.uint8]:
+    def _plane_view(self, index: int, box_px: Box, width: int, height: int) -> Plane:
         planes, _, full_range = self._yuv
         x0, y0, x1, y1 = box_px
         to_plane = []
@@ -103,14 +108,14 @@ class Picture:
         return self.view((0, 0, width * scale, height * scale), width, height), scale
 
     @functools.cached_property
-    def thumbnail(self) -> NDArray[np.uint8]:
+    def thumbnail(self) -> Plane:
         """A small grey copy for finding cuts, as stored: its orientation does not matter."""
         # Sampling a few points a cell is as good here as averaging them all, and far cheaper.
         sampled = cv2.resize(self._yuv[0][0], (4 * _THUMBNAIL_PX,) * 2, interpolation=cv2.INTER_NEAREST)
         return cv2.resize(sampled, (_THUMBNAIL_PX,) * 2, interpolation=cv2.INTER_AREA)
 
 
-def _resample(plane: NDArray[np.uint8], to_plane: list[float], width: int, height: int, black: int) -> Image:
+def _resample(plane: Plane, to_plane: list[float], width: int, height: int, black: int) -> Plane:
     a, b, x, c, d, y = to_plane
     # Interpolation alone would alias when shrinking, so average whole blocks of pixels first.
     across, down = (max(1, int(step + 0.5)) for step in (math.hypot(a, b), math.hypot(c, d)))

@@ -81,7 +81,7 @@ class _Run:
         if frame is not None:
             self._end_stamp += frame.samples / frame.sample_rate
         for part in self._resampler.resample(frame):
-            self._parts.append(np.frombuffer(part.planes[0], np.float32, part.samples * self._channels).copy())
+            self._parts.append(np.frombuffer(bytes(part.planes[0]), np.float32, part.samples * self._channels))
 
     def finish(self) -> tuple[float, Samples]:
         self.add(None)

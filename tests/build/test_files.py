@@ -12,6 +12,7 @@ from pipeline.corpus.snapshot import open_corpus
 from pipeline.corpus.verification import verify_corpus
 from pipeline.corpus.writer import open_writer
 from tests.corpora import build, ffmpeg, outcomes, rows
+from tests.relabel.stand_ins import forget
 
 
 def test_rows_do_not_depend_on_workers_or_commits(rendered, reference, corpus, monkeypatch):
@@ -146,3 +147,13 @@ def test_an_empty_corpus_is_an_error(tmp_path, corpus):
     (tmp_path / "empty.mp4").touch()
     with pytest.raises(UserError, match=r"No clip gave a chunk \(1 empty\)"):
         build(corpus, tmp_path / "empty.mp4")
+
+
+def test_a_forgotten_video_stays_out_under_any_name(clips, corpus):
+    build(corpus, clips / "speaker_000.mp4", clips / "speaker_001.mp4")
+    forget(corpus, "speaker_000.mp4", "abcdefghijk", "lmnopqrstuv")
+    for number, name in ((0, "renamed.mp4"), (2, "abcdefghijk.mp4"), (3, "A talk [lmnopqrstuv].mp4")):
+        (clips / f"speaker_00{number}.mp4").rename(clips / name)
+    build(corpus, clips)
+    assert {row["source"] for row in rows(corpus)} == {"speaker_001.mp4"}
+    assert set(outcomes(corpus).values()) == {"done", "forgotten"}

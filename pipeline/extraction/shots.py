@@ -145,7 +145,10 @@ def _observe(
     for track in tracks if not moment.fault else []:
         if track.number in moment.lip_steps and could_speak(track.number, moment.lip_steps, moment.face_sizes_px):
             box, rough = track.face.crop_box_px(), motions[track.number].rough_pose_std
-            wanted = pictures if rough <= _SURELY_UNSTABLE * max_pose_std else []
-            jpegs = tuple(encode_jpeg(picture.view(box, CROP_PX, CROP_PX)) for picture in wanted)
+            jpegs = _crop(pictures, box) if rough <= _SURELY_UNSTABLE * max_pose_std else ()
             moment.sightings[track.number] = Sighting(box, pictures[0].size_px, jpegs, rough)
     return moment
+
+
+def _crop(pictures: list[Picture], box: Box) -> tuple[bytes, ...]:
+    return tuple(encode_jpeg(picture.view(box, CROP_PX, CROP_PX)) for picture in pictures)

@@ -19,7 +19,7 @@ _MIN_FRAMES = 3 * FRAMES
 # Lip movement at the rate of syllables, as a share of the distance from brow to chin.
 _STILL = 0.0015
 _TALKING = 0.003
-# Correlations. They are weak evidence: a mouth that says something else reaches _STRONG one time in eleven.
+# Correlations. They are weak evidence: a mouth that says something else reaches _STRONG one time in seventeen.
 _WEAK = 0.2
 _STRONG = 0.45
 _DECISIVE = 0.55

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labelers.embedded.network import Network, sigmoid
 from labelers.embedded.weights import MESH_FILE
@@ -54,3 +55,8 @@ class FaceMesh:
         (x, y), size, roll = region.centre_px, region.size_px, region.roll_rad
         x, y = x + math.sin(roll) * _PATCH_RISE * size, y - math.cos(roll) * _PATCH_RISE * size
         return patch_to_image(x, y, _PATCH_SIDES * size, roll, self._network.size)
+
+
+def lost_by_mesh(faces: Sequence[Face], meshes: Sequence[Face]) -> NDArray[np.bool_]:
+    """Where another landmarker vouches for a face that the mesh missed, so that nothing else would doubt the mesh."""
+    return np.array([face.found and not mesh.found for face, mesh in zip(faces, meshes, strict=True)], bool)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labelers.embedded.eyes import Eyes, read_eyes
-from labelers.embedded.face_mesh import FaceMesh
+from labelers.embedded.face_mesh import FaceMesh, lost_by_mesh
 from labelers.embedded.network import Network
 from labelers.embedded.weights import IRIS_FILE
 from labelers.faces import Face, Floats, Image
@@ -29,6 +29,9 @@ _FAR_EYE_FADES_DEG = (25.0, 45.0)
 _MAX_TURN_DEG = 70.0
 _MIN_OPENING = 0.19
 _MIN_CONTRAST = 0.08
+# Some open eyes are as narrow as others in mid-blink. What tells them apart is a clear iris.
+_MIN_NARROW_OPENING = 0.17
+_MIN_NARROW_CONTRAST = 0.3
 
 
 class IrisGaze:
@@ -56,7 +59,9 @@ class IrisGaze:
         weights *= eyes.contrast >= _MIN_CONTRAST
         seen = weights.sum(1) >= 1
         weights /= weights.sum(1, keepdims=True).clip(1)
-        measured = seen & ((weights * eyes.opening).sum(1) >= _MIN_OPENING)
+        clear = (weights * eyes.contrast).sum(1) >= _MIN_NARROW_CONTRAST
+        wide_enough = (weights * eyes.opening).sum(1) >= np.where(clear, _MIN_NARROW_OPENING, _MIN_OPENING)
+        measured = seen & wide_enough & ~lost_by_mesh(faces, meshes)
 
         sideways = (weights[..., None] * _sideways_gaze(eyes, head)).sum(1)
         forward = np.sqrt((1 - (sideways**2).sum(1)).clip(_MIN_FORWARD**2))

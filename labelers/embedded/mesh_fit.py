@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from labelers.embedded.face_mesh import VERTICES, FaceMesh
+from labelers.embedded.face_mesh import VERTICES, FaceMesh, lost_by_mesh
 from labelers.faces import Face, Floats, Image
 from labelers.geometry import rotation_matrix, rotation_to_ray, rotation_vector
 
@@ -49,8 +49,11 @@ class MeshFit:
     def estimate(self, crops: Sequence[Image], faces: Sequence[Face]) -> Floats:
         if not crops:
             return np.empty((0, 6))
-        points_px = np.array([mesh.points_px for mesh in self._mesh.meshes_of(crops, faces)], float)
-        return fit_pose(points_px, np.array([crop.shape[1::-1] for crop in crops], float))
+        meshes = self._mesh.meshes_of(crops, faces)
+        points_px = np.array([mesh.points_px for mesh in meshes], float)
+        poses = fit_pose(points_px, np.array([crop.shape[1::-1] for crop in crops], float))
+        poses[lost_by_mesh(faces, meshes)] = np.nan
+        return poses
 
 
 def fit_pose(points_px: Floats, sizes_px: Floats) -> Floats:

@@ -175,3 +175,12 @@ def test_a_head_pose_labeler_that_sees_no_face_gives_no_confidence_and_no_gaze()
 
     [(_, _, measured, confidence)] = label([[astronaut_crop()]], replace(embedded(), head_pose=Blind()))
     assert (measured.tolist(), confidence) == ([False], 0)
+
+
+def test_a_face_that_only_another_landmarker_sees_gets_no_pose_or_gaze_from_the_mesh():
+    crop = astronaut_crop()
+    [[face]] = find_landmarks(embedded(), [[crop]])
+    crops, faces = [crop, np.full_like(crop, 128)], [Face(face.points_px[:68], 1.0)] * 2
+    poses = embedded().head_pose.estimate(crops, faces)
+    assert np.isfinite(poses).all(1).tolist() == [True, False]
+    assert embedded().gaze.estimate(crops, faces, poses[[0, 0]])[1].tolist() == [True, False]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from labelers import geometry
+from labelers.faces import Region
 from labelers.labelling import find_gaze, find_head_pose, find_landmarks, settle
 from pipeline.crops import crop_image
 from pipeline.stills.inputs import Still, list_stills
@@ -51,6 +52,15 @@ def test_a_speaker_addresses_the_lens_between_blinks(shared):
     [(gaze, measured)] = find_gaze(embedded(), clips, faces, find_head_pose(embedded(), clips, faces))
     assert 2 <= (~measured).sum() <= 12
     assert np.median(geometry.degrees_between(gaze[measured], (0, 0, -1))) < 5
+
+
+def test_narrow_but_open_eyes_are_measured(shared):
+    frames = frames_of(shared / "data/video/news_grid.mp4", 60)[::3]
+    [face] = settle(embedded().landmarks, frames[:1], [Region((821, 388, 911, 476))])
+    clips = [[crop_image(frame, face.crop_box_px()) for frame in frames]]
+    faces = find_landmarks(embedded(), clips)
+    [(_, measured)] = find_gaze(embedded(), clips, faces, find_head_pose(embedded(), clips, faces))
+    assert measured.mean() > 0.65
 
 
 def test_both_tiny_faces_of_a_wide_shot_are_found(shared):

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labelers.faces import Floats
-from labelers.geometry import degrees_between, degrees_between_poses, gaze_angles_deg, head_angles_deg
+from labelers.geometry import degrees_between, degrees_between_poses, gaze_angles_deg, head_angles_deg, head_direction
 
 _MIN_CHUNKS = 20
 _MIN_VIDEOS = 5  # for faults that one odd face could mimic
@@ -27,6 +27,10 @@ _OPPOSED_CORRELATION = -0.1
 _SWAPPED_CORRELATION = 0.3
 _MAX_MEDIAN_DEG = {"head pose": 30, "gaze": 30}
 _MAX_FACELESS_SHARE = 0.5
+# Further from the lens, the reference's own noise is as large as the movement that it should see.
+_MAX_TURN_DEG = {"head pose": 60, "gaze": 40}
+# Twice a working teacher's error. So much movement is either real, and shows in the reference, or is a fault.
+_WIDE_SPREAD_DEG, _WIDE_SPREAD_WITHIN_DEG = 15, 8
 
 
 class _Axis(NamedTuple):
@@ -38,7 +42,7 @@ class _Axis(NamedTuple):
 
 _HEAD = (_Axis("head pitch", 5, 2, 0.5), _Axis("head yaw", 5, 2, 0.5), _Axis("head roll", 4, 1.5, 0.5))
 # Eyelids mislead the embedded gaze's pitch, so a good teacher may hardly follow it.
-_GAZE = (_Axis("gaze pitch", 8, 3, -0.1), _Axis("gaze yaw", 6, 2, 0.1))
+_GAZE = (_Axis("gaze pitch", 8, 2, -0.1), _Axis("gaze yaw", 6, 2, 0.1))
 
 
 class FrameLabels(NamedTuple):
@@ -70,14 +74,19 @@ def judge(teacher: FrameLabels, reference: FrameLabels, video_ids: Sequence[str]
     seen = np.isfinite(reference.head_pose.sum(1))
     posed = seen & np.isfinite(teacher.head_pose.sum(1))
     if _enough(videos[seen]) and (faceless := 1 - posed[seen].mean()) > _MAX_FACELESS_SHARE:
-        faults.append(f"The head-pose labeler finds no face in {faceless:.0%} of the chunks.")
-    heads = head_angles_deg(reference.head_pose)
+        faults.append(f"The landmarker or the head-pose labeler finds no face in {faceless:.0%} of the chunks.")
+    heads, turn_deg = (
+        head_angles_deg(reference.head_pose),
+        degrees_between(head_direction(reference.head_pose), (0, 0, -1)),
+    )
     faults += _far_off("head pose", degrees_between_poses(teacher.head_pose, reference.head_pose), videos, posed)
+    posed &= turn_deg <= _MAX_TURN_DEG["head pose"]
     _compare(_HEAD, head_angles_deg(teacher.head_pose)[posed], heads[posed], videos[posed], None, faults, confirmed)
 
     # Unmeasured gaze is the head's direction, which would vouch for any teacher.
     both = seen & teacher.gaze_measured & reference.gaze_measured & np.isfinite(teacher.gaze + reference.gaze).all(1)
     faults += _far_off("gaze", degrees_between(teacher.gaze, reference.gaze), videos, both)
+    both &= turn_deg <= _MAX_TURN_DEG["gaze"]
     angles = gaze_angles_deg(teacher.gaze[both]), gaze_angles_deg(reference.gaze[both])
     _compare(_GAZE, *angles, videos[both], heads[both], faults, confirmed)
 
@@ -114,7 +123,8 @@ def _compare(
     views = [_View(teacher, reference, videos, explained_by, within) for within in (False, True)]
     for index, axis in enumerate(axes):
         varied = [view for view in views if view.varies(index, axis)]
-        if fault := next(filter(None, (view.fault(index, axes) for view in varied)), None):
+        found = [view.fault(index, axes) for view in varied] + [view.wanders(index, axis) for view in views]
+        if fault := next(filter(None, found), None):
             faults.append(f"The teacher's {axis.name} {fault}.")
         elif any(view.interval(index, index, _CONFIRM_SIGMAS)[0] > max(axis.floor, 0) for view in varied):
             confirmed.append(axis.name)
@@ -158,13 +168,24 @@ class _View:
             return f"does not follow the embedded labelers' (correlation {own:.2f})"
         return None
 
+    def wanders(self, index: int, axis: _Axis) -> str | None:
+        """Wide movement of which the reference sees none. This needs no movement of the speakers."""
+        spread, expected = self.teacher[:, index].std(), self.reference[:, index].std()
+        wide = spread >= (_WIDE_SPREAD_WITHIN_DEG if self._within else _WIDE_SPREAD_DEG)
+        own_at_most = self.interval(index, index, _CONDEMN_SIGMAS, by_teacher=True)[1]
+        if wide and axis.floor > 0 and own_at_most < 1 and own_at_most * expected < _MIN_SLOPE * spread:
+            return f"wanders by {spread:.0f}°, and the embedded labelers see none of that movement"
+        return None
+
     def correlation(self, ours: int, theirs: int) -> float:
         a, b = self.teacher[:, ours], self.reference[:, theirs]
         return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-12))
 
-    def interval(self, ours: int, theirs: int, sigmas: float) -> tuple[float, float]:
-        """Fisher's, for as many independent chunks as these are worth."""
+    def interval(self, ours: int, theirs: int, sigmas: float, by_teacher: bool = False) -> tuple[float, float]:
+        """Fisher's, for as many independent chunks as the reference's movement, or the teacher's, is worth."""
         a, b = self.teacher[:, ours], self.reference[:, theirs]
+        if by_teacher:
+            a, b = b, a
         # Variation between videos has a sample of one a video; a few long or lively videos count as few.
         between = self._between_share(a) * self._between_share(b)
         videos = _effective_count(self._sizes * self._video_means(b) ** 2)

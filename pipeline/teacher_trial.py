@@ -43,7 +43,11 @@ class Trial:
 
 def _label(labelers: Labelers, stills: list[list[Image]]) -> list[list[float]]:
     faces = find_landmarks(labelers, stills)
-    poses = find_head_pose(labelers, stills, faces)
+    # The mesh answers for a face that it has lost, and that answer is no evidence for or against a teacher.
+    poses = [
+        pose if face.found else np.full_like(pose, np.nan)
+        for pose, [face] in zip(find_head_pose(labelers, stills, faces), faces, strict=True)
+    ]
     gazes = find_gaze(labelers, stills, faces, poses)
     return [np.r_[pose[0], gaze[0], measured].tolist() for pose, (gaze, measured) in zip(poses, gazes, strict=True)]
 

@@ -5,6 +5,11 @@ import pytest
 
 from labelers.geometry import gaze_from_angles, head_direction, rotation_from_head_angles
 from labelers.teacher_check import FrameLabels, judge
+from pipeline.crops import encode_jpeg
+from pipeline.teacher_trial import Trial
+from tests.portraits import astronaut_crop, embedded
+
+WALL = np.full((256, 256, 3), 128, np.uint8)
 
 
 def labels(head_deg, gaze_deg):
@@ -96,3 +101,45 @@ def test_a_few_chunks_settle_nothing(count):
     few = FrameLabels(*(column[:count] for column in reference))
     verdict = judge(few, few, ids[:count])
     assert (verdict.faults, verdict.passed) == ((), False)
+
+
+@pytest.mark.parametrize(("videos", "chunks", "eyes_move"), [(30, 10, 1), (30, 10, 0), (1, 300, 1), (400, 1, 1)])
+def test_wide_random_gaze_is_stopped_whether_or_not_the_speakers_move_their_eyes(videos, chunks, eyes_move):
+    for seed in range(3):
+        head, gaze, reference, ids = speakers(seed, videos, chunks, eyes_move=eyes_move)
+        random = np.random.default_rng(seed + 10).normal(0, 20, gaze.shape)
+        assert "The teacher's gaze yaw" in " ".join(judge(labels(head, random), reference, ids).faults)
+
+
+def test_a_good_teacher_is_not_stopped_for_eyes_that_move_widely():
+    for seed in range(5):
+        head, gaze, reference, ids = speakers(seed, videos=300, eyes_move=2.5)
+        assert judge(labels(head, gaze), reference, ids).passed
+
+
+def test_a_good_teacher_is_not_blamed_for_the_references_noise_near_profile():
+    rng = np.random.default_rng(0)
+    head = rng.normal((0, 50, 0), 2, (2000, 3))
+    teacher, reference = (labels(head, head[:, :2] + rng.normal(0, noise, (2000, 2))) for noise in (2, 4.5))
+    assert judge(teacher, reference, ["one"] * 2000).faults == ()
+
+
+def test_a_face_that_a_landmarker_lost_is_no_answer():
+    [face, wall] = Trial(None).sample(embedded(), [[encode_jpeg(crop)] * 7 for crop in (astronaut_crop(), WALL)])
+    assert np.isfinite(face).all()
+    assert np.isnan(np.reshape(wall, (2, 10))[:, :9]).all()
+
+
+def test_faults_show_among_speakers_who_mostly_hold_the_lens():
+    """As in real footage: pitch moves by 2.5°, and one lively speaker has nearly all the movement in yaw."""
+    rng, video = np.random.default_rng(0), np.arange(20).repeat(15)
+    head, gaze = rng.normal(0, 3, (300, 3)), rng.normal(0, (2.5, 1.3), (300, 2))
+    gaze[video == 0, 1] *= 12
+
+    def faults(teacher):
+        return " ".join(judge(labels(head, teacher), labels(head, gaze), video.astype(str)).faults)
+
+    good = gaze + rng.normal(0, 3, gaze.shape)
+    assert not faults(good)
+    assert "gaze pitch runs against" in faults(good * [-1, 1])
+    assert "gaze yaw wanders" in faults(rng.normal(0, 15, gaze.shape))

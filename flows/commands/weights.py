@@ -43,7 +43,7 @@ def weights(
 
 def _list(weights_dir: Path | None) -> None:
     from labelers.embedded import weights as embedded
-    from labelers.paper.weights import TEACHERS
+    from labelers.paper.weights import FINE_TUNED_POSE_FILE, TEACHERS
 
     files = embedded.cached_files(weights_dir)
     here = str(next(iter(files.values())).parent) if len(files) == len(embedded.SHA256) else None
@@ -55,6 +55,9 @@ def _list(weights_dir: Path | None) -> None:
         _show(title, teacher.address, teacher.licence, str(next(iter(found.values()))) if found else None)
         if not found and isinstance(teacher.source, str):
             out.print(f"           {teacher.cure(weights_dir)}")
+        if FINE_TUNED_POSE_FILE in teacher.official and FINE_TUNED_POSE_FILE not in (found or ()):
+            cure = teacher.cure(weights_dir, Path(FINE_TUNED_POSE_FILE))
+            out.print(f"           The published accuracy is the fine-tuned file's. {cure}")
     out.print("\nTo download ahead of a job: avgaze weights --fetch --labelers paper")
 
 

@@ -73,12 +73,13 @@ class Download:
         return {self.path: self._file} if self._file.is_file() else None
 
     def fetch(self) -> Files:
-        from urllib.request import urlopen
+        from urllib.request import Request, urlopen
 
         self._file.parent.mkdir(parents=True, exist_ok=True)
+        request = Request(self.address, headers={"User-Agent": "avgaze"})  # many hosts refuse urllib's own name
         with (
             tempfile.TemporaryDirectory(dir=self._file.parent) as folder,
-            urlopen(self.address, timeout=_SILENCE_SECONDS) as response,
+            urlopen(request, timeout=_SILENCE_SECONDS) as response,
         ):
             with (unfinished := Path(folder, self.path)).open("wb") as file:
                 shutil.copyfileobj(response, file)
@@ -132,15 +133,18 @@ class Teacher:
             return self.source.fetch()
         except Exception as error:  # the hub's client raises its own types and those of its HTTP library
             # Only the system's words are passed on: a client's can quote a proxy or a signed URL.
-            cause = getattr(error, "strerror", None) or type(error).__name__
+            status = getattr(error, "code", None) or getattr(getattr(error, "response", None), "status_code", None)
+            system = getattr(getattr(error, "reason", error), "strerror", None)
+            cause = f"HTTP {status}" if status else system or type(error).__name__
             raise UserError(
                 f"Could not download the weights of {self.name} ({cause}). {self.cure(weights_dir)}"
             ) from None
 
-    def cure(self, weights_dir: Path | None) -> str:
-        path = self.paths[-1]
+    def cure(self, weights_dir: Path | None, file: Path | None = None) -> str:
+        """How to get this official file, or else the source's."""
+        path = file.name if file and file.name in OFFICIAL_ADDRESSES else self.paths[-1]
         place = f"{weights_dir / path}." if weights_dir else f"DIR/{path}, and pass --weights DIR."
-        return f"Get {Path(path).name} from {self.address} and save it as {place}"
+        return f"Get {Path(path).name} from {OFFICIAL_ADDRESSES.get(path, self.address)} and save it as {place}"
 
     def _companions(self, checkpoint: Path, weights_dir: Path) -> list[Path]:
         if isinstance(self.source, Hub) and checkpoint == weights_dir / self.source.path:
@@ -153,6 +157,14 @@ class Teacher:
 POSE_CONFIG_FILE = "config.json"
 POSE_MEAN_FILE = "WIDER_train_pose_mean_v1.npy"
 POSE_DEVIATION_FILE = "WIDER_train_pose_stddev_v1.npy"
+
+FINE_TUNED_POSE_FILE = "img2pose_v1_ft_300w_lp.pth"
+# Files that can take the place of a hub's.
+OFFICIAL_ADDRESSES = {
+    FINE_TUNED_POSE_FILE: "https://drive.google.com/file/d/1wSqPr9h1x_TOaxuN-Nu3OlTmhqnuf6rZ",
+    "img2pose_v1.pth": "the zip at https://drive.google.com/file/d/1OvnZ7OUQFg2bAgFADhT7UnCkSaXst10O",
+    "eth-xgaze_resnet18.pth": "https://github.com/hysts/pytorch_mpiigaze_demo/releases/tag/v0.2.2",
+}
 
 _FACE_ALIGNMENT = "https://www.adrianbulat.com/downloads/python-fan/"
 _UNIGAZE_LICENCE = "ModelGo MG-NC-RAI-2.0 (non-commercial; published labels need a notice; students are derivatives)"
@@ -181,8 +193,8 @@ TEACHERS = {
             Hub("py-feat/img2pose", beside=(POSE_CONFIG_FILE,)),
             # Upstream's zip unpacks into models/.
             official=(
-                "img2pose_v1_ft_300w_lp.pth",
-                "models/img2pose_v1_ft_300w_lp.pth",
+                FINE_TUNED_POSE_FILE,
+                f"models/{FINE_TUNED_POSE_FILE}",
                 "img2pose_v1.pth",
                 "models/img2pose_v1.pth",
             ),

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from torch.fx.experimental import _config as shape_config
 
 from labelers.errors import UserError
-from labelers.paper.networks.running import BatchedNetwork, build_network, devices
+from labelers.paper.networks.running import BatchedNetwork, blank_sample, build_network, devices, on_device
 from labelers.paper.search import AFLW2000_SEARCH
 from tests.teachers.made_weights import untrained
 
@@ -33,7 +34,14 @@ def test_batches_have_one_size_and_hold_one_shape():
     assert network.module.shapes == [(4, 2, 2), (4, 2, 2), (4, 3, 3)]
 
 
-@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")])
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"),
+        RuntimeError("GET was unable to find an engine to execute this computation"),
+    ],
+)
 def test_out_of_memory_shrinks_the_batch_for_good(error):
     network = BatchedNetwork("mean", Mean(5, error), "cpu", 32)
     assert network(numbered([2] * 40)) == list(range(40))
@@ -93,3 +101,19 @@ def test_devices(monkeypatch, gpus, wanted, expected):
     else:
         with pytest.raises(UserError, match=expected):
             devices(wanted)
+
+
+def test_a_gpu_without_kernels_or_that_cannot_be_opened_is_named():
+    network = BatchedNetwork("fan", Mean(0, RuntimeError("CUDA error: no kernel image\nCompile with")), "cpu", 8)
+    with pytest.raises(UserError, match=r"fan does not run on cpu \(CUDA error: no kernel image\)"):
+        network.try_out()
+    if torch.version.cuda:
+        with pytest.raises(UserError, match="fan does not run on cuda:99"):
+            on_device("fan", Mean(), "cuda:99")
+
+
+@pytest.mark.parametrize(("name", "shape"), [("img2pose", (12,)), ("xgaze-resnet18", (2,)), ("fan", (68, 3))])
+def test_no_tensor_stays_on_the_cpu_when_a_network_is_on_another_device(name, shape):
+    with torch.inference_mode(), shape_config.patch(meta_nonzero_assume_all_nonzero=True):
+        parts = [torch.from_numpy(part[None]).to("meta") for part in blank_sample(name)]
+        assert build_network(name).eval().to("meta")(*parts)[0].shape == shape

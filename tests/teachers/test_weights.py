@@ -34,7 +34,8 @@ def host():
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             body, headers = server.files.get(self.path, (b"", {}))
-            self.send_response(200 if body else 404)
+            refused = self.headers["User-Agent"].startswith("Python-urllib")
+            self.send_response(403 if refused else 200 if body else 404)
             usual = {"Content-Length": len(body), "ETag": hashlib.sha256(body).hexdigest(), "X-Repo-Commit": "a" * 40}
             for name, value in (usual | headers).items():
                 self.send_header(name, str(value))
@@ -89,6 +90,11 @@ def test_a_failed_download_leaves_nothing_in_the_cache(host, answer):
     assert teacher.find(None)["fan.pth"].parent == Path(torch.hub.get_dir(), "checkpoints")
 
 
+def test_a_refused_download_gives_the_status(host):
+    with pytest.raises(UserError, match=r"\(HTTP 404\)"):
+        replace(TEACHERS["fan"], source=Download(f"{host.url}/gone.pth")).files(None)
+
+
 @pytest.mark.parametrize("name", [name for name in GazeName.__args__ if name != "iris"])
 def test_a_missing_file_says_what_to_get_and_where_to_put_it(tmp_path, name):
     with pytest.raises(UserError) as raised:
@@ -127,7 +133,9 @@ def test_a_wrong_file_is_refused(tmp_path, contents, words):
     file = tmp_path / "eth-xgaze_resnet18.pth"
     wrong = contents(untrained("xgaze-resnet18").state_dict(), Trap(tmp_path / "ran"))
     file.write_bytes(wrong) if isinstance(wrong, bytes) else torch.save(wrong, file)
-    with pytest.raises(UserError, match=f"{file.name} is not the weights of xgaze-resnet18: it .*{words}.*Get "):
+    with pytest.raises(
+        UserError, match=f"{file.name} is not the weights of xgaze-resnet18: it .*{words}.*Get {file.name} "
+    ):
         load_labelers(GAZE_ONLY, tmp_path, "cpu")
     file.unlink()
     assert not (tmp_path / "ran").exists()
@@ -179,6 +187,7 @@ def test_the_list_gives_source_licence_and_place(tmp_path):
     listing = CliRunner().invoke(app, ["weights", "--weights", str(tmp_path)]).output
     assert all(teacher.address in listing and teacher.licence in listing for teacher in TEACHERS.values())
     assert f"yes, {tmp_path / 'epoch_24_ckpt.pth.tar'}" in listing
+    assert "Get img2pose_v1_ft_300w_lp.pth from https://drive.google.com/" in listing
     assert listing.count("cached:  no") == len(TEACHERS) - 1
 
 

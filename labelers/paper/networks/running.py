@@ -15,6 +15,7 @@ from labelers.paper.weights import TEACHERS
 
 # Tracking asks for one face at a time from each worker, and frames differ in size; labelling asks for many.
 _GPU_BATCH = {"detector": 1, "landmarks": 8, "head_pose": 32, "gaze": 32}
+_TRIAL_SIDE_PX = {"detector": 256, "landmarks": 256, "head_pose": 256, "gaze": 224}
 _UNIGAZE = {"unigaze": (16, 768, 12, 12), "unigaze-l16": (16, 1024, 24, 16), "unigaze-h14": (14, 1280, 32, 16)}
 
 
@@ -58,6 +59,13 @@ class BatchedNetwork:
                     del waiting[: len(batch)]
         return [answers[index] for index in range(len(samples))]
 
+    def try_out(self) -> None:
+        """Weights load on a GPU for which torch or torchvision has no kernels. Only running them shows it."""
+        try:
+            self([blank_sample(self.name)])
+        except RuntimeError as error:
+            raise _does_not_run(self.name, self.device, error) from None
+
     @torch.inference_mode()
     def _run(self, batch: list[Sample]) -> list[np.ndarray] | None:
         """None when memory ran out. The failed batch's tensors are free only once this has returned."""
@@ -86,23 +94,32 @@ def load_network(name: str, weights_dir: Path | None, device: str) -> BatchedNet
         load_checkpoint(module, checkpoint)
     except WrongFile as fault:
         raise UserError(
-            f"{checkpoint} is not the weights of {name}: it {fault}. Delete it. {teacher.cure(weights_dir)}"
+            f"{checkpoint} is not the weights of {name}: it {fault}. Delete it. {teacher.cure(weights_dir, checkpoint)}"
         ) from None
-    return on_device(name, module, device)
+    network = on_device(name, module, device)
+    if device != "cpu":
+        network.try_out()
+    return network
+
+
+def blank_sample(name: str) -> Sample:
+    side = _TRIAL_SIDE_PX[role := TEACHERS[name].role]
+    picture = np.zeros((side, side, 3), np.uint8)
+    return (picture, np.array([0, 0, side, side], np.float32)) if role == "head_pose" else (picture,)
 
 
 def on_device(name: str, module: nn.Module, device: str) -> BatchedNetwork:
-    if device != "cpu":
-        torch.cuda.set_device(device)
-        # Full float32, and the same kernels on every run. What TF32 does to these labels has not been measured.
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
     try:
+        if device != "cpu":
+            torch.cuda.set_device(device)
+            # Full float32, and the same kernels on every run. What TF32 does to these labels has not been measured.
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+            torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
         module = module.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     except RuntimeError as error:
         if _out_of_memory(error):
             raise _no_room(name, device) from None
-        raise
+        raise _does_not_run(name, device, error) from None
     return BatchedNetwork(name, module, device, 1 if device == "cpu" else _GPU_BATCH[TEACHERS[name].role])
 
 
@@ -124,10 +141,19 @@ def build_network(name: str) -> nn.Module:
 
 
 def _out_of_memory(error: RuntimeError) -> bool:
-    # cuDNN, cuBLAS and the CPU's allocator report it in their own words.
-    words = ("out of memory", "ALLOC_FAILED", "can't allocate memory")
+    # cuDNN, cuBLAS and the CPU's allocator report it in their own words. With no room for any algorithm's workspace,
+    # cuDNN says only that it found none.
+    words = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED", "can't allocate memory", "unable to find an engine")
     return isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words)
 
 
 def _no_room(name: str, device: str) -> UserError:
     return UserError(f"{device} has too little free memory for {name}. Free some, or choose another --device.")
+
+
+def _does_not_run(name: str, device: str, error: RuntimeError) -> UserError:
+    cause = str(error).partition("\n")[0][:200]
+    return UserError(
+        f"{name} does not run on {device} ({cause}). Check that the GPU is free and that torch and torchvision "
+        "are built for it, or choose another --device."
+    )

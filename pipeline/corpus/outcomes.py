@@ -35,6 +35,7 @@ OUTCOMES = {
     "not_video": "not a video file",
     "truncated": "the file is cut short",
     "damaged": "cannot be decoded",
+    "clock_restarts": "several recordings joined end to end",
     "no_audio": "no sound track",
     "too_large": "frames of more than 4096 × 4096 pixels",
     "too_long": "more than 24 hours",
@@ -45,5 +46,7 @@ OUTCOMES = {
     "error": "a fault in avgaze",
     "forgotten": "removed by `avgaze forget`",
 } | WINDOW_REASONS
+
+WORKER_FAULTS = ("hung", "crashed", "error")  # the machine may be to blame as well as the clip
 
 RETRIABLE = OUTCOMES.keys() - {"done", "forgotten"}

@@ -17,7 +17,7 @@ from pipeline.sources.clips import ClipError, Segment
 from pipeline.video.container import VideoInfo, open_container, packets_from, probe
 
 _SLACK_SECONDS = 0.2  # streams of one video rarely start and end together
-_VIDEOS_OWN_FAULTS = ("no_audio", "too_large", "too_long")  # which another download would not mend
+_VIDEOS_OWN_FAULTS = ("no_audio", "too_large", "too_long", "clock_restarts")  # which another download would not mend
 
 
 @dataclass(frozen=True)

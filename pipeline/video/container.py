@@ -21,6 +21,7 @@ _OPTIONS = {
     "protocol_whitelist": "file",
 }
 _MISSING_TAIL_SECONDS = 0.5
+_RESTART_SECONDS = 0.5
 _WORTH_SEEKING_SECONDS = 2
 _SEEK_MARGINS_SECONDS = (0, 3, 15, 90, MAX_SECONDS)
 
@@ -69,6 +70,7 @@ def probe(path: Path, beat: Callable[[], None] = lambda: None) -> VideoInfo:
         video, audio = _choose_streams(container)
         first: dict[int, float] = {}
         last: dict[int, float] = {}
+        decoded_at = {video.index: float("-inf"), audio.index: float("-inf")}
         cut_short = False
         for packet in container.demux():
             beat()
@@ -76,6 +78,9 @@ def probe(path: Path, beat: Callable[[], None] = lambda: None) -> VideoInfo:
             if stamp is None or packet.is_discard or packet.time_base is None:
                 continue
             tick, index = float(packet.time_base), packet.stream_index
+            if index in decoded_at and packet.dts is not None:
+                _require_onward(container, decoded_at[index], packet.dts * tick)
+                decoded_at[index] = packet.dts * tick
             first[index] = min(first.get(index, float("inf")), stamp * tick)
             last[index] = max(last.get(index, float("-inf")), (stamp + (packet.duration or 0)) * tick)
             cut_short = packet.is_corrupt
@@ -114,6 +119,13 @@ def _start_seconds(stream: Stream, otherwise: float) -> float:
     if stream.start_time is None or stream.time_base is None:
         return otherwise
     return float(stream.start_time * stream.time_base)
+
+
+def _require_onward(container: InputContainer, before_seconds: float, now_seconds: float) -> None:
+    """Refuse recordings joined end to end: one's pictures would get the sound that another has at the same time."""
+    if now_seconds < before_seconds - _RESTART_SECONDS and not container.format.name.startswith("mov"):
+        jump = f"its clock jumps back from {before_seconds:.1f} s to {now_seconds:.1f} s"
+        raise ClipError("clock_restarts", f"{jump}; mend it with `ffmpeg -fflags +genpts -i FILE -c copy NEW.mkv`")
 
 
 def _require_whole(container: InputContainer, end_seconds: float, cut_short: bool) -> None:

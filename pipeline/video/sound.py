@@ -1,6 +1,8 @@
 """Sound laid on the file's clock, so that a late start or a gap shifts nothing after it."""
 
-from collections.abc import Iterator
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import av
@@ -12,6 +14,9 @@ from pipeline.video.container import VideoInfo, open_container, packets_from
 
 _WARM_UP_SECONDS = 0.5  # decoders and the resampler need a run-up
 _JITTER_SECONDS = 0.015  # timestamps that wander by less mark no gap
+# Recorders that stamp sound as it arrives wander further, and soon come back. After a gap, all stamps stay late.
+_WANDER_SECONDS = 0.1
+_FRAMES_AHEAD = 12
 
 Samples = NDArray[np.float32]
 
@@ -52,8 +57,11 @@ def _decode(path: Path, info: VideoInfo, start_stamp: float, end_stamp: float) -
 def _runs(frames: Iterator[av.AudioFrame]) -> Iterator[tuple[float, Samples]]:
     """Each unbroken stretch of one format, resampled: its first timestamp, and samples × channels."""
     run: _Run | None = None
-    for frame in frames:
-        if run is None or not run.continues_with(frame):
+    ahead = deque(itertools.islice(frames, _FRAMES_AHEAD))
+    while ahead:
+        frame = ahead.popleft()
+        ahead.extend(itertools.islice(frames, 1))
+        if run is None or not run.continues_with(frame, ahead):
             if frame.time is None:
                 continue
             if run:
@@ -73,9 +81,16 @@ class _Run:
         self._resampler = av.AudioResampler("flt", rate=SAMPLE_RATE_HZ)
         self._parts: list[Samples] = [np.empty(0, np.float32)]
 
-    def continues_with(self, frame: av.AudioFrame) -> bool:
-        on_time = frame.time is None or abs(frame.time - self._end_stamp) <= _JITTER_SECONDS
-        return on_time and _form(frame) == self._form
+    def continues_with(self, frame: av.AudioFrame, ahead: Iterable[av.AudioFrame]) -> bool:
+        if _form(frame) != self._form:
+            return False
+        due_stamp = self._end_stamp
+        for one in (frame, *ahead):
+            miss_seconds = 0 if one.time is None else abs(one.time - due_stamp)
+            if not _JITTER_SECONDS < miss_seconds <= _WANDER_SECONDS:
+                return miss_seconds <= _JITTER_SECONDS
+            due_stamp += one.samples / one.sample_rate
+        return False
 
     def add(self, frame: av.AudioFrame | None) -> None:
         if frame is not None:

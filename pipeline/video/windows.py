@@ -5,6 +5,7 @@ inputs that overlap give the very same windows, and a repeat is easy to tell.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from pipeline.video.sound import Samples, read_sound
 MAX_PICTURE_OFFSET_SECONDS = 0.04
 _ROUNDING_SECONDS = 1e-3  # Matroska's clock ticks in milliseconds
 _SILENT_RUN_SAMPLES = CHUNK_SAMPLES // 2
+_MOST_REORDERED = 16  # pictures, in H.264 and HEVC
 
 
 @dataclass(frozen=True)
@@ -88,13 +90,18 @@ def _decode(
         stream.codec_context.thread_count = 1  # the workers already fill the cores
         stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
         orientation, latest_seconds, broken, errors = None, -math.inf, False, 0
+        slots: deque[int] = deque(maxlen=_MOST_REORDERED + 1)
         for packet in packets_from(container, stream, start_seconds - shift_seconds):
             beat()
+            if packet.dts is not None:
+                slots.append(packet.dts)
             try:
                 frames = stream.decode(packet)
             except av.FFmpegError:
                 broken, errors = True, errors + 1
                 continue
+            if container.format.name == "avi":
+                _restamp(frames, list(slots), 0 if packet.dts is None else stream.codec_context.reorder_depth)
             for frame in frames:
                 # Damage smears into every picture until the next keyframe.
                 broken = frame.is_corrupt or (broken and not frame.key_frame)
@@ -105,3 +112,12 @@ def _decode(
                 yield Picture(frame, orientation, latest_seconds)
         if errors and orientation is None:
             raise ClipError("damaged", "none of its pictures can be decoded")
+
+
+def _restamp(frames: list[av.VideoFrame], slots: list[int], held_back: int) -> None:
+    """AVI has no presentation times, and ffmpeg's guesses at them are late and out of order where there are B-frames.
+
+    The nth picture to leave the decoder belongs in the nth packet's slot.
+    """
+    for behind, frame in enumerate(reversed(frames), held_back + 1):
+        frame.pts = slots[-behind] if behind <= len(slots) else None

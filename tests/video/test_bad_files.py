@@ -49,6 +49,15 @@ def test_damage_costs_the_pictures_that_it_smears(tmp_path):
     assert {5, 6} <= broken <= {3, 4, 5, 6, 7}
 
 
+@pytest.mark.parametrize("name", ["clip.ts", "clip.mpg"])
+def test_recordings_joined_end_to_end_are_refused_and_the_cure_works(tmp_path, name):
+    ffmpeg(*SOURCES, path := tmp_path / name)
+    path.write_bytes(2 * path.read_bytes())
+    assert outcome(path) == "clock_restarts"
+    ffmpeg("-fflags", "+genpts", "-i", path, "-c", "copy", tmp_path / "mended.mkv")
+    assert probe(tmp_path / "mended.mkv").duration_seconds == pytest.approx(8, abs=0.2)
+
+
 def test_huge_frames_are_refused(tmp_path):
     big = ("-f", "lavfi", "-i", "color=s=8192x4320:d=0.04")
     ffmpeg(*big, *SOURCES[4:], "-c:v", "libx264", "-preset", "ultrafast", tmp_path / "huge.mp4")

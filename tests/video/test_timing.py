@@ -70,6 +70,8 @@ FORMS = {
     "opposite_phase.mkv": (*H264, "-af", "pan=stereo|c0=c0|c1=-1*c0", *FLAC),
     "late_clock.mkv": (*H264, *FLAC, "-output_ts_offset", 3600),
     "raw.avi": ("-c:v", "ffv1", "-c:a", "pcm_s16le"),
+    "h264_b_frames.avi": (*H264, "-bf", 3, "-x264-params", "b-adapt=0", "-c:a", "pcm_s16le"),
+    "mpeg4_b_frames.avi": ("-c:v", "mpeg4", "-q:v", 1, "-bf", 2, "-c:a", "pcm_s16le"),
 }
 
 
@@ -110,6 +112,14 @@ def test_a_late_start_or_a_gap_costs_its_own_windows_and_shifts_nothing(clock, t
     ffmpeg("-i", clock, *H264, *FLAC, *options, tmp_path / "clip.mkv")
     windows = whole_windows(tmp_path / "clip.mkv")
     assert set(range(28)) - {window.index for window in windows} == lost
+    assert_on_time(windows)
+
+
+def test_sound_whose_timestamps_wander_and_come_back_has_no_gap(clock, tmp_path):
+    wander = "asetnsamples=4800,asetpts='PTS+if(eq(mod(N/4800,3),1),0.04,0)/TB'"
+    ffmpeg("-i", clock, *H264, "-af", wander, "-c:a", "pcm_s16le", tmp_path / "clip.mkv")
+    windows = whole_windows(tmp_path / "clip.mkv")
+    assert len(windows) == 28
     assert_on_time(windows)
 
 

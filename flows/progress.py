@@ -24,14 +24,17 @@ def progress_bar(title: str, measure: Callable[[], tuple[float, int]]) -> Iterat
         def follow() -> None:
             while not ended.wait(0.5 if err.is_terminal else _LOG_EVERY_SECONDS):
                 (share, chunks), seconds = measure(), time.monotonic() - began
-                left = timedelta(seconds=round(seconds * (1 - share) / share)) if share > 1e-6 else "?"
-                text = f"{chunks:,} chunks, {chunks / seconds:.1f} a second, {left} left"
+                left = timedelta(seconds=round(seconds * (1 - share) / max(share, 1e-6)))
+                # Chunks count once their whole video is done, which for a long file is late.
+                rate = f"{chunks:,} chunks, {chunks / seconds:.1f} a second, " if chunks else ""
+                text = f"{rate}{left} left" if share > 1e-6 else f"{rate}starting"
                 bar.update(line, completed=share, description=text, refresh=True)
                 if not err.is_terminal:
                     err.print(f"{title}: {share:.0%}, {text}")
 
-        threading.Thread(target=follow, daemon=True).start()
+        (follower := threading.Thread(target=follow, daemon=True)).start()
         try:
             yield
         finally:
             ended.set()
+            follower.join()

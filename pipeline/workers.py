@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
@@ -85,18 +86,38 @@ class Workers:
             raise Stopped
         try:
             if index not in self._started:
-                self._started[index] = _Worker(self._closed)
-                self._started[index].ask((self._access, index), _START_SECONDS)
+                self._start(index)
             return self._started[index].ask((function, job), self._stall_seconds)
         except (EOFError, ConnectionError, TimeoutError) as fault:
-            process = self._started.pop(index).process
-            process.kill()
-            process.join(5)
-            if self._closed.is_set():
-                raise Stopped from None
+            code = self._end(index)
             if isinstance(fault, TimeoutError):
                 raise ClipError("hung", f"no progress for {self._stall_seconds:g} s") from None
-            raise ClipError("crashed", f"its worker ended with code {process.exitcode}") from None
+            raise ClipError("crashed", f"its worker ended with code {code}") from None
+
+    def _start(self, index: int) -> None:
+        """A worker that cannot load the labelers is no job's fault, so it stops them all."""
+        for _ in range(2):
+            self._started[index] = _Worker(self._closed)
+            try:
+                self._started[index].ask((self._access, index), _START_SECONDS)
+                return
+            except UserError:
+                self._end(index)
+                raise
+            except (EOFError, ConnectionError, TimeoutError):
+                code = self._end(index)
+        raise UserError(
+            f"A worker ended twice as it loaded the labelers, with code {code}. If memory is short, lower --workers."
+        )
+
+    def _end(self, index: int) -> int | None:
+        """The worker's exit code. Raises Stopped if `close` is what ended it."""
+        process = self._started.pop(index).process
+        process.kill()
+        process.join(5)
+        if self._closed.is_set():
+            raise Stopped from None
+        return process.exitcode
 
 
 class _Worker:
@@ -105,7 +126,13 @@ class _Worker:
         self._closed = closed
         self._pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
-        self.process.start()
+        # Ctrl-C reaches the whole process group. Blocked from birth, it cannot break into a worker's imports.
+        resource_tracker.ensure_running()  # its own start would unblock the signal
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            self.process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         theirs.close()
 
     def ask(self, message: object, stall_seconds: float) -> Any:

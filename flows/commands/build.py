@@ -30,8 +30,12 @@ def build(
         from pipeline.build.estimate import estimate
 
         console.out.print(estimate(inputs, out, settings))
-    else:
+        return
+    try:
         run_build(inputs, out, settings, train)
+    except KeyboardInterrupt:
+        console.err.print("Stopped. Finished work is kept: run the same command to go on.")
+        raise
 
 
 def run_build(inputs: list[Path], out: Path, settings: Settings, train: bool, run_folder: Path | None = None) -> None:

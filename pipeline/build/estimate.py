@@ -13,6 +13,7 @@ from pipeline.corpus.ledger import read_ledger
 from pipeline.corpus.snapshot import manifest_numbers, open_corpus
 from pipeline.sources.avspeech import ClipList
 from pipeline.sources.clips import ClipError
+from pipeline.sources.local import LocalVideos
 from pipeline.video.container import probe
 from pipeline.workers import usable_cores
 
@@ -42,15 +43,19 @@ def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> st
             lines.append(
                 f"{one.name}: {rows.rows:,} rows of {rows.video_count:,} videos; {len(rows.bad_rows):,} bad rows."
             )
-            videos = max(0, rows.video_count - len(finished))
+            available = _VIDEOS_AVAILABLE
+            if settings.videos:
+                rows, available = rows.among(LocalVideos(settings.videos).video_ids), 1
+                lines.append(f"{rows.video_count:,} of those videos are under --videos.")
+            videos = rows.video_count - rows.among(finished).video_count
             tried = {record.video_id for record in records if record.video_id and not record.content}
             if len(tried) >= _ENOUGH_VIDEOS:
                 each = sum(record.chunks for record in records if not record.content) / len(tried)
                 lines.append(f"The corpus's {len(tried):,} videos gave {each:.1f} chunks each, failures included.")
             else:
-                offered = rows.total_seconds / rows.video_count / CHUNK_SECONDS * _WINDOWS_KEPT
-                each = _VIDEOS_AVAILABLE * min(quota, offered)
-                lines.append(f"Assuming that {_VIDEOS_AVAILABLE:.0%} can be had, each gives {each:.1f} chunks.")
+                offered = rows.total_seconds / max(rows.video_count, 1) / CHUNK_SECONDS * _WINDOWS_KEPT
+                each = available * min(quota, offered)
+                lines.append(f"Assuming that {available:.0%} can be had, each gives {each:.1f} chunks.")
             needed = videos if each * videos <= wanted - chunks else math.ceil((wanted - chunks) / each)
             requests += 0 if settings.videos else needed
             gained = min(needed * each, wanted - chunks)

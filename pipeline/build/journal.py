@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from pipeline.corpus.columns import SCHEMA
 from pipeline.corpus.files import atomic_file, short_digest
 from pipeline.corpus.manifest import Version
+from pipeline.corpus.outcomes import WORKER_FAULTS
 from pipeline.corpus.writer import WORK
 
 JOURNAL = f"{WORK}/journal"
@@ -39,6 +40,9 @@ class Journal:
         self._folder.mkdir(parents=True, exist_ok=True)
         for other in set(self._folder.parent.iterdir()) - {self._folder}:
             shutil.rmtree(other)  # made by other labelers
+        for path in self._folder.glob("[!.]*.arrow"):
+            if read_note(path).outcome in WORKER_FAULTS:
+                path.unlink()  # what stopped the last run may have caused it
 
     def entry(self, video_id: str, clip_key: str, piece: int) -> Path:
         return self._folder / f"{video_id}.{short_digest(clip_key)}.{piece}.arrow"

@@ -132,6 +132,10 @@ class Planner:
     def _rows(self, one: Input, rows: ClipList) -> Iterator[Errand]:
         yield Errand(verdicts=self._bad_rows(one, rows))
         self._absent = 0
+        if self._local:  # walking through millions of rows that have no file would take a minute
+            known = self._local.video_ids | {r.video_id for r in self._records.values() if r.video_id}
+            listed, rows = rows.rows, rows.among(known)
+            self._absent = listed - rows.rows
         for segments in rows.videos(self._manifest.recipe.seed):
             errand, repeats = Errand(share=1 / rows.video_count), Counter[str]()
             for segment in segments:

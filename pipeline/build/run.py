@@ -17,7 +17,7 @@ from pipeline.build.settings import BuildJobSettings
 from pipeline.build.settle import Bookkeeper
 from pipeline.build.terms import agree
 from pipeline.corpus.ledger import read_ledger
-from pipeline.corpus.outcomes import RETRIABLE
+from pipeline.corpus.outcomes import RETRIABLE, WORKER_FAULTS
 from pipeline.corpus.places import read_places, remember_places
 from pipeline.corpus.snapshot import Snapshot, manifest_numbers, open_corpus
 from pipeline.corpus.writer import WORK, CorpusWriter, open_writer
@@ -134,6 +134,7 @@ class Build:
             if self._books.commit_is_due:
                 self._commit()
             with self._committing_on_a_stop():
+                self._books.require_sound_workers()
                 self._plan_ahead()
         self._commit()
         self._conclude()
@@ -192,6 +193,9 @@ class Build:
             self._notify(f"{kept} videos stayed in the split that they already had, against --split.")
         if self._jury.undecided and self.chunks > self.chunks_before:
             self._notify("The teacher check found no fault, but these chunks are too few or too alike to pass it.")
+        if faults := [outcome for outcome in WORKER_FAULTS if outcome in outcomes]:
+            flags = " ".join(f"--retry {outcome}" for outcome in faults)
+            self._notify(f"Some clips failed in the workers, which may not be their fault. {flags} tries them again.")
         if not self.chunks:
             causes = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
             raise UserError(f"No clip gave a chunk ({causes}). `avgaze status CORPUS --clips` gives each one's cause.")

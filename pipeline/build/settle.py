@@ -8,12 +8,14 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from labelers.errors import UserError
 from pipeline.build.gather import Gathered
 from pipeline.build.journal import Journal, read_note, read_rows
 from pipeline.build.picking import CANDIDATE_COLUMNS, Candidate, PoseBin, Taken, candidates_of, pick, spread
 from pipeline.build.plan import Errand
 from pipeline.corpus.ledger import DONE, ClipRecord, tally, write_ledger_file
 from pipeline.corpus.manifest import Split
+from pipeline.corpus.outcomes import WORKER_FAULTS
 from pipeline.corpus.reading import read_columns
 from pipeline.corpus.shards import ShardWriter
 from pipeline.corpus.splits import split_of
@@ -26,6 +28,8 @@ OVER_TARGET = "over_target"
 
 COMMIT_CHUNKS = 2000
 COMMIT_CLIPS = 20_000
+COMMIT_JOURNAL_BYTES = 2_000_000_000  # under a quota, a long file leaves far more in the journal than in a shard
+WORKER_FAULTS_IN_A_ROW = 6  # videos
 
 _OF_WHOLE_VIDEO = {FAILED, THROTTLED, UNAVAILABLE, NEEDS_ACCOUNT}
 _ALWAYS_OPEN = {FAILED, THROTTLED, "unreadable"}
@@ -41,6 +45,8 @@ class Bookkeeper:
         self._earlier_videos = set(self._splits)
         self._added: dict[str, list[Candidate]] = defaultdict(list)
         self._pending: dict[str, ClipRecord] = {}
+        self._pending_bytes = 0
+        self._worker_faults: list[list[ClipRecord]] = []  # by video, since a worker last finished a clip
         self._shards = self._new_shards()
         self._pose_counts: Counter[PoseBin] | None = None
         if self._start.manifest.recipe.balance:
@@ -56,7 +62,8 @@ class Bookkeeper:
 
     @property
     def commit_is_due(self) -> bool:
-        return self._shards.chunks >= COMMIT_CHUNKS or len(self._pending) >= COMMIT_CLIPS
+        bulky = self._pending_bytes >= COMMIT_JOURNAL_BYTES
+        return bulky or self._shards.chunks >= COMMIT_CHUNKS or len(self._pending) >= COMMIT_CLIPS
 
     def settle(self, errand: Errand, results: Sequence[Gathered]) -> None:
         self._pending |= {record.key: record for record in errand.verdicts}
@@ -73,6 +80,25 @@ class Bookkeeper:
                 self._record_failure(result.record)
         for video_id, clips in videos.items():
             self._settle_video(video_id, clips, errand)
+        self._pending_bytes += sum(entry.stat().st_size for result in results for entry in result.entries)
+        # A clip that failed before is no evidence, so a rerun gets past clips that always fail.
+        faults = [r.record for r in results if r.record.outcome in WORKER_FAULTS and r.record.key not in self._records]
+        if videos:
+            self._worker_faults.clear()
+        elif faults:
+            self._worker_faults.append(faults)
+
+    def require_sound_workers(self) -> None:
+        """Stop, rather than spend a whole list's requests on a fault of this machine."""
+        if len(self._worker_faults) < WORKER_FAULTS_IN_A_ROW:
+            return
+        for record in itertools.chain(*self._worker_faults):
+            self._pending[record.key] = self._pending.get(record.key, record).model_copy(update={"open": True})
+        raise UserError(
+            f"{len(self._worker_faults)} videos in a row failed in the workers, the last as `{record.outcome}`: "
+            f"{record.detail.rstrip('.')}. If memory is short, lower --workers; on a slow machine, raise "
+            "--stall-seconds. Those clips stay open: run the same command again."
+        )
 
     def excuse(self, video_ids: Iterable[str]) -> None:
         """These videos failed while the host or the network was at fault: it costs them no attempt."""
@@ -100,7 +126,7 @@ class Bookkeeper:
         self._records |= self._pending
         # The work on a video that the target cut short is kept, so a larger target need not fetch it again.
         self._journal.discard(key for key, record in self._pending.items() if not _holds_work(record))
-        self._pending, self._shards = {}, self._new_shards()
+        self._pending, self._pending_bytes, self._shards = {}, 0, self._new_shards()
 
     def abandon(self) -> None:
         self._shards.abandon()

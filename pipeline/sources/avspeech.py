@@ -1,8 +1,9 @@
 """AVSpeech lists: rows of ID, start, end, x and y, as published or as pandas and Excel save them."""
 
 import hashlib
+import itertools
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -35,6 +36,13 @@ class ClipList:
         self.rows = len(table)
         self.video_count = len(video_ids)
         self.total_seconds = float((table[:, 2] - table[:, 1]).sum())
+
+    def among(self, video_ids: Container[str]) -> "ClipList":
+        """The list less the rows of other videos."""
+        wanted = np.array([video_id in video_ids for video_id in self._video_ids], bool)
+        table = self._table[wanted[self._table[:, 0].astype(np.int64)]]
+        table[:, 0] = (np.cumsum(wanted) - 1)[table[:, 0].astype(np.int64)]
+        return ClipList(list(itertools.compress(self._video_ids, wanted)), table, self.bad_rows)
 
     def videos(self, seed: int) -> Iterator[tuple[Segment, ...]]:
         """Each video's segments by start. The order of videos depends on the seed and their IDs alone."""

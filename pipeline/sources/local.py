@@ -73,6 +73,11 @@ class LocalVideos:
             if cut := _CUT.fullmatch(stem):
                 self._cuts[cut[1]].append((cut[2], cut[3], path))
 
+    @property
+    def video_ids(self) -> set[str]:
+        """Every ID that a row could find a file for."""
+        return self._whole.keys() | self._cuts.keys()
+
     def find(self, segment: Segment) -> Footage:
         """The segment's own cut, or else the whole video, or else a longer cut that holds the segment."""
         video_id, start, end = segment.video_id, segment.start_seconds, segment.end_seconds

@@ -58,6 +58,7 @@ def test_a_stopped_build_leaves_no_process_and_fetches_nothing_twice(rendered, c
             running.send_signal(stop)
             errors = running.communicate(timeout=120)[1]
         assert running.returncode and "Traceback" not in errors and "s3cr3t" not in errors
+        assert ("run the same command" in errors) == (stop == signal.SIGINT)
         assert server.laddr.ip == "127.0.0.1" and children
         wait_for(lambda: all(map(ended, children)))
         host.faults.clear()

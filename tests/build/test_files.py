@@ -11,6 +11,8 @@ from pipeline.build import gather, settle
 from pipeline.corpus.snapshot import open_corpus
 from pipeline.corpus.verification import verify_corpus
 from pipeline.corpus.writer import open_writer
+from pipeline.sources.clips import ClipError
+from pipeline.workers import Workers
 from tests.corpora import build, ffmpeg, outcomes, rows
 from tests.relabel.stand_ins import forget
 
@@ -157,3 +159,38 @@ def test_a_forgotten_video_stays_out_under_any_name(clips, corpus):
     build(corpus, clips)
     assert {row["source"] for row in rows(corpus)} == {"speaker_001.mp4"}
     assert set(outcomes(corpus).values()) == {"done", "forgotten"}
+
+
+def break_workers(monkeypatch):
+    run = Workers.run
+
+    def failing(self, function, job):
+        if function is gather.harvest:
+            raise ClipError("error", "MemoryError")
+        return run(self, function, job)
+
+    monkeypatch.setattr(Workers, "run", failing)
+
+
+def test_a_run_of_worker_faults_stops_the_build_and_buries_nothing(rendered, reference, corpus, monkeypatch):
+    monkeypatch.setattr(settle, "WORKER_FAULTS_IN_A_ROW", 2)
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"2 videos in a row.*MemoryError"):
+        break_workers(patch)
+        build(corpus, rendered)
+    assert len(outcomes(corpus)) == 2
+    build(corpus, rendered)
+    assert rows(corpus) == reference
+
+
+def test_a_few_worker_faults_name_the_flag_that_reopens_them(rendered, reference, corpus, monkeypatch):
+    build(corpus, rendered / "speaker_000.mp4")
+    with monkeypatch.context() as patch:
+        break_workers(patch)
+        assert "--retry error" in build(corpus, rendered)[0]
+    assert build(corpus, rendered, retry=["error"]) == [] and rows(corpus) == reference
+
+
+def test_a_bulky_journal_is_committed_before_a_shard_is_full(rendered, corpus, monkeypatch):
+    monkeypatch.setattr(settle, "COMMIT_JOURNAL_BYTES", 1000)
+    build(corpus, rendered, chunks_per_video=1)
+    assert len(open_corpus(corpus).manifest.ledger) == 4

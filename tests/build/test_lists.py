@@ -119,3 +119,8 @@ def test_a_dry_run_estimates_and_writes_nothing(listing, corpus):
     path = listing(*(f"video_{number:05d},0,100,0.5,0.5" for number in range(2000)))
     text = estimate([path], corpus, Settings(chunks=7000))
     assert "7,000 new chunks, 1,000 video requests, 3.3 hours" in text and not corpus.exists()
+
+
+def test_a_dry_run_counts_only_the_videos_in_the_folder(listing, corpus, rendered):
+    path = listing(*(f"speaker_{number:03d},0,100,0.5,0.5" for number in range(2000)))
+    assert "40 new chunks, 0 video requests" in estimate([path], corpus, Settings(videos=rendered))

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from labelers.choice import PRESETS
+from labelers.errors import UserError
 from labelers.serving import LabelerAccess
 from pipeline.sources.clips import ClipError
 from pipeline.workers import Workers
@@ -47,3 +48,29 @@ def test_one_death_is_not_blamed_on_the_job(workers, tmp_path):
 
 def test_slow_work_that_shows_progress_is_not_hung(workers):
     assert workers.run(act, "slow") == "BlazeFace"
+
+
+class Refusing:
+    def connect(self, index, beat):
+        raise MemoryError
+
+
+class Dying:
+    def connect(self, index, beat):
+        os._exit(3)
+
+
+@pytest.mark.parametrize("access, text", [(Refusing(), "could not start"), (Dying(), "code 3")])
+def test_a_worker_that_cannot_start_is_never_blamed_on_a_job(access, text):
+    with Workers(1, access, stall_seconds=60) as workers:
+        for _ in range(2):
+            with pytest.raises(UserError, match=text):
+                workers.run(act, "fine")
+
+
+def blocks_ctrl_c(job, labelers, beat):
+    return signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+
+def test_ctrl_c_is_blocked_in_a_worker_and_not_in_its_parent(workers):
+    assert workers.run(blocks_ctrl_c, None) and not blocks_ctrl_c(None, None, None)

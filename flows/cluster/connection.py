@@ -16,6 +16,7 @@ from labelers.errors import UserError
 # Ray reads these as it is imported.
 _QUIET_DRIVER = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_NUM_REDIS_GET_RETRIES": "1",  # or a wrong port, such as the dashboard's, is tried for many minutes
     "RAY_ENABLE_AUTO_CONNECT": "0",  # or a call after the end would start a cluster
     # Or Ray finds this machine's address by aiming a socket at 8.8.8.8. A driver takes it from its node anyway.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -56,9 +57,10 @@ def connected(address: str) -> Iterator[None]:
         with contextlib.chdir("/"):
             ray.init(address, runtime_env={"env_vars": on_nodes}, log_to_driver=False, logging_level=logging.CRITICAL)
     except (ConnectionError, RuntimeError) as error:
+        cause = str(error.__cause__ or error).partition(" Last connection error")[0]  # a traceback follows
         raise UserError(
-            f"--ray {address}: {error.__cause__ or error}\nThis machine must be a node of the cluster, with the same "
-            f"Ray and Python. To join and take no work, run: ray start --address {address} --num-cpus 0"
+            f"--ray {address}: {cause}\nThe port must be the head's own (6379 by default), and this "
+            "machine a node with the same Ray and Python. `ray start --address … --num-cpus 0` joins and takes no work."
         ) from None
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, on_term)  # Ray has put in its own handler

@@ -58,6 +58,7 @@ def open_ray_pool(
         stack.callback(roster.close)
         roster.wait_for_one()
         count = settings.workers or sum(node.cpus for node in nodes)
+        notify(f"Workers on Ray: {count}." + (f" The teachers run on {device}." if teachers else ""))
         yield RayPool(count, roster, lender, stack.enter_context(RayTaskRunner()), flow)
 
 

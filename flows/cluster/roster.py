@@ -70,7 +70,8 @@ class Roster:
         with self._change:
             if self._members.get(member.node.id) is member:
                 self._drop(member)
-                self._notify(f"Lost the workers on Ray node {member.node}. Their jobs will run again.")
+                if not member.opening:
+                    self._notify(f"Lost the workers on Ray node {member.node}. Their jobs will run again.")
 
     def _freest(self) -> Member | None:
         if self.closed:

@@ -17,10 +17,7 @@ from pipeline.rendering import Scene, render_clip
 from tests.cluster.running import cluster_of, family
 from tests.corpora import AVGAZE, avgaze, build, ffmpeg, outcomes, rows
 
-pytestmark = [
-    pytest.mark.skipif(not find_spec("prefect_ray"), reason="needs the ray extra"),
-    pytest.mark.xdist_group("ray"),
-]
+pytestmark = pytest.mark.skipif(not find_spec("prefect_ray"), reason="needs the ray extra")
 
 PROXY_PASSWORD = "hunter2-for-the-proxy"
 

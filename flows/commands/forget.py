@@ -77,7 +77,7 @@ def _intentions(traces: "Traces", manifest: Manifest) -> Iterator[str]:
         more = f" and {len(sources) - _NAMED:,} more" if len(sources) > _NAMED else ""
         yield f"  the ledger's records of {', '.join(sources[:_NAMED])}{more}"
     if traces.reports:
-        yield f"  all {len(traces.reports):,} reports, which `avgaze report` and `avgaze diff` can write again"
+        yield f"  every report ({len(traces.reports):,}), which `avgaze report` and `avgaze diff` can write again"
     if traces.work:
         yield f"  {len(traces.work):,} files of work in progress"
     yield from (f"  {path}" for path in traces.downloads)

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from labelers.errors import UserError
 from pipeline.corpus.manifest import Manifest
 from pipeline.corpus.publish import version_named
+from pipeline.corpus.reports import REPORTS
 from pipeline.corpus.snapshot import Snapshot
 from pipeline.corpus.writer import CorpusWriter
 from pipeline.relabel.holdings import chunk_ids, is_intact, require_intact
-
-REPORTS = "reports"
 
 
 def made_current(manifest: Manifest, name: str) -> Manifest:

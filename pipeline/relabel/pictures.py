@@ -1,5 +1,6 @@
 """A sheet of the chunks whose labels moved most, each under its old labels and its new ones."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,13 @@ import PIL.ImageFont
 from labelers.faces import Image
 from pipeline.chunk import CROP_PX, TARGET_FRAME
 from pipeline.corpus.columns import jpegs_of, labels_of
-from pipeline.corpus.files import atomic_file
 from pipeline.corpus.manifest import Version
 from pipeline.corpus.reading import open_shard
-from pipeline.corpus.snapshot import MARKER, Snapshot
+from pipeline.corpus.reports import reports_folder, save_report
+from pipeline.corpus.snapshot import Snapshot
 from pipeline.crops import decode_jpeg
 from pipeline.drawing import draw_labels
 from pipeline.relabel.drift import Drift
-from pipeline.relabel.history import REPORTS
 
 _PAIRS_ACROSS = 3
 _GAP_PX = 12
@@ -39,10 +39,9 @@ def write_pictures(corpus: Snapshot, drift: Drift) -> Path | None:
         sheet.paste(PIL.Image.fromarray(np.hstack([old[mover.chunk_id], new[mover.chunk_id]])), (x, y))
         moved = f"{drift.old} left, {drift.new} right: head {mover.head_deg}°, gaze {mover.gaze_deg}°"
         pen.text((x, y + CROP_PX + 3), f"{mover.chunk_id}\n{moved}", "black", font)
-    is_ours = corpus.root.protocol in ("", "file", "local") and (corpus.root / MARKER).exists()
-    path = (Path(corpus.root.path, REPORTS) if is_ours else Path.cwd()) / f"diff-{drift.old}-{drift.new}.png"
-    with atomic_file(path) as file:
-        sheet.save(file, "PNG")
+    path = (reports_folder(corpus) or Path.cwd()) / f"diff-{drift.old}-{drift.new}.png"
+    sheet.save(file := io.BytesIO(), "PNG")
+    save_report(corpus, path, file.getvalue())
     return path
 
 

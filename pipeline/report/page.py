@@ -13,12 +13,12 @@ import numpy as np
 from labelers.errors import UserError
 from pipeline.chunk import CROP_PX, TARGET_FRAME
 from pipeline.corpus.columns import to_numpy
-from pipeline.corpus.files import atomic_file
 from pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN, SPLITS, Version
 from pipeline.corpus.publish import version_named
 from pipeline.corpus.reading import read_columns
+from pipeline.corpus.reports import reports_folder, save_report
 from pipeline.corpus.reuploads import Reupload, find_reuploads
-from pipeline.corpus.snapshot import MARKER, Snapshot
+from pipeline.corpus.snapshot import Snapshot
 from pipeline.report import charts
 from pipeline.report.cautions import cautions
 from pipeline.report.funnel import clip_stages, window_stages
@@ -33,16 +33,14 @@ def write_report(corpus: Snapshot, version: str | None = None, out: Path | None 
     """Write the page of a version, by default the current one, and return where it is."""
     chosen = version_named(corpus.manifest, version)
     path = _destination(corpus, chosen, out)
-    page = _render(corpus, chosen)
-    with atomic_file(path) as file:
-        file.write(page.encode(errors="replace"))
+    save_report(corpus, path, _render(corpus, chosen).encode(errors="replace"))
     return path
 
 
 def _destination(corpus: Snapshot, version: Version, out: Path | None) -> Path:
-    if out is None and corpus.root.protocol in ("", "file", "local") and (corpus.root / MARKER).exists():
-        return Path(corpus.root.path, "reports", f"{version.name}.html")
-    if out is None or out.is_dir():  # a published copy is only read
+    if out is None and (folder := reports_folder(corpus)):
+        return folder / f"{version.name}.html"
+    if out is None or out.is_dir():
         return (out or Path.cwd()) / f"{corpus.root.name or 'corpus'}-{version.name}.html"
     if out.suffix.lower() not in (".html", ".htm"):
         raise UserError(

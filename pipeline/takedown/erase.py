@@ -11,6 +11,7 @@ from pathlib import Path
 from pipeline.corpus.ledger import read_ledger, tally, write_ledger_file
 from pipeline.corpus.manifest import Funnel, Shard, Version
 from pipeline.corpus.reading import row_groups
+from pipeline.corpus.reports import stored_reports
 from pipeline.corpus.writer import WORK, CorpusWriter
 from pipeline.relabel.holdings import require_intact
 from pipeline.relabel.staging import Stage, open_stage
@@ -29,7 +30,8 @@ def erase(writer: CorpusWriter, traces: Traces) -> list[OSError]:
             records = {record.key: record for record in kept}.values()
             manifest.ledger = [write_ledger_file(writer.root, writer.next_number, records)]
             manifest.funnel = tally(Funnel(), records)
-        for path in [*traces.reports, *traces.work]:
+        _delete_reports(writer, traces)
+        for path in traces.work:
             path.unlink(missing_ok=True)
         shutil.rmtree(writer.root / WORK / "downloads", ignore_errors=True)  # of a build that was killed
         faults = [fault for path in traces.downloads if (fault := _delete(path))]
@@ -38,8 +40,16 @@ def erase(writer: CorpusWriter, traces: Traces) -> list[OSError]:
             version.shards = untouched + stage.move_in(version, staged[name])
         if manifest != writer.manifest:
             writer.commit(manifest)
+    _delete_reports(writer, traces)
     writer.clear_unlisted()
     return faults
+
+
+def _delete_reports(writer: CorpusWriter, traces: Traces) -> None:
+    """Listed anew: `report` and `diff` take no lock, and may have run while the user was being asked."""
+    if traces.records or traces.rows:
+        for path in stored_reports(writer.root):
+            path.unlink(missing_ok=True)
 
 
 def _rewrite(writer: CorpusWriter, stage: Stage, version: Version, traces: Traces) -> list[Shard]:

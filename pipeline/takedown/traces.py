@@ -1,31 +1,23 @@
 """Finding all that a corpus holds of some videos. Deletes nothing."""
 
 import glob
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from labelers.errors import UserError
 from pipeline.build.journal import JOURNAL
 from pipeline.build.plan import FORGOTTEN
-from pipeline.corpus.files import sha256_of
 from pipeline.corpus.ledger import ClipRecord, read_ledger
 from pipeline.corpus.places import read_places
 from pipeline.corpus.reading import read_columns
+from pipeline.corpus.reports import stored_reports
 from pipeline.corpus.snapshot import Snapshot
-from pipeline.relabel.history import REPORTS
 from pipeline.relabel.jobs import answers_about
-from pipeline.sources.local import files_of, id_in_name
-
-_ID = re.compile(r"[A-Za-z0-9_-]+")
-_YOUTUBE_ID = re.compile(r"[A-Za-z0-9_-]{11}")
-_CHUNK_ID = re.compile(r"(.+)_\d{8,}_x\d\dy\d\d")
-_DIGEST_LETTERS = 16
+from pipeline.sources.local import files_of
+from pipeline.takedown.names import Names, digest_of, names_in
 
 
 @dataclass(frozen=True)
@@ -50,29 +42,28 @@ class Traces:
 
 
 def find_traces(corpus: Snapshot, videos: Sequence[str]) -> Traces:
-    """Each video is given by its ID, its URL, a chunk's ID, its file, or its file's name in the corpus."""
     root, manifest = Path(corpus.root.path), corpus.manifest
     ledger = list(read_ledger(corpus).values())
-    index = _index(ledger)
-    asked = {name for video in videos for name in _names_for(video, index)}
+    known = Names(ledger)
+    asked = {name for video in videos for name in known.meant_by(video)}
     folders = read_places(root).kept_downloads
-    names = _with_aliases(asked, ledger)
+    names = known.with_aliases(asked)
     downloads = sorted({path for folder in folders for name in names for path in _downloads(folder, name)})
-    names = _with_aliases(names | {_digest(path) for path in downloads if path.is_file()}, ledger)
-    records = [record for record in ledger if _names_of(record) & names and record != wiped(record)]
-    rows = {}
+    names = known.with_aliases(names | {digest_of(path) for path in downloads if path.is_file()})
+    records = [record for record in ledger if known.of(record) & names and record != wiped(record)]
+    rows, is_theirs = {}, pc.field("video_id").isin(pa.array(names, pa.string()))
     for version in manifest.versions.values():
         for shard in version.shards:
-            if count := len(read_columns(corpus, [shard], ["video_id"]).filter(pc.field("video_id").isin(names))):
+            if count := len(read_columns(corpus, [shard], ["video_id"]).filter(is_theirs)):
                 rows[shard.path] = count
     journal = [path for path in root.glob(f"{JOURNAL}/*/*.arrow") if path.name.split(".")[0] in names]
     return Traces(
         names=names,
         new_names=names - set(manifest.forgotten),
-        unknown=sorted(asked - index.keys() - set(manifest.forgotten)),
+        unknown=sorted(name for name in asked & names - set(manifest.forgotten) if name not in known),
         records=records,
         rows=rows,
-        reports=[*root.glob(f"{REPORTS}/*.html"), *root.glob(f"{REPORTS}/*.png")] if records or rows else [],
+        reports=stored_reports(root) if records or rows else [],
         work=journal + answers_about(root, names),
         downloads=downloads,
         missing_folders=[folder for folder in folders if not folder.is_dir()],
@@ -84,58 +75,11 @@ def wiped(record: ClipRecord) -> ClipRecord:
     # A file's key holds its name; a row's key is its ID, times and point, by which the row is known again.
     key = f"{record.content}:{FORGOTTEN}:{record.place}" if record.stamp else record.key
     kept = record.model_dump(include={"clips", "place", "stamp", "content"})
-    video_id = record.video_id or min(_names_of(record))
+    video_id = record.video_id or min(names_in(record) - {record.content}, default=record.content)
     return ClipRecord(key=key, source=f"forgotten video {video_id}", outcome=FORGOTTEN, video_id=video_id, **kept)
-
-
-def _index(ledger: list[ClipRecord]) -> dict[str, set[str]]:
-    """From each thing that a user may call a video to the IDs and digests that it stands for."""
-    index = defaultdict(set)
-    for record in ledger:
-        for name in _names_of(record):
-            index[name].add(name)
-        if record.content:
-            for spelling in (record.source, Path(record.source).name, Path(record.source).stem):
-                index[spelling].add(record.content)
-    return dict(index)
-
-
-def _names_for(video: str, index: dict[str, set[str]]) -> set[str]:
-    name = video.strip()
-    if is_url := "://" in name:
-        url = urlsplit(name)
-        name = parse_qs(url.query).get("v", [Path(url.path).stem])[0]
-    elif name not in index.get(name, ()) and Path(name).is_file():
-        return {_digest(Path(name)), *id_in_name(name)}
-    found = index.get(name, set())
-    if len(files := sorted(found - {name})) > 1:
-        raise UserError(f"{len(files)} videos are named {name}. Give their IDs: {', '.join(files)}.")
-    if _YOUTUBE_ID.fullmatch(name):
-        return found | {name}  # and `ID.mp4`, which a build knows by its digest
-    if found:
-        return found
-    if _ID.fullmatch(name) and not is_url:
-        return {chunk[1] if (chunk := _CHUNK_ID.fullmatch(name)) else name}
-    raise UserError(f"{video!r} is no video ID, YouTube URL or file, and no file in the corpus has that name.")
-
-
-def _names_of(record: ClipRecord) -> set[str]:
-    return {name for name in (record.video_id, record.content, *id_in_name(record.source)) if name}
-
-
-def _with_aliases(names: Iterable[str], ledger: list[ClipRecord]) -> set[str]:
-    """A video goes by its ID and by the digest of each of its files, and any of these leads to the others."""
-    names, groups = set(names), [_names_of(record) for record in ledger if record.content]
-    while more := {name for group in groups if group & names for name in group} - names:
-        names |= more
-    return names
 
 
 def _downloads(folder: Path, video_id: str) -> list[Path]:
     """With those that a kill left half moved."""
     halves = (path for ending in (".*.part", "_*.*_*.part") for path in folder.glob(glob.escape(video_id) + ending))
     return [*files_of(folder, video_id), *halves]
-
-
-def _digest(path: Path) -> str:
-    return sha256_of(path)[:_DIGEST_LETTERS]

@@ -3,14 +3,18 @@ import shutil
 import pytest
 
 from labelers.errors import UserError
+from pipeline.corpus.ledger import ClipRecord
 from pipeline.corpus.publish import publish
 from pipeline.corpus.reading import read_columns
+from pipeline.corpus.reports import save_report
 from pipeline.corpus.snapshot import open_corpus
 from pipeline.corpus.writer import open_writer
 from pipeline.relabel.pictures import write_pictures
 from pipeline.report import write_report
+from pipeline.takedown.erase import erase
 from pipeline.takedown.traces import find_traces
 from tests.corpora import build, outcomes, rows
+from tests.made_corpora import commit_version, video_rows
 from tests.relabel.stand_ins import faults, flip_gaze, forget, killed_at_each_step, manifest
 from tests.video_host import VideoHost
 
@@ -45,6 +49,32 @@ def test_no_version_report_or_ledger_keeps_the_video(corpus, teachers, grace, ot
     assert rows(corpus) == others and faults(corpus) == []
     assert manifest(corpus).funnel.clips == {"done": 1, "forgotten": 1}
     assert forget(corpus, grace[0]["video_id"]).is_empty
+
+
+def test_a_report_that_is_made_meanwhile_does_not_keep_the_video(corpus, grace):
+    before = open_corpus(corpus)
+    with open_writer(corpus, "forget") as writer:
+        traces = find_traces(writer.snapshot, ["grace.mp4"])
+        write_report(before, out=corpus / "reports/mine/a look.HTM")  # while the user is being asked
+        erase(writer, traces)
+    with pytest.raises(UserError, match="forgotten while"):
+        save_report(before, corpus / "reports/late.html", b"grace")
+    assert files_with(corpus, grace) == []
+
+
+@pytest.mark.parametrize("asked", ["AAAAAAAAAAA", "AAAAAAAAAAA_5.0_9.0.mp4"])
+def test_failed_downloads_with_the_same_bytes_do_not_take_other_videos_along(tmp_path, asked):
+    names = "AAAAAAAAAAA", "BBBBBBBBBBB"
+    stubs = [
+        ClipRecord(key=f"e404:{name}", source=f"{name}_5.0_9.0.mp4", outcome=outcome, content="e404", stamp="1")
+        for name, outcome in zip(names, ("not_video", "duplicate"), strict=True)
+    ]
+    commit_version(tmp_path, [("train", video_rows(name)) for name in names], failures=stubs)
+    forget(tmp_path, asked)
+    assert {row["video_id"] for row in rows(tmp_path)} == {"BBBBBBBBBBB"}
+    assert manifest(tmp_path).forgotten == ["AAAAAAAAAAA"]
+    assert manifest(tmp_path).funnel.clips == {"done": 1, "duplicate": 1, "forgotten": 2}
+    assert forget(tmp_path, "AAAAAAAAAAA").is_empty
 
 
 def test_a_stopped_relabel_loses_its_work_on_the_video(corpus, teachers, grace, others):
@@ -141,7 +171,7 @@ def test_a_reader_of_an_earlier_manifest_is_told_why_its_shard_is_gone(corpus, g
         read_columns(pinned, pinned.manifest.version.shards, ["video_id"])
 
 
-@pytest.mark.parametrize("text", ["", "*", "../x", "no such.mp4", "https://www.youtube.com/playlist?list=x"])
+@pytest.mark.parametrize("text", ["", "*", "../x", "a b.mp4", "http://[x", "https://www.youtube.com/playlist?list=x"])
 def test_what_names_no_video_is_refused(built, text):
     with pytest.raises(UserError, match="is no video ID"):
         find_traces(open_corpus(built), [text])

@@ -88,20 +88,22 @@ async def serve(cron: str, timezone: str, parameters: dict[str, Any]) -> None:
 
 def _run(corpus: Path, config: Path | None, flags: dict[str, Any], train: bool) -> None:
     settings = load_settings(config, flags)
-    due = corpus / WORK / "training-due"  # names a version; outlasts a kill, so that the next run goes on training
     venue = Venue(settings, console.err.print)
+    # Names the version that needs no training. Written before the commit, so that no kill loses a training that is due.
+    baseline = corpus / WORK / "train-unless-current"
     with start_relabel(corpus, venue.settings, notify=console.err.print, open_pool=venue.open_pool) as job:
-        before = job.corpus.manifest.current
+        if train and not baseline.exists():
+            baseline.write_text(job.corpus.manifest.current)
         try:
             finish_in_flow(job, venue)
         finally:
-            if train and job.corpus.manifest.current != before:
-                due.write_text(job.corpus.manifest.current)
-    if train and due.exists() and due.read_text() == job.corpus.manifest.current:
+            if not train or baseline.read_text() == job.corpus.manifest.current:
+                baseline.unlink(missing_ok=True)
+    if baseline.exists():
         from flows.train import train_as_subflow
 
         console.out.print(f"Trained into {train_as_subflow(corpus, settings)}")
-        due.unlink()
+        baseline.unlink()
 
 
 def _skip_overdue_runs() -> None:

@@ -70,6 +70,13 @@ def find_twin(manifest: Manifest, draft: Version) -> Version | None:
     return next((version for version in known if not changes(version, draft)), None)
 
 
+def find_abandoned(manifest: Manifest, draft: Version) -> Version | None:
+    """A version with the draft's labelers, whatever its limit, if a person went back from every such version."""
+    known = [*manifest.pruned, *manifest.versions.values()]
+    alike = [version for version in known if not version.held_back and not stale_roles(version, draft)]
+    return alike[-1] if alike and all(version.rolled_back for version in alike) else None
+
+
 def find_sources(corpus: Snapshot, draft: Version, force: bool) -> list[Source]:
     """Every stored chunk once, from the version that leaves least to do. After a rollback no one version has all."""
     manifest = corpus.manifest

@@ -30,6 +30,7 @@ from pipeline.relabel.plan import (
     Source,
     changes,
     draft_version,
+    find_abandoned,
     find_sources,
     find_twin,
     looser_limit_note,
@@ -107,6 +108,8 @@ class Relabel:
         manifest, twin = self.corpus.manifest, self._twin
         if self.is_idle:
             return Outcome("unchanged", manifest.version)
+        if not self._promote and (abandoned := find_abandoned(manifest, self._draft)):
+            return Outcome("rolled_back", abandoned)
         if note := looser_limit_note(manifest, self._draft.max_pose_std):
             self._notify(note)
         if twin and twin.name != manifest.current and (outcome := self._reuse(twin)):

@@ -24,6 +24,8 @@ def test_a_rollback_gives_the_old_rows_and_no_later_run_undoes_it(corpus, built,
     use(corpus, "v0001")
     assert rows(corpus) == rows(built)
     assert teachers.relabel(corpus).state == "rolled_back"
+    for other in ({"max_pose_std": 0.2}, {"force": True}):
+        assert teachers.relabel(corpus, **other).state == "rolled_back" and not teachers.crops
     prune(corpus, "v0002")
     assert teachers.relabel(corpus).state == "rolled_back" and not teachers.crops
     assert teachers.relabel(corpus, promote=True).version.name == "v0003"

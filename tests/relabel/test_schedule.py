@@ -1,12 +1,14 @@
 import contextlib
 import subprocess
+import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 from filelock import FileLock
 
 from tests.corpora import AVGAZE, avgaze
-from tests.relabel.stand_ins import faults, manifest
+from tests.relabel.stand_ins import faults, killed_at_each_step, manifest
 
 EVERY_FIVE_SECONDS = "* * * * * */5"
 
@@ -47,6 +49,23 @@ def test_runs_fire_reread_their_settings_and_go_on_after_a_kill(corpus, tmp_path
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         server.wait()
+
+
+def test_a_run_that_is_killed_just_after_its_commit_leaves_training_to_the_next(corpus, monkeypatch):
+    from flows import schedule
+
+    trained = []
+    trainer = SimpleNamespace(train_as_subflow=lambda root, _: trained.append(manifest(root).current))
+    monkeypatch.setitem(sys.modules, "flows.train", trainer)
+    monkeypatch.setattr(schedule, "finish_in_flow", lambda job, _: job.finish())
+    schedule._run(corpus, None, {}, train=True)
+    assert trained == []
+    with killed_at_each_step(corpus) as copies:
+        schedule._run(corpus, None, {"max_pose_std": 0.2}, train=True)
+    killed = next(copy for copy in copies if manifest(copy).current == "v0002")
+    for root in (killed, killed, corpus):
+        schedule._run(root, None, {"max_pose_std": 0.2}, train=True)
+    assert trained == ["v0002", "v0002"]  # once in each
 
 
 def test_a_wrong_time_zone_is_refused(built):

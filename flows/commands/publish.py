@@ -32,5 +32,7 @@ def publish(
         f"Shards copied: {done.shards_copied:,} ({done.bytes_copied / 1e6:,.1f} MB). Removed: {done.shards_removed:,}."
     )
     for name in done.withdrawn:
-        console.out.print(f"Withdrew {name}: it held a forgotten video, and the corpus no longer has that version.")
+        console.out.print(
+            f"Withdrew {name}: it held a forgotten video or lacked a shard, and was pruned from the corpus."
+        )
     console.out.print(f"Next: avgaze verify {shlex.quote(shown)}")

@@ -24,7 +24,7 @@ class Published:
     shards_copied: int = 0
     bytes_copied: int = 0
     shards_removed: int = 0
-    withdrawn: list[str] = field(default_factory=list)  # versions that could not be rid of a forgotten video
+    withdrawn: list[str] = field(default_factory=list)  # versions that are pruned here, and unfit to stay there
 
 
 def publish(
@@ -73,9 +73,11 @@ class _Store:
         if self._fs.async_impl:  # an object store: objects appear whole, and making a folder would make a bucket
             self._fs.pipe_file(target, data)
         else:
-            self._fs.makedirs(target.rpartition("/")[0], exist_ok=True)
-            self._fs.pipe_file(target + _UNFINISHED, data)
-            self._fs.mv(target + _UNFINISHED, target)
+            folder, _, name = target.rpartition("/")
+            self._fs.makedirs(folder, exist_ok=True)
+            hidden = f"{folder}/.{name}{_UNFINISHED}"  # or pandas, reading the folder, would take it for a shard
+            self._fs.pipe_file(hidden, data)
+            self._fs.mv(hidden, target)
 
     def remove(self, path: str) -> None:
         self._fs.rm_file(f"{self._base}/{path}")
@@ -84,10 +86,10 @@ class _Store:
 def _publish(corpus: Snapshot, store: _Store, chosen: Version, progress: Callable[[int, int], None]) -> Published:
     _claim(corpus, store)
     before = open_corpus(store.root) if manifest_numbers(store.root) else None
-    result = _plan(corpus, before, chosen)
+    there = store.sizes("versions")
+    result = _plan(corpus, before, chosen, there)
     manifest = result.manifest
 
-    there = store.sizes("versions")
     recorded = {shard.path: shard.sha256 for shard in _shards(before.manifest)} if before else {}
     missing = [
         shard
@@ -124,7 +126,7 @@ def _claim(corpus: Snapshot, store: _Store) -> None:
         raise UserError(f"{store.url} is inside the corpus. Publish to a place of its own.")
     # A corpus is known by the moments at which its versions were made, which outlast moving, extending and pruning it.
     births = {one.created.isoformat() for one in [*corpus.manifest.versions.values(), *corpus.manifest.pruned]}
-    if entries := store.sizes(depth=1).keys() - {COPY_MARKER + _UNFINISHED}:
+    if entries := store.sizes(depth=1).keys() - {f".{COPY_MARKER}{_UNFINISHED}"}:
         if COPY_MARKER not in entries:
             raise UserError(f"{store.url} is not empty and is not a published copy. Choose an empty place.")
         if births.isdisjoint((store.root / COPY_MARKER).read_text().split()):
@@ -132,7 +134,7 @@ def _claim(corpus: Snapshot, store: _Store) -> None:
     store.write(COPY_MARKER, "\n".join(sorted(births)).encode())
 
 
-def _plan(corpus: Snapshot, before: Snapshot | None, chosen: Version) -> Published:
+def _plan(corpus: Snapshot, before: Snapshot | None, chosen: Version, there: dict[str, int]) -> Published:
     """What the copy should hold, as a manifest that still has the number of the one before."""
     local = corpus.manifest
     versions, withdrawn = {}, []
@@ -146,10 +148,10 @@ def _plan(corpus: Snapshot, before: Snapshot | None, chosen: Version) -> Publish
         for name, earlier in before.manifest.versions.items():
             if name in local.versions:
                 versions[name] = local.versions[name]
-            elif forgotten and forgotten & set(read_columns(before, earlier.shards, ["video_id"])[0].to_pylist()):
-                withdrawn.append(name)  # pruned here, so there are no clean shards to put in its place
-            else:
+            elif _is_fit(before, earlier, there, forgotten):
                 versions[name] = earlier
+            else:
+                withdrawn.append(name)  # pruned here, so there are no shards to put in its place
     versions[chosen.name] = chosen
     manifest = Manifest(
         number=before.manifest.number if before else 0,
@@ -164,6 +166,13 @@ def _plan(corpus: Snapshot, before: Snapshot | None, chosen: Version) -> Publish
         forgotten=local.forgotten,
     )
     return Published(manifest, withdrawn=withdrawn)
+
+
+def _is_fit(copy: Snapshot, version: Version, there: dict[str, int], forgotten: set[str]) -> bool:
+    """Whether the copy has all of the version's shards, and none holds a forgotten video."""
+    if any(there.get(shard.path) != shard.size_bytes for shard in version.shards):
+        return False
+    return not forgotten or forgotten.isdisjoint(read_columns(copy, version.shards, ["video_id"])[0].to_pylist())
 
 
 def _shards(manifest: Manifest) -> list[Shard]:

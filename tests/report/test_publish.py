@@ -8,6 +8,7 @@ from pathlib import Path
 
 import boto3
 import fsspec
+import pyarrow.dataset as ds
 import pytest
 from moto.server import ThreadedMotoServer
 from upath import UPath
@@ -142,6 +143,26 @@ def test_a_pruned_version_stays_until_it_holds_a_forgotten_video(root, url):
     assert publish(commit_without(root, video_id="a"), url).withdrawn == ["v1"]
     assert published_videos(url) == {"v2": "bcd"}
     assert not any(path.startswith("versions/v1") for path in contents(url))
+
+
+def test_a_shard_that_is_lost_for_good_does_not_hold_up_a_takedown(root, url):
+    lost = publish(open_corpus(root), url).manifest.version.shards[-1]
+    (UPath(url) / lost.path).unlink()
+    commit_version(root, three_splits(), name="v2")
+    commit_without(root, version="v1")
+    assert publish(commit_without(root, video_id="a"), url).withdrawn == ["v1"]
+    assert published_videos(url) == {"v2": "bcd"}
+
+
+def test_readers_of_a_folder_do_not_see_a_shard_that_is_on_its_way(root, tmp_path, monkeypatch):
+    shard = publish(open_corpus(root), url := str(tmp_path / "copy")).manifest.version.shards[0]
+    (path := Path(url, shard.path)).unlink()
+    with monkeypatch.context() as patch, pytest.raises(UserError):
+        patch.setattr(fsspec.get_filesystem_class("file"), "mv", lambda _, a, b: 1 / ("parquet" not in b))
+        publish(open_corpus(root), url)
+    assert list(path.parent.iterdir()) and ds.dataset(path.parent).files == []
+    publish(open_corpus(root), url)
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_forgetting_the_last_video_empties_the_copy(tmp_path, url):

@@ -15,6 +15,7 @@ _OF_A_VERSION = {
     "chunks": "in the three splits",
     "set_aside": "stored, but rejected by this version's labels",
     "not_in_version": "added to the corpus after this version",
+    "not_published": "set aside by this version, or added to the corpus after it",
 }
 
 
@@ -44,5 +45,6 @@ def window_stages(corpus: Snapshot, version: Version) -> list[Stage]:
     aside = sum(shard.chunks for shard in version.shards if shard.set_aside)
     lost = Counter(funnel.windows_dropped)
     lost["set_aside"] = aside
-    lost["not_in_version"] = funnel.windows_kept - version.chunks - aside
+    is_copy = not corpus.manifest.ledger  # which has no set-aside chunks either
+    lost["not_published" if is_copy else "not_in_version"] = funnel.windows_kept - version.chunks - aside
     return [Stage("chunks", version.chunks, kept=True), *(Stage(*entry) for entry in (+lost).most_common())]

@@ -15,6 +15,7 @@ from pipeline.corpus.snapshot import open_corpus
 from pipeline.crops import encode_jpeg
 from pipeline.report import charts, write_report
 from pipeline.report.cautions import cautions
+from pipeline.report.funnel import window_stages
 from pipeline.report.survey import survey_version
 from tests.made_corpora import commit_version, commit_without, video_rows
 
@@ -124,6 +125,7 @@ def test_the_slider_counts_dropped_windows_too(page):
     expect(page.locator("output")).to_have_text("0.10 passes 47 of 56 windows.")
     page.locator("#stability input").fill("13")
     expect(page.locator("output")).to_have_text("0.13 passes 52 of 56 windows.")
+    expect(page.locator("#stability")).to_contain_text("estimate from optical flow")
 
 
 def test_the_page_warns_and_shows_the_reupload(page):
@@ -156,6 +158,12 @@ def test_an_empty_version_still_shows_its_funnel(tmp_path):
     text = write_report(corpus).read_text("utf-8")
     assert "This version has no chunks" in text
     assert "mute.mp4" in text
+
+
+def test_a_copy_does_not_take_set_aside_chunks_for_later_ones(corpus, tmp_path):
+    publish(corpus, str(tmp_path))
+    stages = window_stages(copy := open_corpus(tmp_path), copy.manifest.version)
+    assert [stage.amount for stage in stages if "set aside" in stage.meaning] == [2]
 
 
 def test_grainy_footage_does_not_swell_the_page(tmp_path):

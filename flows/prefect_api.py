@@ -18,7 +18,7 @@ from platformdirs import user_cache_path
 
 from labelers.errors import UserError
 
-_NO_TELEMETRY = {
+NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
@@ -41,7 +41,7 @@ def connect(scheduler: Mapping[str, str] | None = None) -> None:
 
     `scheduler` makes a private server one that fires schedules, and gives its settings.
     """
-    os.environ.update(_NO_TELEMETRY)
+    os.environ.update(NO_TELEMETRY)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     gc.disable()  # Prefect's import makes a million objects that last; collecting among them doubles its time
     try:

@@ -3,12 +3,14 @@
 Prefect's own concurrency limit is not used, since a killed run keeps its slot. Locks end with their process.
 """
 
+import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
 from prefect import flow, get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, State
@@ -72,7 +74,10 @@ async def serve(cron: str, timezone: str, parameters: dict[str, Any]) -> None:
         raise UserError(
             f"--cron {cron!r} names no time. Give minute, hour, day, month and weekday, such as '0 3 * * 0'."
         ) from None
+    # Runners share a folder in the temporary one, which belongs to whichever user came first.
+    tempfile.tempdir = str(user_cache_path("avgaze", ensure_exists=True))
     runner = Runner(f"relabel-{short_digest(parameters['corpus'])[:8]}", limit=1, query_seconds=5, prefetch_seconds=0)
+    tempfile.tempdir = None
     await runner.aadd_flow(
         scheduled_relabel,
         schedule=Cron(cron, timezone=timezone),

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
-from flows.prefect_api import _NO_TELEMETRY
+from flows.prefect_api import NO_TELEMETRY
 from labelers.errors import UserError
 
 # Ray reads these as it is imported.
@@ -22,7 +22,7 @@ _QUIET_DRIVER = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
 # Ray writes these to its logs, so nothing secret belongs here.
-_ON_NODES = _NO_TELEMETRY | {"HF_HUB_DISABLE_TELEMETRY": "1", "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "false"}
+_ON_NODES = NO_TELEMETRY | {"HF_HUB_DISABLE_TELEMETRY": "1", "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "false"}
 _WAIT_SECONDS = 10
 
 

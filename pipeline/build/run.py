@@ -131,6 +131,7 @@ class Build:
             with self._committing_on_a_stop():
                 results = future.result() if future else []
             self._books.settle(errand, results)
+            self._books.require_faces()  # commits nothing, so that other weights can still start this corpus
             if self._books.commit_is_due:
                 self._commit()
             with self._committing_on_a_stop():
@@ -193,6 +194,9 @@ class Build:
             self._notify(f"{kept} videos stayed in the split that they already had, against --split.")
         if self._jury.undecided and self.chunks > self.chunks_before:
             self._notify("The teacher check found no fault, but these chunks are too few or too alike to pass it.")
+        manifest = self.corpus.manifest
+        if (elsewhere := manifest.funnel.windows_kept - sum(shard.chunks for shard in manifest.version.shards)) > 0:
+            self._notify(f"{elsewhere:,} chunks are only in other versions. `avgaze relabel` takes them in.")
         if faults := [outcome for outcome in WORKER_FAULTS if outcome in outcomes]:
             flags = " ".join(f"--retry {outcome}" for outcome in faults)
             self._notify(f"Some clips failed in the workers, which may not be their fault. {flags} tries them again.")

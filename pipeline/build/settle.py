@@ -30,8 +30,10 @@ COMMIT_CHUNKS = 2000
 COMMIT_CLIPS = 20_000
 COMMIT_JOURNAL_BYTES = 2_000_000_000  # under a quota, a long file leaves far more in the journal than in a shard
 WORKER_FAULTS_IN_A_ROW = 6  # videos
+FACELESS_CLIPS = 30
 
 _OF_WHOLE_VIDEO = {FAILED, THROTTLED, UNAVAILABLE, NEEDS_ACCOUNT}
+_FACELESS = {"no_face", "no_face_at_point", "face_lost"}
 _ALWAYS_OPEN = {FAILED, THROTTLED, "unreadable"}
 
 
@@ -99,6 +101,17 @@ class Bookkeeper:
             f"{record.detail.rstrip('.')}. If memory is short, lower --workers; on a slow machine, raise "
             "--stall-seconds. Those clips stay open: run the same command again."
         )
+
+    def require_faces(self) -> None:
+        """A new detector or landmarker that finds nothing gives the teacher check nothing to judge."""
+        if self.chunks or not self._jury.undecided:
+            return
+        faceless = [record for record in self._pending.values() if record.outcome in _FACELESS]
+        if len(faceless) >= FACELESS_CLIPS:
+            raise UserError(
+                f"The labelers found no face in {len(faceless)} clips, and none has given a chunk. Check the weights "
+                "with `avgaze weights`; --no-teacher-check goes on all the same."
+            )
 
     def excuse(self, video_ids: Iterable[str]) -> None:
         """These videos failed while the host or the network was at fault: it costs them no attempt."""

@@ -15,7 +15,7 @@ from pipeline.corpus.snapshot import Snapshot
 @contextmanager
 def open_shard(corpus: Snapshot, shard: Shard) -> Iterator[pq.ParquetFile]:
     try:
-        with (corpus.root / shard.path).open("rb") as file:
+        with (corpus.root / shard.path).open("rb", cache_type="none") as file:  # read-ahead fetches 15 × too much
             yield pq.ParquetFile(file, pre_buffer=False)
     except (FileNotFoundError, pa.ArrowInvalid) as error:
         raise UserError(

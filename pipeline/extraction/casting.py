@@ -1,14 +1,16 @@
 """Choosing, for each window of a shot, whose face goes with the sound."""
 
+import itertools
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from pipeline.chunk import FRAMES
 from pipeline.extraction.shots import Moment, Sighting
-from pipeline.extraction.speaker import PEER_SIZE_SHARE, is_speaker, loudness, weigh
+from pipeline.extraction.speaker import PEER_SIZE_SHARE, is_speaker, is_talking, loudness, weigh
 
-_NEAR_WINDOWS = 2
+_BACKGROUND_WINS = 5  # windows; a small face's flow is noisy, and fits the sound for a moment by chance
 
 
 def speakers(shot: list[Moment]) -> Iterator[tuple[Moment, Sighting | None, float]]:
@@ -22,27 +24,24 @@ def speakers(shot: list[Moment]) -> Iterator[tuple[Moment, Sighting | None, floa
     for at, moment in enumerate(shot):
         sizes_px[at, : len(moment.face_sizes_px)] = list(moment.face_sizes_px.values())
 
-    def company(at: int, track: int) -> int:
-        """The most faces seen at once that could be the speaker in this face's place.
+    anyone_else = ((sizes_px > 0).sum(1) > 1).any()
 
-        A peer counts for the whole shot, since a speaker who turns away is lost for seconds on end. Someone far
-        smaller is a passer-by, and counts only while near in time.
-        """
-        peers = sizes_px > PEER_SIZE_SHARE * shot[at].face_sizes_px.get(track, 0)
-        near = sizes_px[max(0, at - _NEAR_WINDOWS) : at + _NEAR_WINDOWS + 1] > 0
-        return max(peers.sum(1).max(), near.sum(1).max())
+    def speaks(at: int, track: int) -> bool:
+        moment, face = shot[at], evidence[track][at]
+        # Everyone counts for the whole shot, since a speaker who turns away is lost for seconds on end.
+        if anyone_else and not is_talking(face):
+            return False
+        peers = (sizes_px > PEER_SIZE_SHARE * moment.face_sizes_px.get(track, 0)).sum(1).max()
+        rivals = [evidence[rival][at] for rival in moment.lip_steps if rival != track]
+        return is_speaker(face, rivals, unseen_rival=peers > len(moment.lip_steps))
 
-    for at, moment in enumerate(shot):
-        chosen = [
-            track
-            for track in moment.sightings
-            if is_speaker(
-                evidence[track][at],
-                [evidence[rival][at] for rival in moment.lip_steps if rival != track],
-                unseen_rival=company(at, track) > len(moment.lip_steps),
-            )
-        ]
-        if len(chosen) == 1:
-            yield moment, moment.sightings[chosen[0]], evidence[chosen[0]][at].av_score
-        else:
-            yield moment, None, 0.0
+    chosen = [[track for track in moment.sightings if speaks(at, track)] for at, moment in enumerate(shot)]
+    wins = Counter(itertools.chain(*chosen))
+    for at, (moment, tracks) in enumerate(zip(shot, chosen, strict=True)):
+        if len(tracks) == 1:
+            [track] = tracks
+            in_background = moment.face_sizes_px.get(track, 0) < PEER_SIZE_SHARE * sizes_px[at].max(initial=0)
+            if not in_background or wins[track] >= _BACKGROUND_WINS:
+                yield moment, moment.sightings[track], evidence[track][at].av_score
+                continue
+        yield moment, None, 0.0

@@ -41,7 +41,7 @@ def dissolves(pictures: Sequence[Grey]) -> bool:
 
 def _last_jump(pictures: Sequence[NDArray], floor: float) -> int | None:
     steps = np.abs(np.diff(np.array(pictures, np.int16), axis=0)).mean(axis=(1, 2))
-    # The second largest step stands for the motion: in slow video most steps are repeats and measure 0.
-    motion = np.sort(steps)[-2] if len(steps) > 1 else 0
+    # The third largest step stands for the motion: two may be cuts, and in slow video the median is a repeat.
+    motion = np.sort(steps)[-3] if len(steps) > 2 else 0
     jumps = np.flatnonzero(steps > min(floor + 2 * motion, _ALWAYS_A_CUT))
     return int(jumps[-1]) + 1 if len(jumps) else None

@@ -62,6 +62,8 @@ def watch(
     for window in windows:
         pictures = [picture for picture in (previous, *window.pictures) if picture]
         cut = _last_cut(pictures)
+        if cut is not None:
+            _seek_point(tracker, _listed_pictures(pictures[bool(previous) : cut], listed)[:1], listed)
         if cut is not None and not _a_face_stays(tracker, pictures):
             if shot:
                 yield shot
@@ -77,7 +79,7 @@ def watch(
             _seek_point(tracker, pictures[-1:], listed)
             if tracker.tracks:
                 tracker.follow(pictures[-1])
-        previous = pictures[-1] if pictures else None
+        previous = pictures[-1] if pictures else None  # across a gap too, or a gap could hide a cut
         if tracker.has_lost_its_face:
             break
         shot.append(moment)
@@ -113,9 +115,14 @@ def _glimpses(track: Track, pictures: list[Picture]) -> list[NDArray[np.uint8]]:
     return [picture.grey_view(box, GLIMPSE_PX) for picture in pictures]
 
 
-def _seek_point(tracker: FaceTracker, pictures: Iterable[Picture], listed: Segment | None) -> None:
-    for picture in pictures:
-        if listed and not tracker.locked and -0.02 <= picture.seconds - listed.start_seconds <= POINT_SEARCH_SECONDS:
+def _listed_pictures(pictures: list[Picture], listed: Segment | None) -> list[Picture]:
+    """Those of the segment's first second."""
+    return [one for one in pictures if listed and -0.02 <= one.seconds - listed.start_seconds <= POINT_SEARCH_SECONDS]
+
+
+def _seek_point(tracker: FaceTracker, pictures: list[Picture], listed: Segment | None) -> None:
+    for picture in _listed_pictures(pictures, listed):
+        if listed and not tracker.locked:
             tracker.lock_on(picture, listed.point_xy)
 
 
@@ -125,9 +132,8 @@ def _observe(
     pictures = [picture for picture in window.pictures if picture]
     target = window.pictures[TARGET_FRAME]
     moment = Moment(window.index, window.sound, "picture_missing" if len(pictures) < FRAMES else window.sound_fault)
-    if listed and not tracker.locked:
-        inside = [picture for picture in pictures if picture.seconds >= listed.start_seconds - 0.02]
-        _seek_point(tracker, inside[:1] + [picture for picture in inside[1:] if picture is target], listed)
+    inside = _listed_pictures(pictures, listed)
+    _seek_point(tracker, inside[:1] + [picture for picture in inside[1:] if picture is target], listed)
     tracks = tracker.follow(target) if target and (tracker.locked or not listed) else []
     if not listed:
         moment.face_sizes_px = {track.number: track.place.size_px for track in tracks}

@@ -75,11 +75,15 @@ def weigh(lip_steps: Floats, loud: Floats) -> list[Evidence]:
     return evidence
 
 
+def is_talking(face: Evidence) -> bool:
+    return min(face.movement, face.movement_now) >= _TALKING
+
+
 def is_speaker(face: Evidence, rivals: Sequence[Evidence], unseen_rival: bool) -> bool:
     """Whether this face clearly speaks. An unseen rival is someone in the shot whose mouth cannot be measured now."""
     if not rivals and not unseen_rival:
         return True
-    if min(face.movement, face.movement_now) < _TALKING or face.av_score < (_STRONG if unseen_rival else _WEAK):
+    if not is_talking(face) or face.av_score < (_STRONG if unseen_rival else _WEAK):
         return False
 
     def beats(rival: Evidence) -> bool:

@@ -45,6 +45,7 @@ class FaceTracker:
         self._labelers = labelers
         self.tracks: list[Track] = []
         self._numbered = 0
+        self._smallest_px = math.inf  # of all the faces followed so far
         self._searched_seconds = -math.inf
         self._only: Track | None = None
         # Sizes of the faces that the last search saw and could not follow: in profile, covered or too many.
@@ -124,6 +125,7 @@ class FaceTracker:
                 track.move(face, picture.seconds)
             elif near_px or (len(self.tracks) < MAX_FACES and region.score >= _NEW_DETECTION):
                 self._numbered += 1
+                self._smallest_px = min(self._smallest_px, place.size_px)
                 self.tracks.append(track := Track(self._numbered, face, picture.seconds))
             else:
                 continue
@@ -135,7 +137,9 @@ class FaceTracker:
         smallest_px = max(MIN_FACE_PX, MIN_FACE_SHARE * max(picture.size_px))
         if self.tracks and self._searched_seconds > -math.inf:
             # The shot has had its fine search, and a newcomer will be about the size of those in it.
-            smallest_px = max(smallest_px, 0.5 * min(track.place.size_px for track in self.tracks))
+            smallest_px = max(
+                smallest_px, 0.5 * min(self._smallest_px, *(track.place.size_px for track in self.tracks))
+            )
         elif picture.seconds - self._searched_seconds < _SEARCH_EVERY_SECONDS:
             return self._detect_down_to(picture, 4 * smallest_px)  # keeps faceless footage cheap
         self._searched_seconds = picture.seconds

@@ -11,7 +11,7 @@ import yaml
 from prefect.settings import Settings as PrefectSettings
 
 from flows.cli import app
-from flows.prefect_api import _NO_TELEMETRY
+from flows.prefect_api import NO_TELEMETRY
 from flows.settings import load_settings
 
 ROOT = Path(__file__).parents[2]
@@ -66,7 +66,7 @@ def test_an_image_has_its_weights_no_telemetry_and_no_root(target):
     steps = STAGES["base"] + STAGES[target]
     assert re.findall(r"^USER (\S+)", steps, re.M)[-1] == "1000"
     assert "avgaze weights --fetch" in steps
-    assert all(f" {name}={value}" in steps for name, value in _NO_TELEMETRY.items())
+    assert all(f" {name}={value}" in steps for name, value in NO_TELEMETRY.items())
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert set(",".join(re.findall(r"source\[(.*?)\]", steps)).split(",")) <= set(extras)
 

@@ -12,6 +12,7 @@ from pipeline.rendering import Pose, Scene, draw_speaker, render_audio, render_c
 from pipeline.sources.clips import ClipError, Footage, Segment
 from pipeline.video.container import probe
 from pipeline.video.windows import windows_within
+from tests.corpora import ffmpeg
 
 LEFT = Scene("hopper", seconds=3, size_px=(640, 360), face_at=(0.25, 0.45), face_px=80, seed=1)
 RIGHT = Scene("astronaut", seconds=3, size_px=(640, 360), face_at=(0.72, 0.45), face_px=120, seed=2)
@@ -113,8 +114,9 @@ def test_a_voice_over_two_listeners_gives_nothing(run):
     assert not rows and dropped == {"speaker_unclear": 10}
 
 
-def test_the_listener_is_not_taken_while_the_speaker_is_hidden(run):
-    both = together(LEFT, replace(RIGHT, speaks=False))
+@pytest.mark.parametrize("speaker_px", [80, 50], ids=["a peer", "far smaller"])
+def test_the_listener_is_not_taken_while_the_speaker_is_hidden(run, speaker_px):
+    both = together(replace(LEFT, face_px=speaker_px), replace(RIGHT, speaks=False))
 
     def hiding(scene, t):
         frame = both(scene, t)
@@ -163,6 +165,24 @@ def test_a_dissolve_ends_the_listed_faces_shot(run, over):
 def test_the_point_may_fit_only_after_an_early_cut(run):
     rows, _ = run(RIGHT, cut_to(LEFT, 0.54), point=LEFT.face_at, start=0.1)
     assert len(rows) == 8 and on_left(rows) == {True}
+
+
+def test_a_cut_in_the_rows_first_window_does_not_hand_the_point_to_the_next_person(run):
+    assert run(LEFT, cut_to(SAME_PLACE, 0.14), point=LEFT.face_at) == ([], {"speaker_gone": 10})
+
+
+def test_a_gap_in_the_pictures_does_not_hide_a_cut(labelers, tmp_path):
+    whole = render_clip(LEFT, tmp_path / "whole.mp4", frame_at=cut_to(SAME_PLACE, 1.3))
+    ffmpeg("-i", whole, "-vf", "select='not(between(t,1,1.8))'", "-fps_mode", "vfr", path := tmp_path / "gap.mp4")
+    piece = Piece(Footage(path, ""), probe(path), "video", range(10), 0.1, Segment("video", 0, 3, LEFT.face_at, 1))
+    assert harvest(piece, labelers).rows["start_seconds"].to_pylist() == [0, 0.28, 0.56]
+
+
+def test_two_cuts_in_one_window_do_not_mask_each_other(run):
+    def inserted(scene, t):
+        return render_frame(SAME_PLACE if 1.19 < t < 1.3 else scene, t)
+
+    assert run(LEFT, inserted)[1] == {"shot_cut": 1}
 
 
 def test_no_chunk_spans_a_cut(run):

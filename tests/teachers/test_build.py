@@ -11,13 +11,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 from labelers.embedded import load_embedded
+from labelers.errors import UserError
 from labelers.geometry import gaze_angles_deg
 from labelers.labelling import settle
 from labelers.paper.head_pose import POSE_DEVIATION, POSE_MEAN
+from pipeline.build import settle as settle_clips
 from pipeline.corpus.manifest import Manifest
 from pipeline.rendering.clip import render_clip
 from pipeline.rendering.picture import render_frame
 from pipeline.rendering.scene import Scene
+from tests import corpora
 from tests.teachers import made_weights as made
 
 
@@ -95,3 +98,19 @@ def test_a_wrong_file_stops_the_build_before_it_begins(build, tmp_path):
     assert "is not the weights of xgaze-resnet50" in done.stderr
     assert "Traceback" not in done.stderr
     assert not list((tmp_path / "corpus").glob("manifests/*"))
+
+
+def test_new_labelers_that_find_no_face_stop_the_build_with_nothing_committed(tmp_path, monkeypatch):
+    monkeypatch.setattr(settle_clips, "FACELESS_CLIPS", 2)
+    (tmp_path / "clips").mkdir()
+    for grey in range(3):
+        blank = np.full((64, 64, 3), grey, np.uint8)
+        render_clip(
+            Scene(seconds=0.36, size_px=(64, 64)), tmp_path / f"clips/{grey}.mp4", frame_at=lambda *_, b=blank: b
+        )
+    made.save(made.untrained("xgaze-resnet18"), "xgaze-resnet18", tmp_path)
+
+    with pytest.raises(UserError, match="no face in 2 clips"):
+        corpora.build(tmp_path / "corpus", tmp_path / "clips", gaze="xgaze-resnet18", weights=tmp_path)
+
+    assert not corpora.outcomes(tmp_path / "corpus")

@@ -104,11 +104,13 @@ def find_gaze(
     """
     if not clips:
         return []
-    poses, all_faces = np.concatenate(head_poses), _flat(faces)
-    gaze, measured = labelers.gaze.estimate(_flat(clips), all_faces, poses)
-    measured = measured & np.isfinite(gaze).all(1)
-    if crop_boxes is not None:
-        measured &= np.repeat([(x1 - x0) / 2 >= MIN_GAZE_FACE_PX for x0, _, x1, _ in crop_boxes], list(map(len, clips)))
+    large = [x1 - x0 >= 2 * MIN_GAZE_FACE_PX for x0, _, x1, _ in crop_boxes] if crop_boxes else [True] * len(clips)
+    poses, tried = np.concatenate(head_poses), np.repeat(large, list(map(len, clips)))
+    gaze, measured = np.zeros((len(poses), 3)), np.zeros(len(poses), bool)
+    if tried.any():
+        crops, seen = _flat(list(itertools.compress(clips, large))), _flat(list(itertools.compress(faces, large)))
+        gaze[tried], measured[tried] = labelers.gaze.estimate(crops, seen, poses[tried])
+    measured &= np.isfinite(gaze).all(1)
     gaze = np.where(measured[:, None], gaze, head_direction(poses))
     return [(gaze[span], measured[span]) for span in _spans(clips)]
 

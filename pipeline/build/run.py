@@ -75,7 +75,7 @@ class Build:
     ) -> None:
         manifest, records = writer.snapshot.manifest, read_ledger(writer.snapshot)
         self._writer, self._settings, self._notify = writer, settings, notify
-        self._lock = threading.Lock()
+        self._lock, self._reordered = threading.Lock(), False
         self._share_done = self._share_skipped = 0.0
         journal = Journal(writer.root, manifest.version)
         journal.discard(key for key, r in records.items() if not r.open and r.outcome not in settings.retry)
@@ -160,12 +160,23 @@ class Build:
     def _plan_ahead(self) -> None:
         while len(self._ahead) < self._most_ahead and self._may_need_more():
             if (errand := next(self._errands, None)) is None:
+                self._largest_first()
                 return
             if not errand.clips:
                 self._share_skipped += errand.share
             if errand.clips or errand.verdicts:
                 future = self._threads.submit(self._gatherer.gather, errand) if errand.clips else None
                 self._ahead.append((errand, future))
+
+    def _largest_first(self) -> None:
+        """Once the last errands are known, so that no core waits at the end for another's long file."""
+        if self._reordered or self._settings.chunks:
+            return
+        self._reordered = True
+        waiting = [at for at, (_, future) in enumerate(self._ahead) if future and future.cancel()]
+        for at in sorted(waiting, key=lambda at: -self._ahead[at][0].share):
+            errand = self._ahead[at][0]
+            self._ahead[at] = errand, self._threads.submit(self._gatherer.gather, errand)
 
     def _may_need_more(self) -> bool:
         """Requests are scarce, so none is made for a video that the target will surely not need."""

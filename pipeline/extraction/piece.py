@@ -63,9 +63,8 @@ def harvest(piece: Piece, labelers: Labelers, beat: Callable[[], None] = lambda:
     starts_early = piece.listed and piece.listed.start_seconds < window_start_seconds(piece.windows.start) - 0.02
     watched = range(piece.windows.start - bool(starts_early), piece.windows.stop)
     unwatched = len(piece.windows)
-    for shot in watch(
-        read_windows(piece.footage, piece.info, watched, beat), labelers, piece.listed, piece.max_pose_std
-    ):
+    windows = read_windows(piece.footage, piece.info, watched, beat, only_heard=not piece.listed)
+    for shot in watch(windows, labelers, piece.listed, piece.max_pose_std):
         spoken = []
         for moment, sighting, av_score in speakers(shot):
             if moment.index not in piece.windows:

@@ -22,6 +22,7 @@ from pipeline.video.windows import Window
 
 POINT_SEARCH_SECONDS = 1.0
 
+_RESTING = 0.15  # a listener who shifts less than this is not looked for in every window
 _SURELY_UNSTABLE = 1.25  # times the limit. On real footage, none that flow put over the limit itself was stable
 
 
@@ -131,7 +132,9 @@ def _observe(
 ) -> Moment:
     pictures = [picture for picture in window.pictures if picture]
     target = window.pictures[TARGET_FRAME]
-    moment = Moment(window.index, window.sound, "picture_missing" if len(pictures) < FRAMES else window.sound_fault)
+    moment = Moment(
+        window.index, window.sound, window.sound_fault or ("picture_missing" if len(pictures) < FRAMES else None)
+    )
     inside = _listed_pictures(pictures, listed)
     _seek_point(tracker, inside[:1] + [picture for picture in inside[1:] if picture is target], listed)
     tracks = tracker.follow(target) if target and (tracker.locked or not listed) else []
@@ -149,8 +152,13 @@ def _observe(
     if not moment.lip_steps:
         moment.fault = moment.fault or ("shot_cut" if tracks else "face_lost" if tracker.tracks else "no_face")
     for track in tracks if not moment.fault else []:
-        if track.number in moment.lip_steps and could_speak(track.number, moment.lip_steps, moment.face_sizes_px):
-            box, rough = track.face.crop_box_px(), motions[track.number].rough_pose_std
+        if track.number not in motions:
+            continue
+        speaking = could_speak(track.number, moment.lip_steps, moment.face_sizes_px)
+        rough = motions[track.number].rough_pose_std
+        track.resting = not speaking and rough < _RESTING
+        if speaking and target and tracker.look_again(track, target):
+            box = track.face.crop_box_px()
             jpegs = _crop(pictures, box) if rough <= _SURELY_UNSTABLE * max_pose_std else ()
             moment.sightings[track.number] = Sighting(box, pictures[0].size_px, jpegs, rough)
     return moment

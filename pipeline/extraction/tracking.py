@@ -17,6 +17,7 @@ MIN_FACE_SHARE = 1 / 50  # of the frame's longer side
 _VIEW_FACES = 2.2  # the side of the square in which a face is looked for again
 _SEARCH_FACE_PX = 26  # a frame is shrunk until the smallest face sought has this size
 _SEARCH_EVERY_SECONDS = 2.7
+_REST_SECONDS = 1.0
 _REMEMBER_SECONDS = 1.5  # after longer, a face in the same place may be someone else's
 _MAX_DOUBTS = 2
 _NEW_DETECTION = 0.6
@@ -29,13 +30,16 @@ class Track:
     face: Face  # in the source frame
     seen_seconds: float
     doubts: int = 0  # searches in a row in which the detector did not see it
+    resting: bool = False  # neither speaking nor moving, so its old landmarks will do for a while
     place: Region = field(init=False)
+    looked_seconds: float = field(init=False)
 
     def __post_init__(self) -> None:
-        self.place = self.face.region()
+        self.move(self.face, self.seen_seconds)
 
     def move(self, face: Face, seconds: float) -> None:
         self.face, self.place, self.seen_seconds = face, face.region(), seconds
+        self.looked_seconds = seconds
 
 
 class FaceTracker:
@@ -75,6 +79,10 @@ class FaceTracker:
     def has_lost_its_face(self) -> bool:
         return self.locked and self._only not in self.tracks
 
+    def look_again(self, track: Track, picture: Picture) -> bool:
+        """Make sure that the track's landmarks are this picture's own. False if its face is gone."""
+        return track.looked_seconds >= picture.seconds or bool(self._move(picture, [track], []))
+
     def drop(self, track: Track) -> None:
         """Whoever is seen there next may be someone else."""
         self.tracks.remove(track)
@@ -86,12 +94,10 @@ class FaceTracker:
     def _update(self, picture: Picture, near_px: Sequence[float] | None = None) -> list[Track]:
         now = picture.seconds
         self.tracks = [track for track in self.tracks if now - track.seen_seconds <= _REMEMBER_SECONDS]
-        seen: list[Track] = []
-        last_places = [track.place for track in self.tracks]
-        for track, before, face in zip(self.tracks, last_places, self._look(picture, last_places), strict=True):
-            if face.found and _distance(before, place := face.region()) < 0.6 and not _among(place, seen):
-                track.move(face, now)
-                seen.append(track)
+        seen = [track for track in self.tracks if track.resting and now - track.looked_seconds < _REST_SECONDS]
+        for track in seen:
+            track.seen_seconds = now
+        seen += self._move(picture, [track for track in self.tracks if track not in seen], seen)
         lost = [track for track in self.tracks if track not in seen]
         if self._only:
             due = self._only in lost
@@ -99,6 +105,16 @@ class FaceTracker:
             due = not seen or now - self._searched_seconds >= _SEARCH_EVERY_SECONDS
             due = due or any(now - track.seen_seconds < 0.6 for track in lost)
         return self._search(picture, seen, lost, near_px) if due else seen
+
+    def _move(self, picture: Picture, tracks: list[Track], others: list[Track]) -> list[Track]:
+        """Those that are found again near where they were, and not in another's place."""
+        moved: list[Track] = []
+        for track, face in zip(tracks, self._look(picture, [track.place for track in tracks]), strict=True):
+            place = face.region()
+            if face.found and _distance(track.place, place) < 0.6 and not _among(place, others + moved):
+                track.move(face, picture.seconds)
+                moved.append(track)
+        return moved
 
     def _search(
         self, picture: Picture, seen: list[Track], lost: list[Track], near_px: Sequence[float] | None

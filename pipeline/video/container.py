@@ -11,16 +11,17 @@ from av.container import InputContainer
 from av.stream import Disposition, Stream
 
 from pipeline.sources.clips import ClipError
+from pipeline.video.lengths import missing_bytes
 
 MAX_PIXELS = 4096 * 4096
 MAX_SECONDS = 24 * 3600
+NO_STREAM = -1
 
 _OPTIONS = {
     # Only containers that hold their own media. A playlist would open other files or URLs.
     "format_whitelist": "mov,matroska,avi,mpeg,mpegts,flv,ogg,asf,mxf,nut,dv,rm",
     "protocol_whitelist": "file",
 }
-_MISSING_TAIL_SECONDS = 0.5
 _RESTART_SECONDS = 0.5
 _WORTH_SEEKING_SECONDS = 2
 _SEEK_MARGINS_SECONDS = (0, 3, 15, 90, MAX_SECONDS)
@@ -29,7 +30,7 @@ _SEEK_MARGINS_SECONDS = (0, 3, 15, 90, MAX_SECONDS)
 @dataclass(frozen=True)
 class VideoInfo:
     video_stream: int
-    audio_stream: int
+    audio_stream: int  # NO_STREAM only where `probe` was told that no sound is needed
     origin_seconds: float  # the timestamp that a player shows as 0
     duration_seconds: float
 
@@ -64,14 +65,17 @@ def _refusal(path: Path, error: av.FFmpegError) -> ClipError:
     return ClipError("not_video", f"not a video container: {error.strerror}")
 
 
-def probe(path: Path, beat: Callable[[], None] = lambda: None) -> VideoInfo:
+def probe(path: Path, beat: Callable[[], None] = lambda: None, needs_sound: bool = True) -> VideoInfo:
     """Read every packet's time, decoding none: headers misstate the length of cut and unfinished files."""
     with open_container(path) as container:
+        _require_whole(path)
         video, audio = _choose_streams(container)
+        if needs_sound and audio is None:
+            raise ClipError("no_audio", "it has no sound track that can be decoded")
+        streams = [video] if audio is None else [video, audio]
         first: dict[int, float] = {}
         last: dict[int, float] = {}
-        decoded_at = {video.index: float("-inf"), audio.index: float("-inf")}
-        cut_short = False
+        decoded_at = {stream.index: float("-inf") for stream in streams}
         for packet in container.demux():
             beat()
             stamp = packet.dts if packet.pts is None else packet.pts
@@ -83,21 +87,21 @@ def probe(path: Path, beat: Callable[[], None] = lambda: None) -> VideoInfo:
                 decoded_at[index] = packet.dts * tick
             first[index] = min(first.get(index, float("inf")), stamp * tick)
             last[index] = max(last.get(index, float("-inf")), (stamp + (packet.duration or 0)) * tick)
-            cut_short = packet.is_corrupt
         if video.index not in last:
             raise ClipError("truncated", "it holds no pictures")
-        _require_whole(container, max(last.values()), cut_short)
-        if audio.index not in last:
-            raise ClipError("no_audio", "its sound track is empty")
+        if audio is not None and audio.index not in last:
+            if needs_sound:
+                raise ClipError("no_audio", "its sound track is empty")
+            audio, streams = None, [video]
         # A stream's stated start leaves out the encoder's priming, which its first packet includes.
-        origin = min(_start_seconds(stream, first[stream.index]) for stream in (video, audio))
-        duration = max(last[video.index], last[audio.index]) - origin
+        origin = min(_start_seconds(stream, first[stream.index]) for stream in streams)
+        duration = max(last[stream.index] for stream in streams) - origin
         if duration > MAX_SECONDS:
             raise ClipError("too_long", f"{duration / 3600:.0f} hours; the limit is {MAX_SECONDS // 3600}")
-        return VideoInfo(video.index, audio.index, origin, duration)
+        return VideoInfo(video.index, NO_STREAM if audio is None else audio.index, origin, duration)
 
 
-def _choose_streams(container: InputContainer) -> tuple[Stream, Stream]:
+def _choose_streams(container: InputContainer) -> tuple[Stream, Stream | None]:
     def preferred(stream: Stream) -> bool:
         return bool(stream.disposition & Disposition.default)
 
@@ -110,9 +114,7 @@ def _choose_streams(container: InputContainer) -> tuple[Stream, Stream]:
     if video.width * video.height > MAX_PIXELS:
         raise ClipError("too_large", f"{video.width} × {video.height}; the limit is {MAX_PIXELS:,} pixels a frame")
     audios = [stream for stream in container.streams.audio if stream.codec_context is not None]
-    if not audios:
-        raise ClipError("no_audio", "it has no sound track that can be decoded")
-    return video, max(audios, key=preferred)
+    return video, max(audios, key=preferred) if audios else None
 
 
 def _start_seconds(stream: Stream, otherwise: float) -> float:
@@ -128,14 +130,11 @@ def _require_onward(container: InputContainer, before_seconds: float, now_second
         raise ClipError("clock_restarts", f"{jump}; mend it with `ffmpeg -fflags +genpts -i FILE -c copy NEW.mkv`")
 
 
-def _require_whole(container: InputContainer, end_seconds: float, cut_short: bool) -> None:
+def _require_whole(path: Path) -> None:
     """Refuse a partial copy: its whole twin would later come in as a second video, perhaps in another split."""
-    kind = container.format.name.split(",")[0]
-    if cut_short and kind not in ("mpeg", "mpegts"):  # a broadcast is recorded up to any byte
-        raise ClipError("truncated", f"it breaks off at {end_seconds:.1f} s")
-    stated_seconds = (container.duration or 0) / av.time_base
-    if kind in ("mov", "matroska") and end_seconds < stated_seconds - _MISSING_TAIL_SECONDS:
-        raise ClipError("truncated", f"it ends at {end_seconds:.1f} s of {stated_seconds:.1f} s")
+    with path.open("rb") as file:
+        if missing := missing_bytes(file):
+            raise ClipError("truncated", f"its last {missing:,} bytes are missing")
 
 
 def packets_from(container: InputContainer, stream: Stream, stamp_seconds: float) -> Iterator[av.Packet]:

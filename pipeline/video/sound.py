@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.chunk import SAMPLE_RATE_HZ
-from pipeline.video.container import VideoInfo, open_container, packets_from
+from pipeline.video.container import NO_STREAM, VideoInfo, open_container, packets_from
 
 _WARM_UP_SECONDS = 0.5  # decoders and the resampler need a run-up
 _JITTER_SECONDS = 0.015  # timestamps that wander by less mark no gap
@@ -24,6 +24,8 @@ Samples = NDArray[np.float32]
 def read_sound(path: Path, info: VideoInfo, start_seconds: float, count: int) -> Samples:
     """Mono samples at 16 kHz from this time of the file on, scaled as int16. NaN where the file has none."""
     sound = np.full(count, np.nan, np.float32)
+    if info.audio_stream == NO_STREAM:
+        return sound
     start_stamp = info.origin_seconds + start_seconds
     frames = _decode(path, info, start_stamp - _WARM_UP_SECONDS, start_stamp + count / SAMPLE_RATE_HZ + 0.1)
     for stamp, channels in _runs(frames):

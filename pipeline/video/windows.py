@@ -4,10 +4,11 @@ Window k starts at k × 0.28 s of the whole video, wherever a file or a listed s
 inputs that overlap give the very same windows, and a repeat is easy to tell.
 """
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import av
@@ -56,15 +57,24 @@ def windows_within(start_seconds: float, end_seconds: float) -> range:
 
 
 def read_windows(
-    footage: Footage, info: VideoInfo, indices: range, beat: Callable[[], None] = lambda: None
+    footage: Footage, info: VideoInfo, indices: range, beat: Callable[[], None] = lambda: None, only_heard: bool = False
 ) -> Iterator[Window]:
-    """Stream these windows. Only their sound is read ahead, at 64 kB a second; `beat` is called at each packet."""
+    """Stream these windows. Only their sound is read ahead, at 64 kB a second; `beat` is called at each packet.
+
+    With `only_heard`, no picture is decoded before the first window that has sound, or after the last.
+    """
     start_seconds = window_start_seconds(indices.start)
     sound = read_sound(footage.path, info, start_seconds - footage.offset_seconds, len(indices) * CHUNK_SAMPLES)
-    pictures = _decode(footage.path, info, footage.offset_seconds, start_seconds - MAX_PICTURE_OFFSET_SECONDS, beat)
-    slots = _nearest(pictures, range(indices.start * FRAMES, indices.stop * FRAMES))
-    for index, samples in zip(indices, sound.reshape(-1, CHUNK_SAMPLES), strict=True):
-        yield Window(index, [next(slots) for _ in range(FRAMES)], samples)
+    blind = [
+        Window(*each) for each in zip(indices, itertools.repeat([None] * FRAMES), sound.reshape(-1, CHUNK_SAMPLES))
+    ]
+    wanted = [window.index for window in blind if not (only_heard and window.sound_fault)]
+    seen = range(wanted[0], wanted[-1] + 1) if wanted else range(0)
+    from_seconds = window_start_seconds(seen.start) - MAX_PICTURE_OFFSET_SECONDS
+    pictures = _decode(footage.path, info, footage.offset_seconds, from_seconds, beat)
+    slots = _nearest(pictures, range(seen.start * FRAMES, seen.stop * FRAMES))
+    for window in blind:
+        yield replace(window, pictures=[next(slots) for _ in range(FRAMES)]) if window.index in seen else window
 
 
 def _nearest(pictures: Iterator[Picture], slots: range) -> Iterator[Picture | None]:
@@ -91,10 +101,15 @@ def _decode(
         stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
         orientation, latest_seconds, broken, errors = None, -math.inf, False, 0
         slots: deque[int] = deque(maxlen=_MOST_REORDERED + 1)
+        can_skip = stream.codec_context.name == "h264" and container.format.name.startswith(("mov", "matroska"))
         for packet in packets_from(container, stream, start_seconds - shift_seconds):
             beat()
             if packet.dts is not None:
                 slots.append(packet.dts)
+            if can_skip:
+                stream.codec_context.skip_frame = (
+                    "DEFAULT" if _fills_a_slot(packet, shift_seconds, start_seconds) else "NONREF"
+                )
             try:
                 frames = stream.decode(packet)
             except av.FFmpegError:
@@ -112,6 +127,15 @@ def _decode(
                 yield Picture(frame, orientation, latest_seconds)
         if errors and orientation is None:
             raise ClipError("damaged", "none of its pictures can be decoded")
+
+
+def _fills_a_slot(packet: av.Packet, shift_seconds: float, start_seconds: float) -> bool:
+    """False for a picture before the start, or between slots in fast video. It is decoded only if others need it."""
+    if packet.pts is None or not packet.duration or not packet.time_base:
+        return True
+    seconds, lasts = float(packet.pts * packet.time_base) + shift_seconds, float(packet.duration * packet.time_base)
+    off_slot = abs(math.remainder(seconds, 1 / FRAME_RATE_HZ))
+    return seconds >= start_seconds - _ROUNDING_SECONDS and off_slot <= lasts / 2 + 2 * _ROUNDING_SECONDS
 
 
 def _restamp(frames: list[av.VideoFrame], slots: list[int], held_back: int) -> None:

@@ -116,15 +116,15 @@ def test_a_voice_over_two_listeners_gives_nothing(run):
 
 @pytest.mark.parametrize("speaker_px", [80, 50], ids=["a peer", "far smaller"])
 def test_the_listener_is_not_taken_while_the_speaker_is_hidden(run, speaker_px):
-    both = together(replace(LEFT, face_px=speaker_px), replace(RIGHT, speaks=False))
+    both = together(replace(LEFT, face_px=speaker_px, seconds=4.5), replace(RIGHT, speaks=False))
 
     def hiding(scene, t):
         frame = both(scene, t)
-        if t > 1:
+        if t > 2:
             frame[80:250, 90:230] = frame[80:250, 90:230].mean((0, 1))
         return frame
 
-    rows, _ = run(replace(LEFT, seconds=4), hiding)
+    rows, _ = run(replace(LEFT, seconds=4.5), hiding)
     assert on_left(rows) == {True}
 
 

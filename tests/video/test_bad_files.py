@@ -42,6 +42,17 @@ def test_a_partial_copy_is_truncated(tmp_path, name, options, share):
     assert outcome(path) == "truncated"
 
 
+def test_a_whole_file_is_not_truncated_whatever_length_it_states(tmp_path):
+    ffmpeg(*SOURCES, tmp_path / "whole.mp4")
+    # A copied cut hides its run-up, and Matroska then counts that in its duration.
+    ffmpeg("-ss", 2.5, "-i", tmp_path / "whole.mp4", "-c", "copy", tmp_path / "cut.mp4")
+    ffmpeg("-i", tmp_path / "cut.mp4", "-c", "copy", tmp_path / "cut.mkv")
+    ffmpeg("-i", tmp_path / "whole.mp4", "-c", "copy", "-live", 1, tmp_path / "live.mkv")
+    (tmp_path / "trailer.mp4").write_bytes((tmp_path / "whole.mp4").read_bytes() + b"a camera's own notes")
+    for name in ("cut.mkv", "live.mkv", "trailer.mp4"):
+        assert probe(tmp_path / name).duration_seconds == pytest.approx(4, abs=0.15), name
+
+
 def test_damage_costs_the_pictures_that_it_smears(tmp_path):
     ffmpeg(*SOURCES, "-c:v", "libx264", "-g", 25, "-bsf:v", "noise='if(eq(n,30),30,0)'", path := tmp_path / "clip.mp4")
     windows = read_windows(Footage(path, ""), probe(path), range(14))

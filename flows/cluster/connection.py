@@ -8,6 +8,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from importlib.util import find_spec
+from unittest import mock
 from urllib.parse import urlsplit
 
 from flows.prefect_api import NO_TELEMETRY
@@ -53,8 +54,12 @@ def connected(address: str) -> Iterator[None]:
     on_nodes = _ON_NODES | {name: os.environ[name] for name in ("no_proxy", "NO_PROXY") if name in os.environ}
     on_term = signal.getsignal(signal.SIGTERM)
     try:
-        # Ray puts the driver's folder first on its workers' path, where a user's own flows/ would hide ours.
-        with contextlib.chdir("/"):
+        with (
+            # Ray puts the driver's folder first on its workers' path, where a user's own flows/ would hide ours.
+            contextlib.chdir("/"),
+            # It has no option against sending the command line, --proxy and all, to the head's list of jobs.
+            mock.patch("ray._private.utils.get_entrypoint_name", lambda: "avgaze"),
+        ):
             ray.init(address, runtime_env={"env_vars": on_nodes}, log_to_driver=False, logging_level=logging.CRITICAL)
     except (ConnectionError, RuntimeError) as error:
         cause = str(error.__cause__ or error).partition(" Last connection error")[0]  # a traceback follows

@@ -73,6 +73,16 @@ def test_row_groups_are_let_go(small, monkeypatch):
     assert max(held) <= 4 < len(np.unique(batches.index.places[:, :2], axis=0))
 
 
+def test_rows_that_a_filter_left_out_are_neither_held_nor_given(small):
+    index = read_index(small, "train")
+    kept = np.flatnonzero(trusted := index.confidence > 0.75)
+    batches = Batches(small, "train", index.where(trusted), SMALL, Dealing(16, seed=0))
+    [batch], rows = batches.epoch(), rendered(range(6))
+    assert sum(map(len, batches._loader.dataset.held[0].values())) == len(batch.rows) == 10
+    for row, fbank in zip(kept[batch.rows.numpy()], batch.fbank.numpy(), strict=True):
+        assert (fbank == log_filterbank(rows[row][0].audio)).all()
+
+
 def test_pictures_sound_and_labels_of_a_row_stay_together(small):
     rows = rendered(range(6))
     for batch in batches_of(small, Dealing(8, lanes=2, seed=4)).epoch():

@@ -1,5 +1,6 @@
 """A split's rows without their pictures and sound: where each lies, and its labels. About 100 bytes a chunk."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -23,7 +24,7 @@ _MAX_WEIGHT_RATIO = 10
 class Index:
     """Labels are the target frame's."""
 
-    places: NDArray[np.int64]  # N × (shard of the split, row group, row in the group)
+    places: NDArray[np.int64]  # N × (shard of the split, row group, row in the group), ascending
     video_ids: NDArray[np.object_]
     head_pose: Floats
     gaze: Floats
@@ -35,6 +36,10 @@ class Index:
 
     def where(self, kept: NDArray[np.bool_]) -> "Index":
         return Index(*(getattr(self, field.name)[kept] for field in fields(self)))
+
+    def rows_in(self, shard: int, group: int) -> list[int]:
+        start, stop = (bisect_left(self.places, (shard, at), key=tuple) for at in (group, group + 1))
+        return self.places[start:stop, 2].tolist()
 
 
 def read_index(corpus: Snapshot, split: Split) -> Index:

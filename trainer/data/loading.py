@@ -40,7 +40,7 @@ class _Reader(Dataset[Batch | Exception]):
     def __init__(self, corpus: Snapshot, split: Split, index: Index, architecture: Architecture) -> None:
         self.corpus, self.index, self.architecture = corpus, index, architecture
         self.shards = corpus.manifest.version.shards_of(split)
-        self.held: dict[int, dict[Group, list[_Row]]] = {}
+        self.held: dict[int, dict[Group, dict[int, _Row]]] = {}
 
     def __getitem__(self, step: Step) -> Batch | Exception:
         try:
@@ -68,12 +68,14 @@ class _Reader(Dataset[Batch | Exception]):
         fbank = np.stack([fbank for _, fbank in rows])
         return Batch(*map(torch.from_numpy, (step.rows, pictures, fbank, head_pose, gaze)))
 
-    def _read(self, shard: int, group: int) -> list[_Row]:
+    def _read(self, shard: int, group: int) -> dict[int, _Row]:
+        """Only the rows of the index are kept: the fewer a filter leaves, the more groups a window spans."""
         sees = self.architecture.sees
         with open_shard(self.corpus, self.shards[shard]) as file:
             table = file.read_row_group(group, columns=["fbank", "frames"] if sees else ["fbank"], use_threads=False)
         clips = [jpegs[self.architecture.frame_span] for jpegs in jpegs_of(table)] if sees else [()] * len(table)
-        return list(zip(clips, to_numpy(table, "fbank").reshape(-1, *FBANK_SHAPE), strict=True))
+        fbank = to_numpy(table, "fbank").reshape(-1, *FBANK_SHAPE)
+        return {row: (clips[row], fbank[row].copy()) for row in self.index.rows_in(shard, group)}
 
 
 class Batches:

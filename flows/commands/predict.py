@@ -21,7 +21,7 @@ from trainer.settings import require_trainer
 @takes_settings(LabelerSettings, without=NOT_FOR_CROPPING)
 def predict(
     checkpoint: CheckpointPath,
-    video: Annotated[Path, typer.Argument(help="A video file with sound.")],
+    video: Annotated[Path, typer.Argument(help="A video file.")],
     settings: Settings,
     out: Annotated[Path | None, typer.Option(help="A .csv or .parquet file. Default: NAME-gaze.csv here.")] = None,
     arrows: Annotated[Path | None, typer.Option(help="Also write an .mp4 file with the answers drawn on it.")] = None,
@@ -49,7 +49,7 @@ def predict(
     loaded = load_checkpoint(checkpoint, pick_device(settings.device))
     usable, footage, answers = answering.usable_inputs(loaded, inputs), Footage(video, video.name), []
     try:
-        info = probe(video)
+        info = probe(video, needs_sound="picture" not in usable)
         if not (total := sum(map(len, answering.pieces(info)))):
             raise ClipError("too_short", "it is shorter than a chunk's 280 ms")
         labelers = load_croppers(settings, loaded.origin.labelers)

@@ -11,6 +11,7 @@ from labelers.geometry import degrees_between
 from pipeline.drawing import GAZE_COLOUR
 from pipeline.rendering import Pose, Scene, render_audio, render_clip, render_frame
 from pipeline.video.container import probe
+from tests.corpora import ffmpeg
 from trainer.checkpoint import load_checkpoint
 from trainer.prediction.answers import usable_inputs
 
@@ -59,6 +60,17 @@ def test_one_input_can_be_chosen(learnt, video, avgaze, tmp_path, inputs, answer
     avgaze("predict", learnt, video, "--inputs", inputs, "--out", tmp_path / "a.parquet")
     used = pyarrow.parquet.read_table(tmp_path / "a.parquet")["inputs"].to_pylist()
     assert (used.count(inputs), used.count("none")) == (answered, 14 - answered)
+
+
+def test_a_video_with_no_sound_track_is_answered_from_the_picture(learnt, video, avgaze, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ffmpeg("-i", video, "-an", "-c", "copy", tmp_path / "mute.mp4")
+    assert avgaze("predict", learnt, "mute.mp4", "--arrows", "arrows.mp4")[0] == 0
+    rows = pyarrow.csv.read_csv("mute-gaze.csv").to_pylist()
+    assert [row["inputs"] for row in rows] == ["picture"] * 10 + ["none"] * 4
+    assert rows[0]["head_yaw_deg"] > 10 > -10 > rows[9]["head_yaw_deg"]
+    status, _, err = avgaze("predict", learnt, "mute.mp4", "--inputs", "sound")
+    assert (status, "no sound track" in err) == (1, True)
 
 
 def test_a_model_never_answers_from_inputs_that_it_did_not_learn(learnt):

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from trainer.settings import TrainSettings
 
 FORMAT = 1
 BEST, LAST = "best.ckpt", "last.ckpt"
+
+Inputs = Literal["both", "picture", "sound"]
 
 
 class Origin(BaseModel):
@@ -43,6 +45,14 @@ class Checkpoint:
     @property
     def knows_head_pose(self) -> bool:
         return self.origin.settings.supervision != "gaze"
+
+    @property
+    def learnt_inputs(self) -> set[Inputs]:
+        """What it was trained to answer from."""
+        architecture = self.model.architecture
+        if not (architecture.sees and architecture.hears):
+            return {"picture" if architecture.sees else "sound"}
+        return {"both", "picture", "sound"} if self.origin.settings.modality_dropout else {"both"}
 
 
 def video_digests(video_ids: Iterable[str]) -> NDArray[np.int64]:

@@ -89,6 +89,7 @@ def ablate(
 def _agreement(checkpoint: "Checkpoint", corpus: str | None, manifest: int | None) -> "list[Table]":
     from pipeline.corpus.snapshot import open_corpus
     from trainer.evaluation.agreement import measure_agreement
+    from trainer.training.run import was_trained_on
 
     origin = checkpoint.origin
     if corpus:
@@ -96,10 +97,13 @@ def _agreement(checkpoint: "Checkpoint", corpus: str | None, manifest: int | Non
     name_it = f"Name the corpus: avgaze evaluate CHECKPOINT CORPUS --manifest {origin.manifest}"
     if "://" in origin.corpus:  # a checkpoint may be a stranger's, and must not choose which host is called
         raise UserError(f"The model was trained on {origin.corpus}. {name_it}")
+    changed = UserError(f"The model was trained on {origin.corpus}, which is gone or changed. {name_it}")
     try:
         snapshot = open_corpus(origin.corpus, origin.manifest if manifest is None else manifest)
     except UserError as error:
-        raise UserError(f"The model was trained on {origin.corpus}, which is gone or changed. {name_it}") from error
+        raise changed from error
+    if manifest is None and not was_trained_on(origin, snapshot):
+        raise changed
     return measure_agreement(checkpoint, snapshot)
 
 

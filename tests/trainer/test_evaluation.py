@@ -118,6 +118,26 @@ def test_a_corpus_that_is_gone_or_remote_must_be_named(learnt, avgaze, tmp_path,
     assert "manifest 1" in avgaze("evaluate", tmp_path, moved, "--manifest", 1)[1]
 
 
+def test_another_corpus_at_the_same_path_is_not_taken_for_the_one_trained_on(learnt, small, avgaze, tmp_path):
+    contents = torch.load(learnt / "best.ckpt", weights_only=True)
+    contents["avgaze"]["corpus"] = small.root.path
+    torch.save(contents, tmp_path / "best.ckpt")
+    status, _, err = avgaze("evaluate", tmp_path)
+    assert (status, "gone or changed" in err) == (1, True)
+
+
+def test_a_model_is_judged_only_on_inputs_that_it_learnt(learnt):
+    checkpoint = load_checkpoint(learnt)
+    checkpoint.origin.settings.modality_dropout = 0
+    table, _ = measure_agreement(checkpoint, open_corpus(checkpoint.origin.corpus))
+    assert {figure.labels["input"] for figure in table.figures} == {"both"}
+
+
+def test_winning_on_a_few_videos_is_no_verdict_for_sound(learnt, tmp_path):
+    table, _ = measure_agreement(load_checkpoint(learnt), write_corpus(tmp_path, test=rendered(range(26, 31))))
+    assert table.notes[0] == "Sound alone is not shown to beat both controls: that takes at least 6 videos."
+
+
 def test_one_command_runs_every_ablation(avgaze, tmp_path):
     write_corpus(tmp_path / "corpus", train=rendered([0])[:4], validation=rendered([6])[:2], test=rendered([7])[:2])
     quick = ["--no-pretrained", "--input-px", 32, "--epochs", 1, "--device", "cpu"]

@@ -66,6 +66,36 @@ def test_a_gpu_that_is_not_there_is_refused():
         pick_device("cuda:63")
 
 
+def test_a_checkpoint_of_format_1_still_loads(tmp_path):
+    """Spelt out, so that a renamed layer or setting fails here and not for a user. Such a change needs a new format."""
+    layers = {"frame_features": (256, 512), "picture_features.0": (256, 512), "head_pose": (6, 256), "gaze": (3, 262)}
+    layers |= {"sound_features.1.0": (512, 920), "sound_features.3.0": (256, 512)}
+    layers |= {"fusion.0.0": (256, 512), "fusion.1.0": (256, 256)}
+    shapes = {"pose_scale": (6,), "mean_head_pose": (6,), "mean_gaze": (3,), "pixel_mean": (3,), "pixel_std": (3,)}
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    for gates in ("ih_l0", "hh_l0", "ih_l0_reverse", "hh_l0_reverse"):
+        shapes |= {f"lstm.weight_{gates}": (1024, 256), f"lstm.bias_{gates}": (1024,)}
+    state = {f"model.{name}": torch.ones(shape) for name, shape in shapes.items()}
+    state |= timm.create_model("resnet18", num_classes=0).state_dict(prefix="model.backbone.")
+    about = {
+        "format": 1,
+        "corpus": "/data/corpus",
+        "version": "v1",
+        "manifest": 2,
+        "data_sha256": "0" * 64,
+        "labelers": {"detector": "s3fd", "landmarks": "fan", "head_pose": "img2pose", "gaze": "xgaze-resnet18"},
+        "settings": {"supervision": "gaze", "modality_dropout": 0.0},
+        "architecture": {"variant": "audio-visual", "frames": 3, "input_px": 64},
+        "epochs": 5,
+        "trained_videos": torch.tensor([7]),
+    }
+    torch.save({"avgaze": about, "state_dict": state}, tmp_path / "best.ckpt")
+    loaded = load_checkpoint(tmp_path)
+    assert (loaded.knows_head_pose, loaded.learnt_inputs, loaded.origin.manifest) == (False, {"both"}, 2)
+    assert loaded.model.gaze.weight.eq(1).all()
+
+
 class Trap:
     def __init__(self, path):
         self.path = path

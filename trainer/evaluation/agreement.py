@@ -31,6 +31,7 @@ _YAW_BANDS_DEG = {
     "yaw over 60°": (60, 91),
 }
 _FEW_VIDEOS = 10
+_VIDEOS_FOR_A_VERDICT = 6  # useless sound wins on every one of n videos once in 2ⁿ, and no resampling can show that
 
 
 def held_out_split(corpus: Snapshot) -> Split:
@@ -54,11 +55,11 @@ def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
     batches = Batches(corpus, split, index, model.architecture, Dealing(BATCH_SIZE)).epoch()
     seen, heard = embed_all(model, ((batch.pictures, batch.fbank) for batch in batches))
     inputs: dict[str, tuple[Tensor | None, Tensor | None]] = {}
-    if seen is not None and heard is not None:
+    if "both" in checkpoint.learnt_inputs:
         inputs["both"] = seen, heard
-    if seen is not None:
+    if "picture" in checkpoint.learnt_inputs:
         inputs["picture"] = seen, None
-    if heard is not None:
+    if "sound" in checkpoint.learnt_inputs:
         inputs["sound"] = None, heard
 
     where = f"{split} split of {corpus.manifest.current}, manifest {corpus.manifest.number}"
@@ -119,6 +120,8 @@ def _subsets(index: Index) -> dict[str, NDArray[np.bool_]]:
 
 def _verdict_on_sound(angles: Floats, controls: list[Floats], index: Index) -> str:
     """Differences are taken chunk by chunk, which tells more than whether two intervals overlap."""
+    if len(set(index.video_ids)) < _VIDEOS_FOR_A_VERDICT:
+        return f"Sound alone is not shown to beat both controls: that takes at least {_VIDEOS_FOR_A_VERDICT} videos."
     gains = [estimate(control - angles, index.video_ids) for control in controls]
     if all(gain.low is not None and gain.low > 0 for gain in gains):
         return f"Sound alone beats both controls, the nearer by {min(gain.mean for gain in gains):.1f}°."

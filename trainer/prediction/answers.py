@@ -22,10 +22,8 @@ from pipeline.sources.clips import Footage
 from pipeline.video.container import VideoInfo
 from pipeline.video.sound import to_int16
 from pipeline.video.windows import Window, read_windows, window_start_seconds, windows_within
-from trainer.checkpoint import Checkpoint
+from trainer.checkpoint import Checkpoint, Inputs
 from trainer.data.pictures import decode_pictures
-
-Inputs = Literal["both", "picture", "sound"]
 
 _NUMBERS = (
     *("head_pitch_deg", "head_yaw_deg", "head_roll_deg", "gaze_pitch_deg", "gaze_yaw_deg"),
@@ -54,13 +52,7 @@ class _SeenEvenIfSilent(Window):
 
 def usable_inputs(checkpoint: Checkpoint, wanted: Inputs | None = None) -> set[Inputs]:
     """What the model learnt to answer from, and the user allows."""
-    architecture, learnt = checkpoint.model.architecture, set[Inputs]()
-    if not (architecture.sees and architecture.hears):
-        learnt.add("picture" if architecture.sees else "sound")
-    elif checkpoint.origin.settings.modality_dropout:
-        learnt.update(("both", "picture", "sound"))
-    else:
-        learnt.add("both")
+    learnt = checkpoint.learnt_inputs
     if wanted and wanted not in learnt:
         raise UserError(f"{checkpoint.path} was not trained for --inputs {wanted}, only for {', '.join(learnt)}.")
     return {wanted} if wanted in ("picture", "sound") else learnt

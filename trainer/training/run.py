@@ -78,13 +78,18 @@ def open_run(folder: Path, corpus: Snapshot, settings: TrainSettings, lanes: int
     other_data = UserError(
         f"{folder} holds a run on other data: manifest {record.manifest} of {record.corpus}. Give another --out."
     )
-    if _data_sha256(corpus) != record.data_sha256:
+    if not was_trained_on(record, corpus):
         if (folder / _FINISHED).exists() or record.manifest > corpus.manifest.number:
             raise other_data
         corpus = open_corpus(corpus.root, record.manifest)
-        if _data_sha256(corpus) != record.data_sha256:
+        if not was_trained_on(record, corpus):
             raise other_data
     return Run(folder, corpus, record.model_copy(update={"settings": settings, "corpus": _public_location(corpus)}))
+
+
+def was_trained_on(origin: Origin, corpus: Snapshot) -> bool:
+    """A corpus that is built anew at the same path numbers its manifests from 1 again."""
+    return _data_sha256(corpus) == origin.data_sha256
 
 
 def _data_sha256(corpus: Snapshot) -> str:

@@ -18,7 +18,7 @@ from pipeline.filterbank import log_filterbank
 from tests.trainer.corpora import BY_EAR, changed, labels, rendered, small_corpus, write_corpus
 from trainer import settings as trainer_settings
 from trainer.checkpoint import load_checkpoint
-from trainer.training.fitting import train
+from trainer.training.fitting import _mixed_precision, train
 from trainer.training.module import Training, read_splits
 from trainer.training.run import run_name
 from trainer.training.saving import read_metrics
@@ -150,6 +150,12 @@ def test_what_the_gaze_is_fitted_to(tmp_path, changes, yaw_deg):
     model = load_checkpoint(run).model
     answer = model.answer(model.join(None, model.hear(torch.from_numpy(log_filterbank(chunk.audio))[None])))
     assert degrees_between(answer.gaze[0], gaze_from_angles([0, yaw_deg])) < 4
+
+
+def test_mixed_precision_suits_the_gpus_that_are_used(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", [(8, 6), (7, 5), (9, 0)].__getitem__)
+    chosen = [_mixed_precision(gpus) for gpus in (range(1), range(1, 2), range(2), range(2, 3))]
+    assert chosen == ["bf16-mixed", "16-mixed", "16-mixed", "bf16-mixed"]
 
 
 def test_missing_libraries_are_named_with_the_cure(monkeypatch):

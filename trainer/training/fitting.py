@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
+from typing import Literal
 
 import filelock
 import lightning
@@ -84,6 +85,11 @@ def _default_loaders(device: torch.device, ranks: int) -> int:
     return 0 if device.type == "cpu" else min(_MAX_DEFAULT_LOADERS, usable_cores() // ranks)
 
 
+def _mixed_precision(gpus: range) -> Literal["bf16-mixed", "16-mixed"]:
+    """bfloat16 came with compute capability 8. torch's own check asks only GPU 0, which may be of another kind."""
+    return "bf16-mixed" if all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in gpus) else "16-mixed"
+
+
 def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int) -> None:
     settings, resumed = run.record.settings, (run.folder / LAST).exists()
     training = Training(run, splits, loaders)
@@ -93,7 +99,7 @@ def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int)
         run.begin()
     precision, start = settings.precision, first.index or 0
     if precision == "auto" and first.type == "cuda":
-        precision = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+        precision = _mixed_precision(range(start, start + settings.ranks))
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     with warnings.catch_warnings():

@@ -4,7 +4,6 @@ Window k starts at k × 0.28 s of the whole video, wherever a file or a listed s
 inputs that overlap give the very same windows, and a repeat is easy to tell.
 """
 
-import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -66,7 +65,7 @@ def read_windows(
     start_seconds = window_start_seconds(indices.start)
     sound = read_sound(footage.path, info, start_seconds - footage.offset_seconds, len(indices) * CHUNK_SAMPLES)
     blind = [
-        Window(*each) for each in zip(indices, itertools.repeat([None] * FRAMES), sound.reshape(-1, CHUNK_SAMPLES))
+        Window(index, [None] * FRAMES, sound[at * CHUNK_SAMPLES :][:CHUNK_SAMPLES]) for at, index in enumerate(indices)
     ]
     wanted = [window.index for window in blind if not (only_heard and window.sound_fault)]
     seen = range(wanted[0], wanted[-1] + 1) if wanted else range(0)

@@ -2,7 +2,7 @@
 
 Builds a tenth of CHUNKS (default 50,000) and then the rest, from rendered clips of ten chunks under distinct IDs. One
 video in fifty comes from a faulty host on loopback, and the second build is killed three times. Then it verifies,
-reports and relabels. Needs 0.25 MB of disk a chunk, and the `dev` extra.
+reports, relabels and reads one epoch. Needs 0.3 MB of disk a chunk, and the `dev` extra.
 """
 
 import contextlib
@@ -55,6 +55,26 @@ def write_list(folder, kind, count, clips):
     return folder / f"{kind}.csv", names
 
 
+def read_an_epoch(location):
+    import cv2
+    import torch
+
+    from trainer.architecture import Architecture
+    from trainer.data.index import read_index
+    from trainer.data.loading import Batches
+    from trainer.data.order import Dealing
+
+    cv2.setNumThreads(1)
+    torch.set_num_threads(1)
+    corpus, began = open_corpus(location), time.process_time()
+    architecture = Architecture(variant="audio-visual", frames=7, input_px=224)
+    batches = Batches(corpus, "train", read_index(corpus, "train"), architecture, Dealing(32, seed=0, mirror=True))
+    chunks, peak = 0, 0
+    for batch in batches.epoch(0):
+        chunks, peak = chunks + len(batch.rows), max(peak, psutil.Process().memory_info().rss)
+    show(f"one epoch of {chunks:,} chunks (CPU time)", [(time.process_time() - began, peak / 1e6)])
+
+
 def main(folder, chunks=50_000):
     folder, chunks = Path(folder).absolute(), int(chunks)
     (folder / "hosted").mkdir(parents=True)
@@ -89,6 +109,7 @@ def main(folder, chunks=50_000):
     show("verify", [measure("verify", corpus)])
     show("report", [measure("report", corpus)])
     show("relabel --force", [measure("relabel", corpus, "--force", "--workers", 2)])
+    read_an_epoch(corpus)
 
 
 if __name__ == "__main__":

@@ -4,15 +4,21 @@ from pathlib import Path
 
 from prefect.artifacts import create_markdown_artifact
 
+from pipeline.corpus.manifest import manifest_path
+from pipeline.corpus.reports import REPORTS
 from pipeline.corpus.snapshot import Snapshot
 
 
 def leave_report(corpus: Snapshot, version: str | None = None) -> Path:
-    """Write the version's page, and link it from an artifact of the running flow."""
-    from pipeline.report import write_report
-
-    page, manifest = write_report(corpus, version), corpus.manifest
+    """Bring the version's page up to date, and link it from an artifact of the running flow."""
+    manifest = corpus.manifest
     shown = manifest.versions[version or manifest.current]
+    page = Path(corpus.root.path, REPORTS, f"{shown.name}.html")
+    # A page costs a pass over every frame, which a run that committed nothing should not pay.
+    if not page.exists() or page.stat().st_mtime <= (corpus.root / manifest_path(manifest.number)).stat().st_mtime:
+        from pipeline.report import write_report
+
+        write_report(corpus, shown.name)
     rows = "\n".join(f"| {outcome} | {count:,} |" for outcome, count in manifest.funnel.clips.items())
     summary = f"Version {shown.name} holds {shown.chunks:,} chunks. Open the [report](<{page.as_uri()}>)."
     create_markdown_artifact(f"{summary}\n\n| Outcome | Clips |\n|---|--:|\n{rows}", key="report")

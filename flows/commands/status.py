@@ -85,11 +85,15 @@ def verify(corpus: Corpus) -> None:
 
     snapshot = open_corpus(corpus)
     findings = verify_corpus(snapshot)
-    for warning in findings.warnings:
+    for warning in _first_few(findings.warnings):
         console.err.print(f"Warning: {warning}", style="yellow")
-    if faults := findings.faults:
-        more = [f"and {len(faults) - _FAULTS_SHOWN} more"] if len(faults) > _FAULTS_SHOWN else []
-        raise UserError("\n  ".join(["The corpus is damaged.", *faults[:_FAULTS_SHOWN], *more]))
+    if findings.faults:
+        raise UserError("\n  ".join(["The corpus is damaged.", *_first_few(findings.faults)]))
     versions = snapshot.manifest.versions.values()
     shards = [shard for version in versions for shard in version.shards]
     console.out.print(f"Sound: {sum(shard.chunks for shard in shards):,} rows in {len(shards):,} shards.")
+
+
+def _first_few(lines: list[str]) -> list[str]:
+    more = len(lines) - _FAULTS_SHOWN
+    return lines[:_FAULTS_SHOWN] + ([f"and {more:,} more"] if more > 0 else [])

@@ -18,7 +18,7 @@ from pipeline.video.container import probe
 from pipeline.workers import usable_cores
 
 # From the figures in docs/performance.md.
-_CHUNK_BYTES = 120_000
+_CHUNK_BYTES = 135_000
 _WINDOWS_KEPT = 0.4
 _CORE_SECONDS_PER_WINDOW = 0.05
 # A guess, which the corpus's own outcomes replace once it has tried enough videos.

@@ -89,10 +89,12 @@ def similar_pairs(vectors: Floats, groups: NDArray[np.integer]) -> Iterator[tupl
             higher = rows[groups[rows] > 0]
             likeness = vectors[rows] @ vectors[higher].T * (groups[rows, None] < groups[higher])
             # One match a row each way, so that a picture shared by a thousand videos does not give a million pairs.
-            close = likeness >= LEAST_SIMILARITY
-            if close.any():
-                close &= (likeness == likeness.max(0)) | (likeness == likeness.max(1, keepdims=True))
-                yield from ((float(likeness[a, b]), int(rows[a]), int(higher[b])) for a, b in np.argwhere(close))
+            if len(higher):
+                a = np.r_[np.arange(len(rows)), likeness.argmax(0)]
+                b = np.r_[likeness.argmax(1), np.arange(len(higher))]
+                close = likeness[a, b] >= LEAST_SIMILARITY
+                a, b = a[close], b[close]
+                yield from zip(likeness[a, b].tolist(), rows[a].tolist(), higher[b].tolist(), strict=True)
 
 
 def _slopes(planes: Floats, cells: int, knee: float) -> Floats:

@@ -35,6 +35,8 @@ def test_build_then_status_and_verify(rendered, reference, corpus):
     done = avgaze("build", rendered, "--out", corpus)
     assert "Added 19 chunks" in done.stdout and "Next: avgaze" in done.stdout and "prefect" not in done.stderr.lower()
     assert rows(corpus) == reference
+    written = (page := corpus / "reports/v0001.html").stat().st_mtime_ns
+    assert "Added 0 chunks" in avgaze("build", rendered, "--out", corpus).stdout and page.stat().st_mtime_ns == written
     status = json.loads(avgaze("status", corpus, "--json").stdout)
     assert (status["chunks"], status["clips"], status["windows_dropped"]) == (19, {"done": 4}, {"unstable": 1})
     assert status["path"] == str(corpus / "versions/v0001")

@@ -52,3 +52,8 @@ def test_the_search_by_blocks_finds_planted_pairs_among_thousands(seed):
     pairs = {(row, other) for _, row, other in similar_pairs(vectors, (np.arange(6000) >= 5000).astype(int))}
     assert pairs <= {(row, 5800 + row) for row in range(200)}
     assert len(pairs) >= 196
+
+
+def test_identical_pictures_give_one_match_a_row_and_not_every_pair():
+    pairs = list(similar_pairs(np.full((400, 4), 0.5, np.float32), np.arange(400) // 200))
+    assert len(pairs) == 400

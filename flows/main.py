@@ -1,10 +1,31 @@
-"""The entry point. It imports nothing itself, so that even the earliest Ctrl-C ends without a traceback."""
+"""The entry point: how the process starts and ends."""
+
+import atexit
+import contextlib
+import os
+import sys
 
 
 def main() -> None:
+    code = 1
+    # Registered first, so it runs last. Prefect's server keeps native threads that call into Python, and one that
+    # does so while the interpreter is being torn down crashes a command that had succeeded.
+    atexit.register(lambda: _leave(code) if "prefect.server.api.server" in sys.modules else None)
     try:
-        from flows import cli
+        from flows import cli  # here, so that even the earliest Ctrl-C ends without a traceback
 
         cli.main()
+        code = 0
     except KeyboardInterrupt:
-        raise SystemExit(130) from None
+        code = 130
+    except SystemExit as stop:
+        code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        raise
+    sys.exit(code)
+
+
+def _leave(code: int) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code)

@@ -89,7 +89,7 @@ def test_the_private_server_wants_its_password():
     script = (
         "import os, httpx; from flows import prefect_api; prefect_api.connect(); e = os.environ;"
         "ask = lambda auth: httpx.post(e['PREFECT_API_URL'] + '/flows/filter', auth=auth).status_code;"
-        "print(ask(None), ask(tuple(e['PREFECT_API_AUTH_STRING'].split(':'))))"
+        "print(ask(None), ask(tuple(e['PREFECT_API_AUTH_STRING'].split(':'))), flush=True); os._exit(0)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=300).split() == ["401", "200"]
 
@@ -100,3 +100,18 @@ def test_a_prefect_server_that_is_not_there_is_a_clear_error(rendered, corpus, t
     environment = os.environ | {"PREFECT_API_URL": url, "PREFECT_HOME": str(tmp_path)}
     done = avgaze("build", rendered / "speaker_000.mp4", "--out", corpus, env=environment, check=False)
     assert done.returncode == 1 and "PREFECT_API_URL" in done.stderr and "s3cr3t" not in done.stderr
+
+
+def test_a_command_that_ran_a_server_keeps_its_exit_code_and_skips_the_interpreters_teardown():
+    script = """
+import os, sys
+from flows import cli, main, prefect_api
+class Witness:
+    def __del__(self, write=os.write):
+        write(1, b"torn down")
+witness = Witness()
+cli.main = lambda: (prefect_api.connect(), print("said"), sys.exit(3))
+main.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout) == (3, "said\n")

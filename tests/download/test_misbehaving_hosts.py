@@ -154,7 +154,8 @@ def test_secrets_reach_the_host_and_nothing_else(downloader, host, tmp_path, not
     with ThreadPoolExecutor() as pool:
         pool.submit(fetch_one, fetcher)
         stalled = host.stalled.wait(60)
-        said += repr([(child.cmdline(), child.environ()) for child in psutil.Process().children(recursive=True)])
+        children = psutil.Process().children(recursive=True)
+        said += repr([child.info for child in psutil.process_iter(["cmdline", "environ"]) if child in children])
         fetcher.close()
     assert stalled and "child.py" in said and "HTTP Error 500" in said
     assert not any(f"SECRET{kind}" in said for kind in ("cookie", "line", "word", "path", "query", "header"))

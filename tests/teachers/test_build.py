@@ -27,7 +27,7 @@ from tests.teachers import made_weights as made
 @pytest.fixture
 def build(tmp_path):
     def run(*arguments):
-        command = [sys.executable, "-c", "from flows.cli import main; main()", "build", *map(str, arguments)]
+        command = [sys.executable, "-c", "from flows.main import main; main()", "build", *map(str, arguments)]
         options = ["--out", tmp_path / "corpus", "--weights", tmp_path / "weights", "--workers", "1"]
         return subprocess.run(command + options, capture_output=True, text=True, check=False)
 

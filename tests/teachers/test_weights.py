@@ -65,7 +65,7 @@ def test_a_hub_model_is_fetched_once_tried_and_copied_for_a_machine_with_no_netw
     host.files["/hysts/ptgaze-eth-xgaze-resnet18/resolve/main/model.safetensors"] = published, {}
     hub = {"HF_ENDPOINT": host.url, "HF_HUB_OFFLINE": "0", "HF_TOKEN": "", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
     options = ("--gaze", "xgaze-resnet18", "--device", "cpu", "--copy-to", tmp_path / "copy")
-    done = python("from flows.cli import main; main()", "weights", *options, **hub)
+    done = python("from flows.main import main; main()", "weights", *options, **hub)
     assert done.returncode == 0, done.stderr
     assert "xgaze-resnet18 is ready. Licence: CC BY-NC-SA" in done.stdout
 
@@ -194,7 +194,7 @@ def test_the_list_gives_source_licence_and_place(tmp_path):
 def test_opencv_that_needs_a_desktop_gets_the_cure(tmp_path):
     (tmp_path / "cv2").mkdir()
     (tmp_path / "cv2" / "__init__.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
-    done = python("from flows.cli import main; main()", "weights", "--fetch", PYTHONPATH=str(tmp_path))
+    done = python("from flows.main import main; main()", "weights", "--fetch", PYTHONPATH=str(tmp_path))
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     assert "libGL.so.1" in done.stderr

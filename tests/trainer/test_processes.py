@@ -70,7 +70,7 @@ def test_a_flow_hands_off_to_two_ranks_in_mixed_precision_and_builds_once(small,
 
 def test_ranks_listen_on_loopback_only_and_die_with_a_killed_background_job(small, tmp_path):
     endless = ["--variant", "audio", "--ranks", "2", "--epochs", "100000", "--device", "cpu", "--out", tmp_path]
-    command = [sys.executable, "-c", "from flows.cli import main; main()", "train", small.root.path, *endless]
+    command = [sys.executable, "-c", "from flows.main import main; main()", "train", small.root.path, *endless]
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)
     ) as job:

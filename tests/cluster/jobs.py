@@ -62,3 +62,5 @@ def drive(address):
 
 if __name__ == "__main__":
     drive(sys.argv[1])
+    sys.stdout.flush()
+    os._exit(0)  # as flows.main does

@@ -48,6 +48,7 @@ if __name__ == "__main__":
     with get_client(sync_client=True) as client:
         [subflow] = [run for run in client.read_flow_runs() if run.parent_task_run_id]
     (folder / "subflow.json").write_text(subflow.model_dump_json())
+    os._exit(0)  # as flows.main does
 """
 
 

@@ -22,6 +22,7 @@ from pipeline.download.faults import (
     is_vague,
 )
 from pipeline.download.host import Host
+from pipeline.download.kept import keep_download, start_record
 from pipeline.download.media import Download
 from pipeline.download.pace import Pacer
 from pipeline.download.settings import DownloadSettings
@@ -55,12 +56,13 @@ class Downloader:
         self._lock = threading.Lock()
         self._rescues = 0  # videos that only the whole route could fetch, less those whose sections came
         self._stop: HostFault | None = None
+        self._told_of_taken_name = False
         self._scratch = scratch.absolute()
         self._scratch.mkdir(parents=True, exist_ok=True)
         for stale in self._scratch.glob("download-*"):
             shutil.rmtree(stale, ignore_errors=True)
         if settings.keep_downloads:
-            settings.keep_downloads.mkdir(parents=True, exist_ok=True)
+            start_record(settings.keep_downloads, used_before=host_proven)
 
     @property
     def host_proven(self) -> bool:
@@ -194,13 +196,20 @@ class Downloader:
 
     def _keep(self, video_id: str, download: Download) -> Path:
         """Move the file to where downloads are kept, if they are. Returns the one to read."""
-        if folder := self._settings.keep_downloads:
-            start, suffix = download.offset_seconds, download.path.suffix
-            end = start + download.info.duration_seconds
-            name = whole_name(video_id, suffix) if download.is_whole else cut_name(video_id, start, end, suffix)
-            shutil.move(download.path, partial := folder / f"{name}.part")
-            return partial.replace(folder / name).absolute()
-        return download.path
+        if not (folder := self._settings.keep_downloads):
+            return download.path
+        start, suffix = download.offset_seconds, download.path.suffix
+        end = start + download.info.duration_seconds
+        name = whole_name(video_id, suffix) if download.is_whole else cut_name(video_id, start, end, suffix)
+        kept = keep_download(folder, video_id, name, download.path)
+        with self._lock:
+            if kept not in (download.path, folder.absolute() / name) and not self._told_of_taken_name:
+                self._told_of_taken_name = True
+                self._notify(
+                    f"{folder / name} is not a download of avgaze's, so it is left alone. "
+                    f"Downloads whose names are taken are kept in {kept.parent}."
+                )
+        return kept
 
 
 def _sections(segments: Sequence[Segment]) -> list[Span]:

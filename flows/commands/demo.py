@@ -10,6 +10,7 @@ from flows.commands.build import run_build
 from flows.options import takes_settings
 from flows.settings import Settings
 from labelers.errors import UserError
+from pipeline.outputs import Output, first_bytes, require_folder
 from pipeline.settings import LabelerSettings
 from trainer.settings import DEMO_TRAINING, require_trainer
 
@@ -32,16 +33,20 @@ def demo(
     from pipeline.rendering import Scene, demo_scenes, render_clip
     from pipeline.workers import usable_cores
 
-    if out.exists() and not (out / _MARKER).exists() and (not out.is_dir() or any(out.iterdir())):
+    require_folder(out / "clips")
+    is_demo = (out / _MARKER).is_file() and first_bytes(out / _MARKER) == _NOTICE.encode()
+    if out.exists() and not is_demo and any(out.iterdir()):
         raise UserError(f"{out} exists and is not a demo's folder. Choose another with --out.")
-    (out / "clips").mkdir(parents=True, exist_ok=True)
-    (out / _MARKER).write_text(_NOTICE)
+    if not is_demo:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / _MARKER).write_bytes(_NOTICE.encode())
     console.out.print(_NOTICE, end="")
 
     def render(number: int, scene: Scene) -> None:
         # Named as ID_start_end, so that a clip's split does not hang on the bytes that the encoder writes.
         if not (path := out / "clips" / f"rendered_{number:02d}_0.0_{scene.seconds:.1f}.mp4").exists():
-            render_clip(scene, path.with_name(f".{path.name}")).rename(path)  # a build skips hidden files
+            with Output(path, "a rendered clip", lambda _: False, "--out").writing() as unfinished:
+                render_clip(scene, unfinished)
 
     scenes = demo_scenes()
     with console.err.status(f"Rendering {len(scenes)} clips"), ThreadPoolExecutor(usable_cores()) as threads:

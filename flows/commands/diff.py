@@ -27,6 +27,7 @@ def diff(
     """Compare the labels of two versions, and draw the chunks that moved most."""
     snapshot = open_corpus(corpus)
     from pipeline.corpus.publish import version_named
+    from pipeline.corpus.reports import diff_sheet_path, report_output
     from pipeline.relabel.drift import measure_drift
     from pipeline.relabel.gate import objections
     from pipeline.relabel.pictures import write_pictures
@@ -34,6 +35,7 @@ def diff(
     from pipeline.relabel.wording import summarise, tables
 
     before, after = (version_named(snapshot.manifest, name) for name in _pair(snapshot.manifest, old, new))
+    report_output(snapshot, diff_sheet_path(snapshot, before.name, after.name)).check()
     drift = measure_drift(snapshot, before, after)
     changed, faults, pictures = changes(before, after), objections(drift, settings), write_pictures(snapshot, drift)
     if as_json:

@@ -10,6 +10,7 @@ from flows.commands.train import Corpus, DeviceOption
 from flows.options import takes_settings
 from flows.settings import Settings
 from labelers.errors import UserError
+from pipeline.outputs import require_folder
 from pipeline.settings import LabelerSettings
 from trainer.settings import TrainSettings, require_trainer
 
@@ -79,10 +80,10 @@ def ablate(
     from trainer.training.run import runs_folder
 
     snapshot, probed = open_corpus(corpus), None
+    require_folder(folder := out or runs_folder(snapshot))
     if gaze360:
         benchmark = _read_benchmark("gaze360", gaze360)
         probed = benchmark, _framings(benchmark, settings)
-    folder = out or runs_folder(snapshot)
     show_tables(run_ablations(snapshot, settings, folder, settings.device, probed, console.err.print), as_json)
 
 

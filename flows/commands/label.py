@@ -1,7 +1,6 @@
 """`avgaze label`: head pose and gaze for still pictures."""
 
 import math
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -34,15 +33,15 @@ def label(
     from labelers.loading import load_labelers
     from pipeline.stills.inputs import list_stills
     from pipeline.stills.labelling import label_stills, to_table
+    from pipeline.stills.output import LABELERS_KEY, labels_output
     from pipeline.stills.scores import score
 
     if out.suffix.lower() != ".parquet" or out.is_dir():
         raise UserError(f"--out must name a file that ends in .parquet, not {out}.")
+    (output := labels_output(out)).check(inputs)
     stills = list_stills(inputs)
     labelers = load_labelers(choice := settings.choice(), settings.weights, settings.device)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    # Made first, so that a folder that cannot be written shows before the work, and `out` is never half a file.
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".avgaze-") as folder:
+    with output.writing() as unfinished:  # entered first, so that a folder that cannot be written shows at once
         shown = track(stills, "Labelling", console=console.err, transient=True, disable=not console.err.is_terminal)
         labels = list(label_stills(labelers, shown))
         problems = [f"{row.file}: {row.problem}" for row in labels if row.problem]
@@ -50,9 +49,8 @@ def label(
             console.err.print(problem, style="yellow")
         if len(problems) == len(labels):
             raise UserError("No picture could be labelled, so nothing was written.")
-        table = to_table(labels).replace_schema_metadata({"labelers": choice.model_dump_json()})
-        pq.write_table(table, unfinished := Path(folder, "labels"))
-        unfinished.replace(out)
+        table = to_table(labels).replace_schema_metadata({LABELERS_KEY: choice.model_dump_json()})
+        pq.write_table(table, unfinished)
 
     for one in score(stills, labels):
         _print_score(one)

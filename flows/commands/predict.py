@@ -1,8 +1,6 @@
 """`avgaze predict`."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,6 +11,7 @@ from flows.commands.evaluate import NOT_FOR_CROPPING, CheckpointPath
 from flows.options import takes_settings
 from flows.settings import Settings
 from labelers.errors import UserError
+from pipeline.outputs import Output
 from pipeline.settings import LabelerSettings
 from pipeline.sources.clips import ClipError, Footage
 from trainer.settings import require_trainer
@@ -32,9 +31,11 @@ def predict(
     """Write the speaker's head pose and gaze every 280 ms. Where the face is lost, go on from sound."""
     require_trainer()
     out = out or Path(f"{video.stem}-gaze.csv")
-    _check_output("--out", out, (".csv", ".parquet"), video)
+    from trainer.prediction.outputs import arrows_output, table_output
+
+    _check_output(table_output(out), (".csv", ".parquet"), video)
     if arrows:
-        _check_output("--arrows", arrows, (".mp4",), video)
+        _check_output(arrows_output(arrows), (".mp4",), video)
     import pyarrow.csv
     import pyarrow.parquet
 
@@ -57,33 +58,25 @@ def predict(
             for answer in answering.predict(loaded, footage, info, labelers, usable):
                 answers.append(answer)
                 advance(1)
-        with _whole_or_not_at_all(out) as part:
+        with table_output(out).writing() as part:
             write = pyarrow.csv.write_csv if out.suffix.lower() == ".csv" else pyarrow.parquet.write_table
             write(answering.to_table(answers), str(part))
         counts = ", ".join(f"{name} {count}" for name, count in Counter(each.inputs for each in answers).most_common())
         console.out.print(f"Wrote {len(answers):,} rows to {out}. By input: {counts}.")
         if arrows:
-            with progress("Drawing", total) as advance, _whole_or_not_at_all(arrows) as part:
+            with progress("Drawing", total) as advance, arrows_output(arrows).writing() as part:
                 write_arrows(footage, info, answers, part, advance)
             console.out.print(f"Wrote {arrows}")
     except ClipError as error:
         raise UserError(f"{video}: {error.detail}") from None
 
 
-def _check_output(flag: str, path: Path, suffixes: tuple[str, ...], video: Path) -> None:
+def _check_output(output: Output, suffixes: tuple[str, ...], video: Path) -> None:
+    flag, path = output.flag, output.path
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise UserError(f"{flag} must name a file that ends in {' or '.join(suffixes)}.")
     if path.exists() and path.samefile(video):
         raise UserError(f"{flag} would overwrite the video itself.")
     if not path.parent.is_dir():
         raise UserError(f"{flag}: there is no folder {path.parent}.")
-
-
-@contextmanager
-def _whole_or_not_at_all(path: Path) -> Iterator[Path]:
-    part = path.absolute().with_name(f"{path.name}.part")
-    try:
-        yield part
-        part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
+    output.check()

@@ -1,6 +1,8 @@
 """`avgaze weights`"""
 
+import filecmp
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +12,7 @@ from flows.console import out
 from flows.options import takes_settings
 from flows.settings import Settings
 from labelers.choice import PRESETS, LabelerChoice
+from pipeline.outputs import Output, require_folder
 from pipeline.settings import LabelerSettings
 
 
@@ -28,16 +31,21 @@ def weights(
     from labelers.loading import fingerprints
     from labelers.serving import serve_labelers
 
+    if copy_to:
+        require_folder(copy_to)
     choice = settings.choice()
     found = fingerprints(choice, settings.weights, settings.device)
+    copies = _missing_copies(choice, settings.weights, copy_to) if copy_to else {}
     with serve_labelers(choice, settings.weights, settings.device) as access:
         access.connect()
     for role, fingerprint in found.items():
         out.print(f"{role.replace('_', ' ')}: {fingerprint.name} is ready. Licence: {fingerprint.licence}")
     if access.devices:
         out.print(f"The teachers load on {', '.join(access.devices)}.")
+    for output, source in copies.items():
+        with output.writing() as unfinished:
+            shutil.copyfile(source, unfinished)
     if copy_to:
-        _copy(choice, settings.weights, copy_to)
         out.print(f"Copied. Use them with --weights {copy_to}")
 
 
@@ -66,7 +74,8 @@ def _show(title: str, source: str, licence: str, place: str | None) -> None:
     out.print(f"  source:  {source}\n  licence: {licence}\n  cached:  {f'yes, {place}' if place else 'no'}")
 
 
-def _copy(choice: LabelerChoice, weights_dir: Path | None, folder: Path) -> None:
+def _missing_copies(choice: LabelerChoice, weights_dir: Path | None, folder: Path) -> dict[Output, Path]:
+    """The files that the folder lacks, each with its source. Raises UserError if another file has the name of one."""
     from labelers.embedded.weights import embedded_files
     from labelers.loading import teachers_of
     from labelers.paper.weights import TEACHERS
@@ -76,7 +85,10 @@ def _copy(choice: LabelerChoice, weights_dir: Path | None, folder: Path) -> None
         files = teacher.files(weights_dir)
         checkpoint = next(path for path in teacher.paths if Path(path).name == next(iter(files)))
         sources |= {(folder / checkpoint).with_name(name): file for name, file in files.items()}
-    for target, source in sources.items():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, unfinished := target.with_name(target.name + ".part"))
-        unfinished.replace(target)
+    copies = {
+        Output(target, f"a copy of {source}", partial(filecmp.cmp, source, shallow=False), "--copy-to"): source
+        for target, source in sources.items()
+    }
+    for output in copies:
+        output.check()
+    return {output: source for output, source in copies.items() if not output.path.exists()}

@@ -16,7 +16,7 @@ from pipeline.corpus.columns import to_numpy
 from pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN, SPLITS, Version
 from pipeline.corpus.publish import version_named
 from pipeline.corpus.reading import read_columns
-from pipeline.corpus.reports import reports_folder, save_report
+from pipeline.corpus.reports import report_output, reports_folder, save_report
 from pipeline.corpus.reuploads import Reupload, find_reuploads
 from pipeline.corpus.snapshot import Snapshot
 from pipeline.report import charts
@@ -33,6 +33,7 @@ def write_report(corpus: Snapshot, version: str | None = None, out: Path | None 
     """Write the page of a version, by default the current one, and return where it is."""
     chosen = version_named(corpus.manifest, version)
     path = _destination(corpus, chosen, out)
+    report_output(corpus, path).check()
     save_report(corpus, path, _render(corpus, chosen).encode(errors="replace"))
     return path
 

@@ -60,13 +60,28 @@ def test_the_largest_face_is_labelled(folder):
 
 
 def test_a_run_that_fails_overwrites_nothing(folder):
-    (folder / "l.parquet").write_text("earlier")
+    label(folder / "face.png", "--out", folder / "l.parquet")
     before = {file: file.read_bytes() for file in folder.iterdir()}
     with pytest.raises(UserError, match="No picture could be labelled"):
         label(folder / "cup.jpg", "--out", folder / "l.parquet")
     with pytest.raises(UserError, match=r"\.parquet"):
         label(folder / "face.png", "--out", folder / "face.png")
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
+
+
+def test_only_an_earlier_table_of_labels_is_replaced(folder):
+    out = folder / "l.parquet"
+    label(folder / "face.png", "--out", out)
+    label(folder / "face.png", folder / "cup.jpg", "--out", out)
+    table = pq.read_table(out)
+    assert len(table) == 2
+    pq.write_table(table.append_column("my_notes", [["good", "a cup"]]), out)
+    (folder / "text.parquet").write_text("mine")
+    for mine in (out, folder / "text.parquet"):
+        before = mine.read_bytes()
+        with pytest.raises(UserError, match="not a table of `avgaze label`"):
+            label(folder / "face.png", "--out", mine)
+        assert mine.read_bytes() == before
 
 
 def test_scores_are_mean_errors_beside_the_constants():

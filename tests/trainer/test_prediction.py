@@ -94,3 +94,29 @@ def test_bad_requests_are_refused_and_change_nothing(learnt, video, avgaze, tmp_
         status, _, err = avgaze("predict", learnt, *arguments)
         assert (status, message in err) == (1, True), err
     assert (video.read_bytes(), len(list(tmp_path.iterdir()))) == (before, 1)
+
+
+@pytest.mark.parametrize("table", ["a.csv", "a.parquet"])
+def test_earlier_outputs_are_replaced_and_temporary_names_take_nothing(learnt, video, avgaze, tmp_path, table):
+    out, arrows = tmp_path / table, tmp_path / "a.mp4"
+    mine = [tmp_path / f"{name}.part" for name in (table, "a.mp4")]
+    for path in mine:
+        path.write_text("mine")
+    for _ in range(2):
+        status, _, err = avgaze("predict", learnt, video, "--inputs", "sound", "--out", out, "--arrows", arrows)
+        assert status == 0, err
+    assert [path.read_text() for path in mine] == ["mine", "mine"]
+    assert set(tmp_path.iterdir()) == {out, arrows, *mine}
+
+
+def test_a_users_table_or_video_is_refused_before_the_work(video, avgaze, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "turn-gaze.csv").write_text("seconds,inputs\n1,mine\n")
+    (tmp_path / "film.mp4").write_bytes(video.read_bytes())
+    (tmp_path / "empty.mp4").touch()
+    pyarrow.parquet.write_table(pyarrow.table({"seconds": [1]}), "mine.parquet")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for options in ("", "--out mine.parquet", "--out a.csv --arrows film.mp4", "--out a.csv --arrows empty.mp4"):
+        status, _, err = avgaze("predict", "no-such-checkpoint", video, *options.split())
+        assert (status, "left alone" in err) == (1, True), err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -118,6 +118,14 @@ def test_a_folder_is_never_taken_over(small, unbroken, tmp_path):
         train(small, TWO_EPOCHS, tmp_path, "cpu")
 
 
+@pytest.mark.parametrize(("mine", "out"), [(".lock", ""), ("run.json.part", ""), ("run.json", ""), ("run", "run")])
+def test_a_users_file_with_the_name_of_a_runs_stays(small, tmp_path, mine, out):
+    (tmp_path / mine).write_text("mine")
+    with pytest.raises(UserError, match=r"--out|not a folder"):
+        train(small, TWO_EPOCHS, tmp_path / out, "cpu")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {mine: "mine"}
+
+
 def test_a_moved_run_and_corpus_are_still_known(small, unbroken, tmp_path):
     corpus, said = open_corpus(shutil.copytree(small.root.path, tmp_path / "corpus")), []
     train(corpus, TWO_EPOCHS, shutil.copytree(unbroken, tmp_path / "run"), "cpu", said.append)

@@ -24,12 +24,7 @@ from pipeline.video.sound import to_int16
 from pipeline.video.windows import Window, read_windows, window_start_seconds, windows_within
 from trainer.checkpoint import Checkpoint, Inputs
 from trainer.data.pictures import decode_pictures
-
-_NUMBERS = (
-    *("head_pitch_deg", "head_yaw_deg", "head_roll_deg", "gaze_pitch_deg", "gaze_yaw_deg"),
-    *("head_rx", "head_ry", "head_rz", "head_tx", "head_ty", "head_tz", "gaze_x", "gaze_y", "gaze_z"),
-    *("crop_x0", "crop_y0", "crop_x1", "crop_y1"),
-)
+from trainer.prediction.outputs import NUMBERS
 
 
 @dataclass(frozen=True)
@@ -109,5 +104,5 @@ def to_table(answers: list[Answer]) -> pa.Table:
         "no_face": pa.array([each.no_face for each in answers], pa.string()),
     }
     return pa.table(
-        columns | {name: pa.array(values, from_pandas=True) for name, values in zip(_NUMBERS, numbers.T, strict=True)}
+        columns | {name: pa.array(values, from_pandas=True) for name, values in zip(NUMBERS, numbers.T, strict=True)}
     )

@@ -15,6 +15,7 @@ from pipeline.video.container import VideoInfo
 from pipeline.video.sound import to_int16
 from pipeline.video.windows import Window, read_windows
 from trainer.prediction.answers import Answer, pieces
+from trainer.prediction.outputs import ARROWS_COMMENT
 
 _MAX_SIDE_PX = 1280
 
@@ -38,6 +39,7 @@ def write_arrows(
     shrink = max(1.0, max(first.size_px) / _MAX_SIDE_PX)
     width, height = (2 * max(1, round(side / shrink / 2)) for side in first.size_px)
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
+        container.metadata["comment"] = ARROWS_COMMENT
         video = container.add_stream("libx264", FRAME_RATE_HZ, {"preset": "veryfast"}, width=width, height=height)
         audio = container.add_stream("aac", SAMPLE_RATE_HZ, layout="mono")
         shown = first

@@ -7,7 +7,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from labelers.errors import UserError
+from pipeline.corpus.files import atomic_file, unfinished
 from pipeline.corpus.snapshot import Snapshot, open_corpus, without_secrets
+from pipeline.outputs import require_folder
 from trainer.checkpoint import Origin
 from trainer.settings import TrainSettings
 
@@ -32,9 +34,8 @@ class Run:
         return (self.folder / _FINISHED).exists()
 
     def begin(self) -> None:
-        unfinished = self.folder / f"{RECORD}.part"
-        unfinished.write_text(self.record.model_dump_json(indent=2), "utf-8")
-        unfinished.replace(self.folder / RECORD)
+        with atomic_file(self.folder / RECORD) as file:
+            file.write(self.record.model_dump_json(indent=2).encode())
 
     def finish(self) -> None:
         (self.folder / _FINISHED).touch()
@@ -54,8 +55,9 @@ def run_name(corpus: Snapshot, settings: TrainSettings) -> str:
 
 def open_run(folder: Path, corpus: Snapshot, settings: TrainSettings, lanes: int) -> Run:
     """A new run, or the one that the folder holds if it is this one. Writes nothing."""
+    require_folder(folder)
     if not (folder / RECORD).exists():
-        if folder.is_dir() and {path.name for path in folder.iterdir()} - {LOCK, f"{RECORD}.part"}:
+        if folder.is_dir() and not all(map(_is_left_by_a_start, folder.iterdir())):
             raise UserError(f"{folder} holds files and is not a training run. Give --out a new or empty folder.")
         record = Record(
             corpus=_public_location(corpus),
@@ -90,6 +92,13 @@ def open_run(folder: Path, corpus: Snapshot, settings: TrainSettings, lanes: int
 def was_trained_on(origin: Origin, corpus: Snapshot) -> bool:
     """A corpus that is built anew at the same path numbers its manifests from 1 again."""
     return _data_sha256(corpus) == origin.data_sha256
+
+
+def _is_left_by_a_start(path: Path) -> bool:
+    """Whether a run that stopped before it wrote its record left this file. Taking a lock empties the lock's file."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    return path == unfinished(path.with_name(RECORD)) or (path.name == LOCK and not path.stat().st_size)
 
 
 def _data_sha256(corpus: Snapshot) -> str:

@@ -1,7 +1,7 @@
 """What a run leaves in its folder as it goes: checkpoints, the CSV log and the curves."""
 
 import csv
-import os
+import io
 import time
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from labelers.geometry import degrees_between, degrees_between_poses
+from pipeline.corpus.files import atomic_file
 from trainer.checkpoint import BEST, LAST, read_contents
 from trainer.training.module import Training
 
@@ -25,15 +26,11 @@ class SafeCheckpointIO(TorchCheckpointIO):
     """A kill while writing leaves the previous checkpoint whole, and reading runs no code."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        unfinished = Path(f"{path}.part")
-        with unfinished.open("wb") as file:
+        with atomic_file(Path(path)) as file:
             try:
                 torch.save(checkpoint, file)
             except RuntimeError as error:  # torch's wrapping of a full disk
                 raise error.__context__ or error from None
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return read_contents(Path(path))
@@ -55,11 +52,13 @@ class Saving(Checkpoint):
         if min(history, key=lambda epoch: epoch["validation_loss"]) is history[-1]:
             trainer.save_checkpoint(self.folder / BEST, weights_only=True)
         if trainer.is_global_zero:
-            with (self.folder / METRICS).open("w", newline="") as file:
-                writer = csv.DictWriter(file, history[0])
-                writer.writeheader()
-                writer.writerows(history)
-            _draw_curves(self.training).savefig(self.folder / CURVES)
+            writer = csv.DictWriter(text := io.StringIO(), history[0])
+            writer.writeheader()
+            writer.writerows(history)
+            with atomic_file(self.folder / METRICS) as file:
+                file.write(text.getvalue().encode())
+            with atomic_file(self.folder / CURVES) as file:
+                _draw_curves(self.training).savefig(file, format="png")
         self._save_last(trainer)
 
     def _save_last(self, trainer: lightning.Trainer) -> None:

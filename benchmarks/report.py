@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from pipeline.copies.reuploads import find_reuploads
 from pipeline.corpus.reading import row_groups
-from pipeline.corpus.reuploads import find_reuploads
 from pipeline.corpus.splits import split_of
 from pipeline.rendering import Pose, Scene
 from tests.made_corpora import commit_version, rendered_jpeg, video_rows

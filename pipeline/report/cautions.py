@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pipeline.copies.reuploads import Reupload
 from pipeline.corpus.manifest import SPLITS, Version
-from pipeline.corpus.reuploads import Reupload
 from pipeline.report.survey import TURNED_YAW_DEG, Survey
 
 _FEW_VIDEOS = 3

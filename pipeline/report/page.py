@@ -12,12 +12,12 @@ import numpy as np
 
 from labelers.errors import UserError
 from pipeline.chunk import CROP_PX, TARGET_FRAME
+from pipeline.copies.reuploads import Reupload, find_reuploads
 from pipeline.corpus.columns import to_numpy
 from pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN, SPLITS, Version
 from pipeline.corpus.publish import version_named
 from pipeline.corpus.reading import read_columns
 from pipeline.corpus.reports import report_output, reports_folder, save_report
-from pipeline.corpus.reuploads import Reupload, find_reuploads
 from pipeline.corpus.snapshot import Snapshot
 from pipeline.report import charts
 from pipeline.report.cautions import cautions

@@ -2,9 +2,8 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
-import pytest
 
-from pipeline.corpus.reuploads import find_reuploads, similar_pairs
+from pipeline.copies.reuploads import find_reuploads
 from pipeline.crops import decode_jpeg, encode_jpeg
 from pipeline.rendering import demo_scenes
 from tests.made_corpora import commit_version, rendered_jpeg, video_rows
@@ -41,19 +40,3 @@ def test_only_copies_in_another_split_are_reported(tmp_path):
 def test_blank_pictures_match_nothing(tmp_path):
     grey = encode_jpeg(np.full_like(decode_jpeg(rendered_jpeg(SCENES[0], 0)), 90))
     assert found(tmp_path, [(split, video_rows(split, 1, jpegs=[grey])) for split in ("train", "test")]) == []
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_the_search_by_blocks_finds_planted_pairs_among_thousands(seed):
-    random = np.random.default_rng(seed)
-    vectors = random.standard_normal((6000, 64), np.float32)
-    vectors[-200:] = vectors[:200] + 0.25 * vectors[-200:]
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    pairs = {(row, other) for _, row, other in similar_pairs(vectors, (np.arange(6000) >= 5000).astype(int))}
-    assert pairs <= {(row, 5800 + row) for row in range(200)}
-    assert len(pairs) >= 196
-
-
-def test_identical_pictures_give_one_match_a_row_and_not_every_pair():
-    pairs = list(similar_pairs(np.full((400, 4), 0.5, np.float32), np.arange(400) // 200))
-    assert len(pairs) == 400

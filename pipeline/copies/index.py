@@ -1,0 +1,105 @@
+"""The index that a build asks whether a new recording is a copy of a stored one."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.copies.appearance import Thumbnails
+from pipeline.copies.search import PictureSearch
+from pipeline.copies.signatures import Signatures, read_cached, shard_signatures, signatures_of, write_cached
+from pipeline.copies.stored_sound import SOUND_COLUMNS, read_sound, shares_sound
+from pipeline.corpus.manifest import SPLITS, Shard, Split
+from pipeline.corpus.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class LookAlike:
+    video_id: str
+    split: Split
+    similarity: float
+
+
+class FootageIndex:
+    """The chunks of all versions, set-aside ones too, and those that a build has taken and not yet committed.
+
+    Answers depend only on which chunks those are, so a resumed build gets the same ones. Nothing is read until the
+    first use. The caller holds the corpus's lock, since signatures are cached under `work/`.
+    """
+
+    def __init__(self, corpus: Snapshot) -> None:
+        self._corpus = corpus
+        self._search: PictureSearch | None = None
+        self._shards_by_video: dict[str, list[Shard]] = defaultdict(list)
+        self._added_thumbnails: dict[int, Thumbnails] = {}  # by digest
+        self._added_sound: dict[str, list[pa.Table]] = defaultdict(list)
+
+    def look_alikes(self, rows: Iterable[pa.Table]) -> list[LookAlike]:
+        """Other videos that show the same face in the same shot as these rows: best first, and up to 16 a split."""
+        search = self._loaded()
+        parts = [signatures_of(table) for table in rows] if len(search) else []
+        if not parts:
+            return []
+        own = {video_id for part in parts for video_id in part.video_ids.tolist()}
+        matches = search.matches(np.concatenate([part.thumbnails for part in parts]), without=own)
+        return [LookAlike(match.video_id, match.split, match.similarity) for match in matches]
+
+    def shares_sound(self, video_id: str, rows: Iterable[pa.Table]) -> bool:
+        """Whether these rows hold a stretch of the same recorded sound as that video. Reads it from its shards."""
+        self._loaded()
+        stored = read_sound(self._corpus, self._shards_by_video.get(video_id, []), video_id)
+        return shares_sound(chain(stored, self._added_sound.get(video_id, [])), rows)
+
+    def add(self, rows: pa.Table, split: Split) -> None:
+        """Take in rows that are not yet in any shard."""
+        signatures = signatures_of(rows)
+        self._loaded().add(signatures, split)
+        self._added_thumbnails.update(zip(signatures.digests.tolist(), signatures.thumbnails, strict=True))
+        for video_id in set(signatures.video_ids.tolist()):
+            self._added_sound[video_id].append(rows.select(SOUND_COLUMNS).filter(pc.field("video_id") == video_id))
+
+    def committed(self, corpus: Snapshot) -> None:
+        """Move to a snapshot whose shards hold all the added rows."""
+        before, after = _shards(self._corpus), _shards(corpus)
+        self._corpus = corpus
+        if self._search is not None:
+            stored: set[int] = set()
+            for shard in (shard for key, shard in after.items() if key not in before):
+                stored.update(self._open(shard).digests.tolist())
+            if stored != self._added_thumbnails.keys() or not before.keys() <= after.keys():
+                self._search = None  # the corpus has changed in some other way too
+        self._added_thumbnails.clear()
+        self._added_sound.clear()
+
+    def _loaded(self) -> PictureSearch:
+        if self._search is None:
+            search = PictureSearch()
+            self._shards_by_video.clear()
+            seen: dict[Split, set[int]] = {split: set() for split in SPLITS}
+            for shard in _shards(self._corpus).values():
+                signatures = self._open(shard)
+                digests = signatures.digests.tolist()
+                new = np.array([digest not in seen[shard.split] for digest in digests], bool)
+                search.add(signatures.where(new), shard.split)
+                seen[shard.split].update(digests)
+            self._search = search
+        return self._search
+
+    def _open(self, shard: Shard) -> Signatures:
+        """Get the shard's signatures, through the cache, and note which videos it holds."""
+        signatures = read_cached(self._corpus, shard)
+        if signatures is None:
+            signatures = shard_signatures(self._corpus, shard, self._added_thumbnails)
+            write_cached(self._corpus, shard, signatures)
+        for video_id in set(signatures.video_ids.tolist()):
+            self._shards_by_video[video_id].append(shard)
+        return signatures
+
+
+def _shards(corpus: Snapshot) -> dict[tuple[str, str], Shard]:
+    versions = corpus.manifest.versions.values()
+    return {(shard.path, shard.sha256): shard for version in versions for shard in version.shards if shard.chunks}

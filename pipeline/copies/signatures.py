@@ -1,0 +1,100 @@
+"""What the search needs of each chunk, and a cache of it with one file a shard."""
+
+import hashlib
+import io
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from labelers.errors import UserError
+from pipeline.chunk import TARGET_FRAME
+from pipeline.copies import appearance
+from pipeline.copies.appearance import THUMBNAIL_PX, Thumbnails, thumbnail_of
+from pipeline.corpus.files import atomic_file
+from pipeline.corpus.manifest import Shard
+from pipeline.corpus.reading import read_columns, row_groups
+from pipeline.corpus.snapshot import Snapshot
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+@dataclass(frozen=True)
+class Signatures:
+    """One entry a chunk."""
+
+    video_ids: NDArray[np.str_]
+    digests: NDArray[np.uint64]  # of the chunks' IDs
+    thumbnails: Thumbnails
+
+    def __len__(self) -> int:
+        return len(self.digests)
+
+    def where(self, wanted: NDArray[np.bool_]) -> "Signatures":
+        return Signatures(self.video_ids[wanted], self.digests[wanted], self.thumbnails[wanted])
+
+
+def digests_of(rows: pa.Table) -> NDArray[np.uint64]:
+    names = rows["chunk_id"].to_pylist()
+    return np.frombuffer(b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names), "<u8")
+
+
+def signatures_of(rows: pa.Table) -> Signatures:
+    return _named(rows, _thumbnails(rows))
+
+
+def shard_signatures(corpus: Snapshot, shard: Shard, known: Mapping[int, Thumbnails] | None = None) -> Signatures:
+    """Make a shard's signatures. Its pictures are not read if `known` has the thumbnail of each chunk's digest."""
+    names = read_columns(corpus, [shard], ["video_id", "chunk_id"])
+    digests = digests_of(names).tolist()
+    if known and all(digest in known for digest in digests):
+        return _named(names, [known[digest] for digest in digests])
+    try:
+        return _named(names, [one for rows in row_groups(corpus, shard, ["frames"]) for one in _thumbnails(rows)])
+    except ValueError as error:
+        raise UserError(f"{shard.path} holds a damaged picture. Restore it from a copy.") from error
+
+
+def read_cached(corpus: Snapshot, shard: Shard) -> Signatures | None:
+    """The shard's signatures, unless their file is missing, damaged or of another revision."""
+    path = _cache_path(corpus, shard)
+    try:
+        data = path.read_bytes() if path else b""
+    except OSError:
+        return None
+    checksum, payload = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
+    if checksum != _checksum(shard, payload):
+        return None
+    with np.load(io.BytesIO(payload)) as arrays:
+        return Signatures(**arrays)
+
+
+def write_cached(corpus: Snapshot, shard: Shard, signatures: Signatures) -> None:
+    if path := _cache_path(corpus, shard):
+        payload = io.BytesIO()
+        np.savez(payload, **vars(signatures))
+        with suppress(OSError), atomic_file(path) as file:  # without the file, the next build is only slower
+            file.write(_checksum(shard, payload.getvalue()) + payload.getvalue())
+
+
+def _cache_path(corpus: Snapshot, shard: Shard) -> Path | None:
+    if corpus.root.protocol not in ("", "file", "local"):
+        return None
+    return Path(corpus.root.path) / "work" / "signatures" / f"{shard.sha256}.bin"
+
+
+def _checksum(shard: Shard, payload: bytes) -> bytes:
+    return hashlib.sha256(f"{appearance.REVISION} {shard.sha256}".encode() + payload).digest()
+
+
+def _thumbnails(rows: pa.Table) -> list[Thumbnails]:
+    return [thumbnail_of(frames[TARGET_FRAME]["bytes"].as_py()) for frames in rows["frames"]]
+
+
+def _named(rows: pa.Table, thumbnails: list[Thumbnails]) -> Signatures:
+    stacked = np.array(thumbnails, np.uint8).reshape(-1, THUMBNAIL_PX, THUMBNAIL_PX)
+    return Signatures(np.array(rows["video_id"].to_pylist(), str), digests_of(rows), stacked)

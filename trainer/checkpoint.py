@@ -1,7 +1,5 @@
 """Checkpoints. They hold tensors and plain values only, and are read without running any code that they name."""
 
-import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -40,7 +38,7 @@ class Checkpoint:
     model: AVGaze
     origin: Origin
     epochs: int  # how many were finished
-    trained_videos: NDArray[np.int64]  # as `video_digests`
+    trained_videos: NDArray[np.int64]  # as `id_digests`
 
     @property
     def knows_head_pose(self) -> bool:
@@ -53,11 +51,6 @@ class Checkpoint:
         if not (architecture.sees and architecture.hears):
             return {"picture" if architecture.sees else "sound"}
         return {"both", "picture", "sound"} if self.origin.settings.modality_dropout else {"both"}
-
-
-def video_digests(video_ids: Iterable[str]) -> NDArray[np.int64]:
-    """Enough to recognise a video in another corpus, without listing its ID in a file that gets passed around."""
-    return np.frombuffer(b"".join(hashlib.sha256(name.encode()).digest()[:8] for name in video_ids), "<i8").copy()
 
 
 def describe(

@@ -89,7 +89,8 @@ def ablate(
 
 def _agreement(checkpoint: "Checkpoint", corpus: str | None, manifest: int | None) -> "list[Table]":
     from pipeline.corpus.snapshot import open_corpus
-    from trainer.evaluation.agreement import measure_agreement
+    from trainer.data.shards import refreshed
+    from trainer.evaluation.agreement import held_out_split, measure_agreement
     from trainer.training.run import was_trained_on
 
     origin = checkpoint.origin
@@ -103,8 +104,10 @@ def _agreement(checkpoint: "Checkpoint", corpus: str | None, manifest: int | Non
         snapshot = open_corpus(origin.corpus, origin.manifest if manifest is None else manifest)
     except UserError as error:
         raise changed from error
-    if manifest is None and not was_trained_on(origin, snapshot):
-        raise changed
+    if manifest is None:
+        if not was_trained_on(origin, snapshot):
+            raise changed
+        snapshot = refreshed(snapshot, [held_out_split(snapshot)])
     return measure_agreement(checkpoint, snapshot)
 
 

@@ -33,3 +33,24 @@ def avgaze(monkeypatch, capsys):
         return stopped.value.code or 0, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def bucket_url(monkeypatch):
+    """An empty bucket on an S3 server on loopback."""
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "testing")
+    s3fs.S3FileSystem.clear_instance_cache()
+    store = s3fs.S3FileSystem()
+    store.mkdir("training")
+    yield "s3://training"
+    store.invalidate_cache()
+    store.rm("training", recursive=True)  # moto keeps its buckets for the life of the process
+    s3fs.S3FileSystem.clear_instance_cache()
+    server.stop()

@@ -9,7 +9,6 @@ import psutil
 import pytest
 import s3fs
 import torch
-from moto.server import ThreadedMotoServer
 
 from labelers.geometry import degrees_between
 from pipeline.corpus.snapshot import open_corpus
@@ -90,20 +89,9 @@ def test_ranks_listen_on_loopback_only_and_die_with_a_killed_background_job(smal
 
 
 @pytest.fixture
-def bucket(small, monkeypatch):
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-        monkeypatch.setenv(name, "testing")
-    s3fs.S3FileSystem.clear_instance_cache()
-    store = s3fs.S3FileSystem()
-    store.mkdir("training")
-    store.put(small.root.path, "training/corpus", recursive=True)
-    yield "s3://training/corpus"
-    store.rm("training", recursive=True)  # moto keeps its buckets for the life of the process
-    s3fs.S3FileSystem.clear_instance_cache()
-    server.stop()
+def bucket(small, bucket_url):
+    s3fs.S3FileSystem().put(small.root.path, f"{bucket_url}/corpus", recursive=True)
+    return f"{bucket_url}/corpus"
 
 
 def test_loading_processes_read_a_url_and_give_the_same_batches(small, bucket):

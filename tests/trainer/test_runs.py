@@ -19,9 +19,10 @@ from tests.trainer.corpora import BY_EAR, changed, labels, rendered, small_corpu
 from trainer import settings as trainer_settings
 from trainer.checkpoint import load_checkpoint
 from trainer.training.fitting import _mixed_precision, train
-from trainer.training.module import Training, read_splits
+from trainer.training.module import Training
 from trainer.training.run import run_name
 from trainer.training.saving import read_metrics
+from trainer.training.splits import read_splits
 
 TWO_EPOCHS = changed(BY_EAR, epochs=2, frames=1)  # of six steps each
 

@@ -1,6 +1,8 @@
 """A split's rows without their pictures and sound: where each lies, and its labels. About 100 bytes a chunk."""
 
+import hashlib
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -12,10 +14,10 @@ from labelers.geometry import head_angles_deg
 from pipeline.chunk import TARGET_FRAME
 from pipeline.corpus.columns import SCHEMA, to_numpy
 from pipeline.corpus.manifest import Split
-from pipeline.corpus.reading import open_shard
 from pipeline.corpus.snapshot import Snapshot
+from trainer.data.shards import reading_shard
 
-_COLUMNS = ["video_id", "head_pose", "gaze", "gaze_measured", "confidence"]
+_COLUMNS = ["chunk_id", "video_id", "head_pose", "gaze", "gaze_measured", "confidence"]
 _POSE_BIN_DEG = 15
 _MAX_WEIGHT_RATIO = 10
 
@@ -25,6 +27,7 @@ class Index:
     """Labels are the target frame's."""
 
     places: NDArray[np.int64]  # N × (shard of the split, row group, row in the group), ascending
+    chunk_digests: NDArray[np.int64]
     video_ids: NDArray[np.object_]
     head_pose: Floats
     gaze: Floats
@@ -46,7 +49,7 @@ def read_index(corpus: Snapshot, split: Split) -> Index:
     tables = [SCHEMA.empty_table().select(_COLUMNS)]
     places: list[tuple[int, int, int]] = []
     for number, shard in enumerate(corpus.manifest.version.shards_of(split)):
-        with open_shard(corpus, shard) as file:
+        with reading_shard(corpus, shard) as file:
             tables.append(file.read(columns=_COLUMNS).cast(tables[0].schema))
             for group in range(file.num_row_groups):
                 places += [(number, group, row) for row in range(file.metadata.row_group(group).num_rows)]
@@ -55,12 +58,18 @@ def read_index(corpus: Snapshot, split: Split) -> Index:
     head_pose, gaze, measured = labels
     return Index(
         np.array(places, np.int64).reshape(-1, 3),
+        id_digests(table["chunk_id"].to_pylist()),
         table["video_id"].to_numpy(),
         head_pose,
         gaze,
         measured,
         to_numpy(table, "confidence"),
     )
+
+
+def id_digests(ids: Iterable[str]) -> NDArray[np.int64]:
+    """Enough to recognise a video or a chunk, without listing its ID in a file that gets passed around."""
+    return np.frombuffer(b"".join(hashlib.sha256(name.encode()).digest()[:8] for name in ids), "<i8").copy()
 
 
 def pose_weights(head_pose: Floats) -> Floats:

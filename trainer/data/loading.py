@@ -16,12 +16,12 @@ from labelers.geometry import mirror_gaze, mirror_pose
 from pipeline.chunk import FBANK_SHAPE
 from pipeline.corpus.columns import jpegs_of, to_numpy
 from pipeline.corpus.manifest import Split
-from pipeline.corpus.reading import open_shard
 from pipeline.corpus.snapshot import Snapshot
 from trainer.architecture import Architecture
 from trainer.data.index import Index
 from trainer.data.order import Dealing, Group, Step, plan_epoch
 from trainer.data.pictures import decode_pictures
+from trainer.data.shards import reading_shard
 
 _Row = tuple[tuple[bytes, ...], Floats]  # JPEGs and filterbank
 
@@ -71,7 +71,7 @@ class _Reader(Dataset[Batch | Exception]):
     def _read(self, shard: int, group: int) -> dict[int, _Row]:
         """Only the rows of the index are kept: the fewer a filter leaves, the more groups a window spans."""
         sees = self.architecture.sees
-        with open_shard(self.corpus, self.shards[shard]) as file:
+        with reading_shard(self.corpus, self.shards[shard]) as file:
             table = file.read_row_group(group, columns=["fbank", "frames"] if sees else ["fbank"], use_threads=False)
         clips = [jpegs[self.architecture.frame_span] for jpegs in jpegs_of(table)] if sees else [()] * len(table)
         fbank = to_numpy(table, "fbank").reshape(-1, *FBANK_SHAPE)

@@ -32,9 +32,10 @@ class Dealing:
     lanes: int = 1  # for each rank
     seed: int | None = None  # None: stored order
     mirror: bool = False
+    steps: int | None = None  # in an epoch, for a run that must keep its schedule when it loses rows
 
     def steps_per_epoch(self, rows: int) -> int:
-        return math.ceil(rows / (self.batch_size * self.ranks))
+        return self.steps or math.ceil(rows / (self.batch_size * self.ranks))
 
 
 def plan_epoch(places: NDArray[np.int64], dealing: Dealing, epoch: int, rank: int) -> list[Step]:
@@ -46,6 +47,8 @@ def plan_epoch(places: NDArray[np.int64], dealing: Dealing, epoch: int, rank: in
         order = np.argsort(random.permutation(len(groups))[group_of.reshape(-1)], kind="stable")
     mirrored = (random.random(len(places)) < 0.5) & dealing.mirror
     count = dealing.steps_per_epoch(len(places))
+    if dealing.steps:  # batch normalisation needs two rows a step, so a run that has lost most repeats some
+        order = np.resize(order, max(len(order), 2 * count * dealing.ranks))
     batches = iter(np.array_split(order, count * dealing.ranks)[rank * count :])
     per_window = 1 if dealing.seed is None else max(1, WINDOW_ROWS // dealing.batch_size)
     steps: dict[int, Step] = {}

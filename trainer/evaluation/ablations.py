@@ -8,6 +8,7 @@ from pipeline.corpus.snapshot import Snapshot
 from trainer.benchmarks.inputs import Framing
 from trainer.benchmarks.samples import Benchmark
 from trainer.checkpoint import load_checkpoint
+from trainer.data.shards import refreshed
 from trainer.evaluation import paper
 from trainer.evaluation.agreement import held_out_split, measure_agreement
 from trainer.evaluation.figures import Table
@@ -49,7 +50,7 @@ def run_ablations(
         ablated = settings.training().model_copy(update=changes)
         run = train(corpus, ablated, folder / run_name(corpus, ablated), device, say)
         checkpoint, labels = load_checkpoint(run, pick_device(device)), {"ablation": name}
-        overall = measure_agreement(checkpoint, corpus)[0].figures[0]
+        overall = measure_agreement(checkpoint, refreshed(corpus, [split]))[0].figures[0]
         agreement.figures.append(overall.model_copy(update={"labels": labels, "paper": None}))
         if gaze360 and applies(checkpoint.model, gaze360[0]):
             figures = run_protocols(checkpoint.model, *gaze360).figures

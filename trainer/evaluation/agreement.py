@@ -15,8 +15,8 @@ from labelers.faces import Floats
 from labelers.geometry import degrees_between, degrees_between_poses, head_angles_deg
 from pipeline.corpus.manifest import Split
 from pipeline.corpus.snapshot import Snapshot
-from trainer.checkpoint import Checkpoint, video_digests
-from trainer.data.index import Index, read_index
+from trainer.checkpoint import Checkpoint
+from trainer.data.index import Index, id_digests, read_index
 from trainer.data.loading import Batches
 from trainer.data.order import Dealing
 from trainer.evaluation import paper
@@ -49,7 +49,7 @@ def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
     """A table for gaze, and one for head pose if the model learnt it."""
     split = held_out_split(corpus)
     model, whole = checkpoint.model, read_index(corpus, split)
-    index = whole.where(~np.isin(video_digests(whole.video_ids), checkpoint.trained_videos))
+    index = whole.where(~np.isin(id_digests(whole.video_ids), checkpoint.trained_videos))
     if len(index) < 2:
         raise UserError(f"The model was trained on the videos of this {split} split. Evaluate it on another corpus.")
     batches = Batches(corpus, split, index, model.architecture, Dealing(BATCH_SIZE)).epoch()

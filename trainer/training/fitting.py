@@ -8,6 +8,7 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 from typing import Literal
@@ -24,12 +25,15 @@ from labelers.errors import UserError
 from pipeline.corpus.snapshot import Snapshot
 from pipeline.workers import usable_cores
 from trainer.checkpoint import LAST
+from trainer.data.shards import ReadError
 from trainer.model import pick_device
 from trainer.settings import TrainSettings
-from trainer.training.module import Splits, Training, read_splits
+from trainer.training.module import Training
 from trainer.training.progress import ShowProgress
+from trainer.training.restarting import Restart, fit_with_restarts, starting_splits
 from trainer.training.run import LOCK, Run, open_run, run_name, runs_folder
 from trainer.training.saving import SafeCheckpointIO, Saving
+from trainer.training.splits import Splits, save_first_chunks
 
 _MAX_DEFAULT_LOADERS = 8
 
@@ -52,7 +56,7 @@ def train(
     if run.finished:
         say(f"{folder} has finished already.")
         return folder
-    splits = read_splits(run.corpus, settings)
+    splits = starting_splits(run)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / LOCK, timeout=0).acquire()
@@ -63,10 +67,8 @@ def train(
             f"{'Resuming' if (folder / LAST).exists() else 'Training'} the {settings.variant} model in {folder}: "
             f"{len(splits.train):,} chunks of {run.record.version}, manifest {run.record.manifest}, on {first}."
         )
-        if settings.ranks == 1:
-            _fit(0, run, splits, first, loaders)
-        else:
-            _fit_on_ranks(run, splits, first, loaders)
+        fit = partial(_fit, 0) if settings.ranks == 1 else _fit_on_ranks
+        fit_with_restarts(run, splits, lambda splits: fit(run, splits, first, loaders), say)
         run.finish()
     return folder
 
@@ -97,6 +99,7 @@ def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int)
         if settings.pretrained and training.model.architecture.sees and not resumed:
             training.model.load_imagenet_weights(settings.backbone_file)
         run.begin()
+        save_first_chunks(run.folder, splits.first)
     precision, start = settings.precision, first.index or 0
     if precision == "auto" and first.type == "cuda":
         precision = _mixed_precision(range(start, start + settings.ranks))
@@ -122,8 +125,11 @@ def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int)
         )
         try:
             trainer.fit(training, ckpt_path=run.folder / LAST if resumed else None)
-        except SIGTERMException:  # an exit with status 0, which would pass for success
-            raise UserError("Training was stopped. The same command resumes it.") from None
+        except (SIGTERMException, Restart, ReadError) as error:
+            # SIGTERM would exit with status 0, which passes for success, or be lost in a restart.
+            if isinstance(error, SIGTERMException) or trainer.received_sigterm:
+                raise UserError("Training was stopped. The same command resumes it.") from None
+            raise
 
 
 def _fit_on_ranks(run: Run, splits: Splits, first: torch.device, loaders: int) -> None:
@@ -157,7 +163,7 @@ def _rank(
     torch.distributed.init_process_group("nccl" if first.type == "cuda" else "gloo", store, world_size=ranks, rank=rank)
     try:
         _fit(rank, run, splits, first, loaders)
-    except (UserError, OSError) as error:
+    except (Restart, UserError, OSError) as error:
         faults.put(error)
         sys.exit(1)
 

@@ -13,45 +13,19 @@ from torchmetrics import MeanMetric
 
 from labelers.errors import UserError
 from labelers.geometry import degrees_between, degrees_between_poses, head_direction, unit
-from pipeline.corpus.snapshot import Snapshot
 from trainer.architecture import Architecture
-from trainer.checkpoint import describe, video_digests
-from trainer.data.index import Index, pose_weights, read_index
+from trainer.checkpoint import describe
+from trainer.data.index import id_digests, pose_weights
 from trainer.data.loading import Batch, Batches
 from trainer.data.order import Dealing
 from trainer.model import AVGaze, Prediction
-from trainer.settings import TrainSettings
 from trainer.training.run import Run
+from trainer.training.splits import Splits
 
 _WEIGHT_DECAY = 0.01
 _WARM_UP_SHARE = 0.05
 _LIGHT_JITTER = 0.2
 _METRICS = ("train_loss", "validation_loss", "validation_gaze_deg", "validation_head_deg")
-
-
-@dataclass(frozen=True)
-class Splits:
-    train: Index
-    validation: Index
-
-
-def read_splits(corpus: Snapshot, settings: TrainSettings) -> Splits:
-    """The rows to learn from and to validate on, or the reason why there are too few."""
-    train, validation = read_index(corpus, "train"), read_index(corpus, "validation")
-    least = 2 * settings.ranks  # batch normalisation needs two chunks
-    if len(train) < least or len(validation) < settings.ranks:
-        raise UserError(
-            f"The corpus is too small to train on: its train split has {len(train)} chunks and its validation split "
-            f"{len(validation)}, and at least {least} and {settings.ranks} are needed. Whole videos are assigned to "
-            "splits, about one in ten to validation, so add more videos with `avgaze build`."
-        )
-    trusted = train.where(train.confidence >= settings.min_confidence)
-    if len(trusted) < least:
-        raise UserError(
-            f"--min-confidence {settings.min_confidence} leaves {len(trusted)} of {len(train)} training chunks. "
-            f"Their median confidence is {np.median(train.confidence):.2f}."
-        )
-    return Splits(trusted, validation)
 
 
 class Training(lightning.LightningModule):
@@ -60,9 +34,10 @@ class Training(lightning.LightningModule):
         self.run, self.splits, self.loaders = run, splits, loaders
         self.settings = settings = run.record.settings
         mirror = settings.mirror and Architecture.of(settings).sees
-        self.dealing = Dealing(settings.batch_size, settings.ranks, run.record.lanes, settings.train_seed, mirror)
-        self.steps_per_epoch = self.dealing.steps_per_epoch(len(splits.train))
-        self.trained_videos = video_digests(sorted(set(splits.train.video_ids)))
+        dealing = Dealing(settings.batch_size, settings.ranks, run.record.lanes, settings.train_seed, mirror)
+        self.steps_per_epoch = dealing.steps_per_epoch(len(splits.first.train))
+        self.dealing = replace(dealing, steps=self.steps_per_epoch)
+        self.trained_videos = id_digests(sorted(set(splits.train.video_ids)))
         torch.manual_seed(settings.train_seed)
         self.model = AVGaze(Architecture.of(settings))
         self.model.mean_head_pose.copy_(torch.from_numpy(splits.train.head_pose.mean(0, dtype=float)))
@@ -72,6 +47,7 @@ class Training(lightning.LightningModule):
         self.register_buffer("row_weights", torch.from_numpy(weights).float(), persistent=False)
         self.means = torch.nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in _METRICS})
         self.history: list[dict[str, float]] = []
+        self.comparable_from = 0  # the first place in the history that was validated on the present chunks
 
     def training_step(self, batch: Batch, _: int) -> Tensor:
         # Seeded by the step, so that a resumed run draws what an unbroken one would have.
@@ -127,7 +103,7 @@ class Training(lightning.LightningModule):
     def train_dataloader(self) -> "_Epochs":
         on_gpu = self.device.type == "cuda"
         batches = Batches(
-            self.run.corpus, "train", self.splits.train, self.model.architecture, self.dealing, self.loaders, on_gpu
+            self.splits.corpus, "train", self.splits.train, self.model.architecture, self.dealing, self.loaders, on_gpu
         )
 
         def from_current_step() -> Iterator[Batch]:
@@ -137,16 +113,21 @@ class Training(lightning.LightningModule):
         return _Epochs(from_current_step, len(batches))
 
     def val_dataloader(self) -> "_Epochs":
-        dealing, index = replace(self.dealing, seed=None, mirror=False), self.splits.validation
-        batches = Batches(self.run.corpus, "validation", index, self.model.architecture, dealing, self.loaders)
+        dealing, index = replace(self.dealing, seed=None, mirror=False, steps=None), self.splits.validation
+        batches = Batches(self.splits.corpus, "validation", index, self.model.architecture, dealing, self.loaders)
         return _Epochs(lambda: batches.epoch(rank=self.global_rank), len(batches))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         about = describe(self.run.record, self.model.architecture, len(self.history), self.trained_videos)
-        checkpoint["avgaze"] = about | {"history": self.history}
+        validation = {"validation_chunks": len(self.splits.validation), "comparable_from": self.comparable_from}
+        checkpoint["avgaze"] = about | validation | {"history": self.history}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.history = checkpoint["avgaze"]["history"]
+        about = checkpoint["avgaze"]
+        self.history = about["history"]
+        self.trained_videos = about["trained_videos"].numpy()  # the weights have seen those that are gone too
+        is_same = about.get("validation_chunks", len(self.splits.first.validation)) == len(self.splits.validation)
+        self.comparable_from = about.get("comparable_from", 0) if is_same else len(self.history)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from labelers.geometry import degrees_between, degrees_between_poses
 from pipeline.corpus.files import atomic_file
 from trainer.checkpoint import BEST, LAST, read_contents
 from trainer.training.module import Training
+from trainer.training.restarting import restart_if_stale
 
 SAVE_EVERY_SECONDS = 60.0
 METRICS, CURVES = "metrics.csv", "curves.png"
@@ -37,9 +39,14 @@ class SafeCheckpointIO(TorchCheckpointIO):
 
 
 class Saving(Checkpoint):
+    """Writes the checkpoints, and looks for a takedown just after each, when a restart loses no work."""
+
     def __init__(self, training: Training) -> None:
         self.training, self.folder = training, training.run.folder
         self.saved_at = time.monotonic()
+
+    def on_train_start(self, trainer: lightning.Trainer, *_: Any) -> None:
+        restart_if_stale(trainer, self.training.splits)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         # Rank 0's clock decides, since every rank must take part in a save.
@@ -48,8 +55,10 @@ class Saving(Checkpoint):
             self._save_last(trainer)
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
-        history = self.training.history
-        if min(history, key=lambda epoch: epoch["validation_loss"]) is history[-1]:
+        history, since = self.training.history, self.training.comparable_from
+        if since and trainer.is_global_zero:
+            self._keep_earlier_best(since)
+        if min(history[since:], key=lambda epoch: epoch["validation_loss"]) is history[-1]:
             trainer.save_checkpoint(self.folder / BEST, weights_only=True)
         if trainer.is_global_zero:
             writer = csv.DictWriter(text := io.StringIO(), history[0])
@@ -61,9 +70,18 @@ class Saving(Checkpoint):
                 _draw_curves(self.training).savefig(file, format="png")
         self._save_last(trainer)
 
+    def _keep_earlier_best(self, epochs: int) -> None:
+        """Copy the best of the epochs that were validated on other chunks, since their losses no longer compare."""
+        kept = self.folder / f"best-to-epoch-{epochs}.ckpt"
+        if (self.folder / BEST).exists() and not kept.exists():
+            with (self.folder / BEST).open("rb") as best, atomic_file(kept) as file:
+                shutil.copyfileobj(best, file)
+
     def _save_last(self, trainer: lightning.Trainer) -> None:
         trainer.save_checkpoint(self.folder / LAST, weights_only=False)
         self.saved_at = time.monotonic()
+        if len(self.training.history) < self.training.settings.epochs:
+            restart_if_stale(trainer, self.training.splits)
 
 
 def read_metrics(folder: Path) -> list[dict[str, float]]:

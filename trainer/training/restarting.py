@@ -1,0 +1,99 @@
+"""Going on from the last checkpoint when the corpus changes under a run, or cannot be read for a while.
+
+The fit ends and starts anew, so that no rank and no loading process keeps a row in memory.
+"""
+
+import gc
+import shlex
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import lightning
+
+from labelers.errors import UserError
+from trainer.checkpoint import LAST
+from trainer.data.shards import ReadError, refreshed
+from trainer.training.run import Run
+from trainer.training.splits import USED_SPLITS, Splits, load_first_chunks, read_splits
+
+RETRY_SECONDS = 10.0
+PATIENCE_SECONDS = 600.0
+_FAILED_FITS = 3  # from one checkpoint and one manifest
+
+
+class Restart(Exception):
+    """Ends a fit whose rows may no longer be used."""
+
+
+def restart_if_stale(trainer: lightning.Trainer, splits: Splits) -> None:
+    """Raise Restart on every rank unless rank 0 finds that the rows are still the corpus's."""
+    try:
+        is_stale = trainer.is_global_zero and splits.is_stale()
+    except ReadError:  # waited out between fits, where no rank's collective can time out
+        is_stale = True
+    if trainer.strategy.broadcast(is_stale):
+        raise Restart
+
+
+def starting_splits(run: Run) -> Splits:
+    """The rows of a new or resumed run, as the newest manifest has them."""
+    corpus, first = refreshed(run.corpus, USED_SPLITS), load_first_chunks(run.folder)
+    if first is None and (run.folder / LAST).exists() and corpus.manifest.number != run.corpus.manifest.number:
+        raise UserError(
+            f"{run.folder} cannot be resumed: a takedown or a repair has replaced its shards, and it has no list of "
+            "its chunks. Its checkpoints are kept. Start a new run in another folder."
+        )
+    return read_splits(corpus, run.record.settings, first)
+
+
+def fit_with_restarts(run: Run, splits: Splits, fit: Callable[[Splits], None], say: Callable[[str], None]) -> None:
+    """Call `fit`, which resumes from the last checkpoint, until it finishes."""
+    failures: list[tuple[int, int | None]] = []
+    told = None
+    while True:
+        if (losses := splits.describe_losses()) != told:
+            told = losses
+            say(
+                f"Going on without {losses}, which a takedown or a repair took out. "
+                f"If this run stops, resume it with --out {shlex.quote(str(run.folder))}"
+            )
+        try:
+            return fit(splits)
+        except Restart:
+            pass
+        except ReadError as error:
+            failures.append(attempt := (splits.corpus.manifest.number, _saved_at(run.folder)))
+            if failures.count(attempt) == _FAILED_FITS:
+                raise _stopped(run, error) from None
+            if failures.count(attempt) > 1:
+                say(f"{error} Trying again.")
+                time.sleep(RETRY_SECONDS)
+        gc.collect()  # ends the loading processes, and frees the GPU's memory
+        splits = _read_again(run, splits, say)
+
+
+def _read_again(run: Run, splits: Splits, say: Callable[[str], None]) -> Splits:
+    """Train on nothing while the corpus cannot be read: a takedown could go unseen."""
+    deadline, told = time.monotonic() + PATIENCE_SECONDS, False
+    while True:
+        try:
+            return read_splits(refreshed(splits.corpus, USED_SPLITS), run.record.settings, splits.first)
+        except ReadError as error:
+            if time.monotonic() >= deadline:
+                raise _stopped(run, error) from None
+            if not told:
+                told = True
+                say(f"{error}\nTraining waits up to {PATIENCE_SECONDS / 60:g} minutes for the corpus.")
+        time.sleep(RETRY_SECONDS)
+
+
+def _saved_at(folder: Path) -> int | None:
+    return (folder / LAST).stat().st_mtime_ns if (folder / LAST).exists() else None
+
+
+def _stopped(run: Run, error: ReadError) -> UserError:
+    return UserError(
+        f"{error}\nTraining has stopped, and its checkpoints are kept. "
+        f"Once the corpus can be read, resume it with --out {shlex.quote(str(run.folder))}"
+    )

@@ -1,0 +1,101 @@
+"""The chunks that a run learns from and validates on: those that it began with, less any that have gone since."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labelers.errors import UserError
+from pipeline.corpus.files import atomic_file
+from pipeline.corpus.manifest import Split
+from pipeline.corpus.snapshot import Snapshot
+from trainer.data.index import Index, read_index
+from trainer.data.shards import refreshed
+from trainer.settings import TrainSettings
+
+CHUNKS = "chunks.npz"
+USED_SPLITS: tuple[Split, ...] = ("train", "validation")
+
+
+class FirstChunks(NamedTuple):
+    """The digests of the chunks that a run began with. They find its rows again in shards that were rewritten."""
+
+    train: NDArray[np.int64]
+    validation: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Splits:
+    corpus: Snapshot  # whose shards the indexes point into
+    train: Index
+    validation: Index
+    first: FirstChunks
+
+    def is_stale(self) -> bool:
+        """Whether one of these videos has been forgotten, or one of these shards replaced. Raises ReadError."""
+        now = refreshed(self.corpus, USED_SPLITS)
+        is_replaced = now.manifest.number != self.corpus.manifest.number
+        return is_replaced or not all(_is_allowed(now, index).all() for index in (self.train, self.validation))
+
+    def describe_losses(self) -> str | None:
+        train, validation = len(self.first.train) - len(self.train), len(self.first.validation) - len(self.validation)
+        return f"{train:,} training and {validation:,} validation chunks" if train or validation else None
+
+
+def read_splits(corpus: Snapshot, settings: TrainSettings, first: FirstChunks | None = None) -> Splits:
+    """The rows to learn from and to validate on, or the reason why there are too few."""
+    train, validation = (read_index(corpus, split) for split in USED_SPLITS)
+    least = 2 * settings.ranks  # batch normalisation needs two chunks
+    if first is None:
+        first = _first_chunks(train, validation, settings, least)
+    train, validation = (
+        index.where(np.isin(index.chunk_digests, digests) & _is_allowed(corpus, index))
+        for index, digests in zip((train, validation), first, strict=True)
+    )
+    if len(train) < least or len(validation) < settings.ranks:
+        raise UserError(
+            f"Training has stopped: a takedown or a repair has left this run {len(train)} training and "
+            f"{len(validation)} validation chunks, and it needs {least} and {settings.ranks}. Its checkpoints are "
+            "kept. Add videos with `avgaze build`, and start a new run."
+        )
+    return Splits(corpus, train, validation, first)
+
+
+def save_first_chunks(folder: Path, first: FirstChunks) -> None:
+    with atomic_file(folder / CHUNKS) as file:
+        np.savez(file, train=first.train, validation=first.validation)
+
+
+def load_first_chunks(folder: Path) -> FirstChunks | None:
+    """None for a run that has not begun, or that version 0.1.0 began."""
+    try:
+        with (folder / CHUNKS).open("rb") as file, np.load(file) as stored:
+            return FirstChunks(stored["train"], stored["validation"])
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"{folder / CHUNKS} is damaged. Restore it from a copy, or delete it.") from error
+
+
+def _first_chunks(train: Index, validation: Index, settings: TrainSettings, least: int) -> FirstChunks:
+    if len(train) < least or len(validation) < settings.ranks:
+        raise UserError(
+            f"The corpus is too small to train on: its train split has {len(train)} chunks and its validation split "
+            f"{len(validation)}, and at least {least} and {settings.ranks} are needed. Whole videos are assigned to "
+            "splits, about one in ten to validation, so add more videos with `avgaze build`."
+        )
+    trusted = train.chunk_digests[train.confidence >= settings.min_confidence]
+    if len(trusted) < least:
+        raise UserError(
+            f"--min-confidence {settings.min_confidence} leaves {len(trusted)} of {len(train)} training chunks. "
+            f"Their median confidence is {np.median(train.confidence):.2f}."
+        )
+    return FirstChunks(trusted, validation.chunk_digests)
+
+
+def _is_allowed(corpus: Snapshot, index: Index) -> NDArray[np.bool_]:
+    forgotten = set(corpus.manifest.forgotten)
+    return np.array([video_id not in forgotten for video_id in index.video_ids], bool)

@@ -17,7 +17,7 @@ REVISION = 1  # raise it when `thumbnail_of` changes, so that cached thumbnails 
 THUMBNAIL_PX = 24
 SUMMARY_SIZE = 72
 LEAST_SIMILARITY = 0.92
-LEAST_SUMMARY_SIMILARITY = 0.75
+LEAST_SUMMARY_SIMILARITY = 0.8
 
 Thumbnails = NDArray[np.uint8]  # … × 24 × 24 of brightness; 0 is outside the picture
 
@@ -25,7 +25,7 @@ _DECODED_PX = CROP_PX // 4
 _BLACK = 10  # padding and letterbox bars are no brighter, even after compression
 _FACE = (slice(None), slice(6, 18), slice(6, 17))  # of the gradients: brow to chin, which the tightest crop still shows
 _KNEE = 0.3  # of the face's mean gradient; stronger edges count alike, so that no caption outweighs a face
-_FULL_DETAIL = 200.0  # the gradients' energy in a crop with a plain background
+_FULL_DETAIL = 260.0  # the gradients' energy in a crop with detail all over
 _WORTH_ALIGNING = (0.6, 0.98)
 _ALIGNMENT_STEPS = 2
 

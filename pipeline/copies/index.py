@@ -8,12 +8,21 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from pipeline.copies.appearance import Thumbnails
 from pipeline.copies.search import PictureSearch
-from pipeline.copies.signatures import Signatures, read_cached, shard_signatures, signatures_of, write_cached
+from pipeline.copies.signatures import (
+    Signatures,
+    digests_of,
+    read_cached,
+    shard_signatures,
+    signatures_of,
+    write_cached,
+)
 from pipeline.copies.stored_sound import SOUND_COLUMNS, read_sound, shares_sound
 from pipeline.corpus.manifest import SPLITS, Shard, Split
+from pipeline.corpus.reading import read_columns
 from pipeline.corpus.snapshot import Snapshot
 
 
@@ -79,15 +88,25 @@ class FootageIndex:
         if self._search is None:
             search = PictureSearch()
             self._shards_by_video.clear()
-            seen: dict[Split, set[int]] = {split: set() for split in SPLITS}
-            for shard in _shards(self._corpus).values():
-                signatures = self._open(shard)
-                digests = signatures.digests.tolist()
-                new = np.array([digest not in seen[shard.split] for digest in digests], bool)
-                search.add(signatures.where(new), shard.split)
-                seen[shard.split].update(digests)
+            seen = {split: np.zeros(0, np.uint64) for split in SPLITS}  # sorted digests
+            manifest = self._corpus.manifest
+            # The current version comes first, so that its shards are the ones that the report finds cached.
+            for version in sorted(manifest.versions.values(), key=lambda version: version.name != manifest.current):
+                for split in SPLITS:
+                    shards = [shard for shard in version.shards if shard.split == split and shard.chunks]
+                    added = [self._load_unseen(search, shard, seen[split]) for shard in shards]
+                    seen[split] = np.sort(np.concatenate([seen[split], *added]))
             self._search = search
         return self._search
+
+    def _load_unseen(self, search: PictureSearch, shard: Shard, seen: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        """Add the shard's chunks that no earlier version had, and return their digests."""
+        if len(seen) and _among(digests_of(read_columns(self._corpus, [shard], ["chunk_id"])), seen).all():
+            return seen[:0]
+        signatures = self._open(shard)
+        unseen = signatures.where(~_among(signatures.digests, seen))
+        search.add(unseen, shard.split)
+        return unseen.digests
 
     def _open(self, shard: Shard) -> Signatures:
         """Get the shard's signatures, through the cache, and note which videos it holds."""
@@ -98,6 +117,10 @@ class FootageIndex:
         for video_id in set(signatures.video_ids.tolist()):
             self._shards_by_video[video_id].append(shard)
         return signatures
+
+
+def _among(digests: NDArray[np.uint64], sorted_digests: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    return np.searchsorted(sorted_digests, digests, "right") > np.searchsorted(sorted_digests, digests, "left")
 
 
 def _shards(corpus: Snapshot) -> dict[tuple[str, str], Shard]:

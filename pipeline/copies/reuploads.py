@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -62,7 +61,7 @@ def find_reuploads(corpus: Snapshot, version: Version) -> list[Reupload]:
                 if same_sound or rank == 0:
                     pairs.append((match.stored_row, videos.rows[other][match.query_row], match.similarity, same_sound))
     named = videos.appearances(row for pair in pairs for row in pair[:2])
-    found = [Reupload(named[one], named[other], *evidence) for one, other, *evidence in pairs]
+    found = [Reupload(named[one], named[other], similarity, same) for one, other, similarity, same in pairs]
     return sorted(found, key=lambda pair: (not pair.same_sound, -pair.similarity))
 
 
@@ -74,6 +73,7 @@ class _Videos:
         self._search = PictureSearch()
         self._starts = []
         self._shards_by_video: dict[_Video, list[Shard]] = defaultdict(list)
+        self._found: dict[tuple[_Video, Split], set[str]] = {}
         self.rows: dict[_Video, list[int]] = defaultdict(list)
         for shard in shards:
             signatures = read_cached(corpus, shard) or shard_signatures(corpus, shard)
@@ -84,21 +84,23 @@ class _Videos:
             for video_id in set(video_ids):
                 self._shards_by_video[shard.split, video_id].append(shard)
             self._search.add(signatures, shard.split)
-        self._recent_matches = lru_cache(4096)(self.matches)
 
     def matches(self, video: _Video, split: Split) -> list[Match]:
         return self._search.matches(self._search.thumbnails(self.rows[video]), [split], [video[1]])[:_MOST_PAIRS]
 
     def are_copies(self, one: _Video, other: _Video) -> bool:
         """Whether `one`, which `other` has found by picture, finds it in turn, and each finds the other's sound."""
+        if (one, other[0]) not in self._found:
+            self._found[one, other[0]] = {match.video_id for match in self.matches(one, other[0])}
         return (
-            any(match.video_id == other[1] for match in self._recent_matches(one, other[0]))
+            other[1] in self._found[one, other[0]]
             and shares_sound(self._sound(one), self._sound(other))
             and shares_sound(self._sound(other), self._sound(one))
         )
 
     def appearances(self, rows: Iterable[int]) -> dict[int, Appearance]:
-        wanted, found = np.array(sorted(set(rows)), int), {}
+        wanted = np.array(sorted(set(rows)), int)
+        found: dict[int, Appearance] = {}
         for shard, start in zip(self._shards, self._starts, strict=True):
             if len(own := wanted[(wanted >= start) & (wanted < start + shard.chunks)]):
                 names = read_columns(self._corpus, [shard], ["video_id", "source", "chunk_id"]).take(own - start)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from labelers.faces import Floats
 from pipeline.chunk import SAMPLE_RATE_HZ
 
-LEAST_PROMINENCE = 0.5
+LEAST_PROMINENCE = 0.6
 
 _EXCERPT_SAMPLES = 2048
 _FRAME_SAMPLES = 512
@@ -22,9 +22,11 @@ _EXCERPT_FRAMES = (_EXCERPT_SAMPLES - _FRAME_SAMPLES) // _HOP_SAMPLES + 1
 _BAND_HZ = (250, 3450)  # what a telephone or a low bitrate keeps
 _BANDS = 17
 _LEAST_RMS = 3.0  # in steps of int16
-_LEAST_CHANGE_DB = 3.0  # hiss changes by less
+_CHANGE_FRAMES = 12
+_LEAST_CHANGE_DB = 4.5  # over those frames; hiss changes by less
 _FLOOR = 0.003  # of the loudest amplitude; an encoder does not keep what is fainter
 _CANDIDATES = 3
+_LEAST_LIKENESS = 0.7  # of two spectrograms, for their waveforms to be compared
 _PEAK_SAMPLES = 24
 
 
@@ -32,36 +34,52 @@ class SoundMatcher:
     """Compares windows of sound with those of one video."""
 
     def __init__(self, audio: NDArray[np.int16]) -> None:
-        excerpts = np.concatenate([audio[:, :_EXCERPT_SAMPLES], audio[:, -_EXCERPT_SAMPLES:]])
-        patterns = np.array([_patterns(excerpt)[0] for excerpt in excerpts])
-        changing = patterns.any(axis=-1) if len(excerpts) else np.zeros(0, bool)
-        self._excerpts, self._patterns = excerpts[changing], patterns[changing]
+        changing = audio[[not _is_steady(window) for window in audio]]
+        self._excerpts = np.concatenate([changing[:, :_EXCERPT_SAMPLES], changing[:, -_EXCERPT_SAMPLES:]])
+        self._patterns = np.array([_patterns(excerpt)[0] for excerpt in self._excerpts])
 
     def prominence(self, window: NDArray[np.int16]) -> float:
         """How far the best alignment with a stored excerpt stands above every other alignment, from 0 to 1."""
         if not len(self._excerpts):
             return 0.0
         likeness = (self._patterns @ _patterns(window).T).max(axis=1)
-        candidates = [row for row in np.argsort(-likeness, kind="stable")[:_CANDIDATES] if likeness[row] > 0]
+        closest = np.argsort(-likeness, kind="stable")[:_CANDIDATES]
+        candidates = closest[likeness[closest] > _LEAST_LIKENESS].tolist()
+        if not candidates:
+            return 0.0
         whitened = _whiten(window)
-        return max((_prominence(_whiten(self._excerpts[row]), whitened) for row in candidates), default=0.0)
+        return max(_prominence(_whiten(self._excerpts[row]), window, whitened) for row in candidates)
 
     def matches(self, audio: NDArray[np.int16]) -> bool:
         return any(self.prominence(window) >= LEAST_PROMINENCE for window in audio)
 
 
-def _patterns(samples: NDArray[np.int16]) -> Floats:
-    """For each place where an excerpt could start, how its bands change, as a unit vector. Zero for a steady sound."""
+def _band_powers(samples: NDArray[np.int16]) -> Floats:
+    """Frames × bands."""
     frames = sliding_window_view(samples.astype(np.float32), _FRAME_SAMPLES)[::_HOP_SAMPLES]
     power = np.abs(scipy.fft.rfft(frames * np.hanning(_FRAME_SAMPLES).astype(np.float32))) ** 2
     low, high = (hz * _FRAME_SAMPLES // SAMPLE_RATE_HZ for hz in _BAND_HZ)
-    bands = power[:, low:high].reshape(len(frames), _BANDS, -1).sum(axis=2)
-    spans = sliding_window_view(bands, _EXCERPT_FRAMES, axis=0)[..., ::3]
-    floor = spans.max(axis=(1, 2), keepdims=True) * _FLOOR**2 + _LEAST_RMS**2 * _FRAME_SAMPLES
-    decibels = 10 * np.log10(spans + floor)
-    change = (decibels - decibels.mean(axis=2, keepdims=True)).reshape(len(spans), -1)
-    norm = np.linalg.norm(change, axis=1, keepdims=True)
-    return change / np.where(norm >= _LEAST_CHANGE_DB * change.shape[1] ** 0.5, norm, np.inf).astype(np.float32)
+    return power[:, low:high].reshape(len(frames), _BANDS, -1).sum(axis=2)
+
+
+def _decibels(powers: Floats) -> Floats:
+    """Of spectrograms on the last two axes, with everything inaudible made equal."""
+    floor = powers.max(axis=(-2, -1), keepdims=True) * _FLOOR**2 + _LEAST_RMS**2 * _FRAME_SAMPLES
+    return 10 * np.log10(powers + floor)
+
+
+def _is_steady(window: NDArray[np.int16]) -> bool:
+    """Whether it is silence, hiss, a tone or a hum. The median overlooks the moment at which one starts or stops."""
+    decibels = _decibels(_band_powers(window))
+    change = np.sqrt(((decibels[_CHANGE_FRAMES:] - decibels[:-_CHANGE_FRAMES]) ** 2).mean(axis=1))
+    return bool(np.median(change) < _LEAST_CHANGE_DB)
+
+
+def _patterns(samples: NDArray[np.int16]) -> Floats:
+    """For each place where an excerpt could start, how its bands change, as a unit vector."""
+    decibels = _decibels(sliding_window_view(_band_powers(samples), _EXCERPT_FRAMES, axis=0)[..., ::3])
+    change = (decibels - decibels.mean(axis=2, keepdims=True)).reshape(len(decibels), -1)
+    return change / (np.linalg.norm(change, axis=1, keepdims=True) + 1)
 
 
 def _whiten(samples: NDArray[np.int16]) -> Floats:
@@ -72,15 +90,17 @@ def _whiten(samples: NDArray[np.int16]) -> Floats:
     return scipy.signal.istft(spectra / (amplitude + _FLOOR * amplitude.max() + 1e-6), nperseg=256)[1][: len(samples)]
 
 
-def _prominence(excerpt: Floats, window: Floats) -> float:
+def _prominence(excerpt: Floats, window: NDArray[np.int16], whitened: Floats) -> float:
     """The lead of the cross-correlation's peak over the next, as a share of the lead that it could have.
 
     The peak's height alone would not do: a vowel or a hum is periodic, and fits any like it at many lags.
     """
-    energy = np.cumsum(np.r_[0, window.astype(float) ** 2])
+    energy = np.cumsum(np.r_[0, whitened.astype(float) ** 2])
     spans = np.maximum(energy[len(excerpt) :] - energy[: -len(excerpt)], 0)
-    products = np.abs(scipy.signal.correlate(window, excerpt, "valid", "fft"))
+    products = np.abs(scipy.signal.correlate(whitened, excerpt, "valid", "fft"))
     correlation = products / (np.sqrt(spans * float(excerpt @ excerpt)) + 1e-9)
     peak = int(correlation.argmax())
     rival = correlation[np.abs(np.arange(len(correlation)) - peak) > _PEAK_SAMPLES].max()
-    return float((correlation[peak] - rival) / (1.05 - rival))  # the 0.05 keeps two perfect peaks from giving 0 / 0
+    aligned = _whiten(window[peak : peak + len(excerpt)])  # whitened over the same frames, copies come out equal
+    height = abs(aligned @ excerpt) / (np.linalg.norm(aligned) * np.linalg.norm(excerpt) + 1e-9)
+    return float((height - rival) / (1.05 - rival))  # the 0.05 keeps two perfect peaks from giving 0 / 0

@@ -25,11 +25,17 @@ def cautions(version: Version, survey: Survey, reuploads: Sequence[Reupload]) ->
         return
     if version.held_back:
         yield Caution("This version was held back.", version.held_back, "labelers")
-    if reuploads:
-        pairs = "One pair of videos looks" if len(reuploads) == 1 else f"{len(reuploads):,} pairs of videos look"
+    if copies := sum(pair.same_sound for pair in reuploads):
         yield Caution(
-            f"{pairs} like the same footage in different splits.",
-            "Scores on those splits will be too good. Remove one of each pair with avgaze forget.",
+            f"{_pairs_that_look(copies)} like the same footage in different splits.",
+            "The sound is the same too, so scores on those splits will be too good. "
+            "Run avgaze repair, which moves the copies into one split.",
+            "reuploads",
+        )
+    if alike := len(reuploads) - copies:
+        yield Caution(
+            f"{_pairs_that_look(alike)} alike across splits, but no shared sound was found.",
+            "If the pictures show one person, scores may be too good. Remove one of such a pair with avgaze forget.",
             "reuploads",
         )
     if empty := [split for split in SPLITS if not any(shard.chunks for shard in version.shards_of(split))]:
@@ -57,6 +63,10 @@ def cautions(version: Version, survey: Survey, reuploads: Sequence[Reupload]) ->
             "A model will be weak on turned heads. Add footage of them; --balance favours them within a quota.",
             "directions",
         )
+
+
+def _pairs_that_look(count: int) -> str:
+    return "One pair of videos looks" if count == 1 else f"{count:,} pairs of videos look"
 
 
 def _dominant(counts: list[int]) -> list[int]:

@@ -1,6 +1,5 @@
 """The `avgaze` command."""
 
-import errno
 import os
 import sys
 
@@ -15,6 +14,7 @@ from flows.commands.label import label
 from flows.commands.predict import predict
 from flows.commands.publish import publish
 from flows.commands.relabel import relabel
+from flows.commands.repair import repair
 from flows.commands.report import report
 from flows.commands.schedule import schedule
 from flows.commands.status import status, verify
@@ -24,6 +24,7 @@ from flows.commands.weights import weights
 from flows.console import err
 from labelers.errors import UserError
 from labelers.opencv import opencv_explained
+from pipeline.corpus.reserve import is_disk_full
 from pipeline.corpus.snapshot import without_secrets
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -39,6 +40,7 @@ app.command()(demo)
 app.command()(build)
 app.command()(status)
 app.command()(verify)
+app.command()(repair)
 app.command()(report)
 app.command()(publish)
 app.command()(relabel)
@@ -62,7 +64,7 @@ def main() -> None:
     except UserError as error:
         sys.exit(_fail(str(error)))
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             sys.exit(_fail("The disk is full. What was committed is safe: free some space and run this again."))
         sys.exit(_fail(f"{error.filename}: {error.strerror}" if error.filename else str(error)))
 

@@ -27,8 +27,8 @@ from flows.settings import load_settings
 from flows.venue import Venue
 from labelers.errors import UserError
 from pipeline.corpus.files import short_digest
+from pipeline.corpus.layout import WORK
 from pipeline.corpus.snapshot import open_corpus
-from pipeline.corpus.writer import WORK
 from pipeline.relabel.run import start_relabel
 
 

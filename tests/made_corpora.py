@@ -97,8 +97,7 @@ def commit_without(root, *, video_id=None, version=None):
                     rows = pa.concat_tables(row_groups(writer.snapshot, shard))
                     shards.add(rows.filter(pc.field("video_id") != video_id), shard.split, shard.set_aside)
                 kept.shards = shards.finish()
-        writer.commit(manifest)
-        writer.clear_unlisted()
+        writer.commit(manifest, [file.path for file in writer.manifest.files])
         return writer.snapshot
 
 

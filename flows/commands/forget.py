@@ -10,9 +10,10 @@ from flows import console
 from flows.commands.relabel import Folder
 from labelers.errors import UserError
 from pipeline.corpus.manifest import Manifest
-from pipeline.corpus.snapshot import open_corpus
+from pipeline.corpus.snapshot import without_secrets
 
 if TYPE_CHECKING:
+    from pipeline.repair.plan import RepairPlan
     from pipeline.takedown.traces import Traces
 
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
@@ -29,32 +30,48 @@ Out of reach, and for you to deal with:
 def forget(
     corpus: Folder,
     videos: Annotated[
-        list[str], typer.Argument(help="Video IDs, URLs, chunk IDs or files. Put -- before an ID that starts with -.")
+        list[str], typer.Argument(help="IDs, URLs, paths, sources or chunk IDs. Put -- before one that starts with -.")
     ],
     yes: Yes = False,
 ) -> None:
     """Delete videos from every version, report and kept download, and keep them out of later builds."""
-    open_corpus(corpus)
-    from pipeline.corpus.writer import open_writer
-    from pipeline.takedown.erase import erase
-    from pipeline.takedown.traces import find_traces
+    from pipeline.takedown.erase import forget_videos
 
-    with open_writer(corpus, "forget") as writer:
-        traces = find_traces(writer.snapshot, videos)
-        if traces.is_empty:
-            console.out.print("Already forgotten: nothing of it is left here.")
-        else:
-            console.out.print("\n".join(_intentions(traces, writer.snapshot.manifest)))
+    def approve(traces: "Traces", repair: "RepairPlan") -> None:
+        if repair.steps:
+            console.out.print(
+                "\n  ".join(["The corpus is damaged, so it is repaired first. That will:", *repair.steps])
+            )
+        if repair.steps or not traces.is_empty:
+            console.out.print("\n".join(_intentions(traces, repair.manifest)))
             confirm("This cannot be undone.", yes)
-        faults = erase(writer, traces)
-    if not traces.is_empty:
-        console.out.print(f"Forgotten. {corpus} now holds {writer.snapshot.manifest.version.chunks:,} chunks.")
-    console.out.print(_OUT_OF_REACH.format(root=writer.root))
-    for folder in traces.missing_folders:
-        console.out.print(f"  downloads that were kept in {folder}, which is not there now")
-    if faults:
-        lines = [f"{fault.filename}: {fault.strerror}" for fault in faults]
+
+    done = forget_videos(corpus, videos, approve)
+    traces = done.traces
+    for path in done.damaged_files:
+        console.out.print(f"Deleted {path}, which may have held it.")
+    if len(traces.unknown) < len(videos):
+        console.out.print("\n  ".join([_OUT_OF_REACH.format(root=done.corpus.root), *_left_behind(traces)]))
+    console.out.print(_summary(traces, f"{corpus} holds {done.corpus.manifest.version.chunks:,} chunks."))
+    if done.undeleted:
+        lines = [f"{fault.filename}: {fault.strerror}" for fault in done.undeleted]
         raise UserError("\n  ".join(["These downloads could not be deleted. Mend that and run this again.", *lines]))
+
+
+def _left_behind(traces: "Traces") -> Iterator[str]:
+    yield from (f"downloads that were kept in {folder}, which is not there now" for folder in traces.missing_folders)
+    yield from (f"{path}, which has the video's name but which avgaze did not make" for path in traces.users_files)
+    for record in traces.look_alikes[:_NAMED]:
+        yield f"{record.video_id} ({record.source}), which looks like the same footage: forget it too if it is"
+
+
+def _summary(traces: "Traces", holds: str) -> str:
+    """One line that says what happened."""
+    unknown = ", ".join(without_secrets(video, video) for video in traces.unknown)
+    only_barred = f"Nothing matched {unknown}, so it is only barred from later builds. " * bool(unknown)
+    if traces.chunks or traces.records or traces.files:
+        return f"Forgotten: {traces.chunks:,} chunks were deleted. {only_barred}{holds}"
+    return f"{only_barred or 'Nothing matched: it is barred already, and none of it is left here. '}{holds}"
 
 
 def confirm(warning: str, yes: bool) -> None:
@@ -63,7 +80,7 @@ def confirm(warning: str, yes: bool) -> None:
             return
     except typer.Abort:
         print(file=sys.stderr)
-    raise UserError("Nothing was deleted. --yes goes on without asking.")
+    raise UserError("Nothing was changed. --yes goes on without asking.")
 
 
 def _intentions(traces: "Traces", manifest: Manifest) -> Iterator[str]:
@@ -81,8 +98,7 @@ def _intentions(traces: "Traces", manifest: Manifest) -> Iterator[str]:
     if traces.work:
         yield f"  {len(traces.work):,} files of work in progress"
     yield from (f"  {path}" for path in traces.downloads)
-    yield from (
-        f"The corpus has no record of {name}: it was never built, or it is misspelt." for name in traces.unknown
-    )
+    for video in traces.unknown:
+        yield f"The corpus has no record of {without_secrets(video, video)}: it was never built, or it is misspelt."
     if traces.new_names:
         yield f"Later builds will leave out: {', '.join(sorted(traces.new_names))}"

@@ -13,7 +13,8 @@ from flows.commands.relabel import Folder, Train
 from flows.options import takes_settings
 from flows.settings import Settings
 from labelers.errors import UserError
-from pipeline.corpus.snapshot import MARKER, open_corpus
+from pipeline.corpus.layout import MARKER
+from pipeline.corpus.snapshot import open_corpus
 from pipeline.relabel.settings import GateSettings
 from pipeline.settings import LabelerSettings, LabellingSettings
 from trainer.settings import require_trainer

@@ -7,15 +7,15 @@ import typer
 from rich.table import Table
 
 from flows import console
-from labelers.errors import UserError
+from pipeline.corpus.damage import require_no_evident_damage
 from pipeline.corpus.ledger import DONE, read_ledger
 from pipeline.corpus.manifest import SPLITS
 from pipeline.corpus.outcomes import OUTCOMES
-from pipeline.corpus.snapshot import Snapshot, open_corpus, without_secrets
+from pipeline.corpus.snapshot import DamagedCorpus, Snapshot, open_corpus, without_secrets
 
 Corpus = Annotated[str, typer.Argument(help="A corpus's folder or fsspec URL.")]
 
-_FAULTS_SHOWN = 20
+_WARNINGS_SHOWN = 20
 
 
 def status(
@@ -25,6 +25,7 @@ def status(
 ) -> None:
     """Show the funnel from inputs to chunks."""
     snapshot = open_corpus(corpus)
+    require_no_evident_damage(snapshot)
     facts = _facts(snapshot)
     if clips:
         fields = {"source", "video_id", "outcome", "detail", "open"}
@@ -88,12 +89,11 @@ def verify(corpus: Corpus) -> None:
     for warning in _first_few(findings.warnings):
         console.err.print(f"Warning: {warning}", style="yellow")
     if findings.faults:
-        raise UserError("\n  ".join(["The corpus is damaged.", *_first_few(findings.faults)]))
-    versions = snapshot.manifest.versions.values()
-    shards = [shard for version in versions for shard in version.shards]
-    console.out.print(f"Sound: {sum(shard.chunks for shard in shards):,} rows in {len(shards):,} shards.")
+        raise DamagedCorpus(snapshot.root, findings.faults)
+    shards = snapshot.manifest.shards
+    console.out.print(f"No fault found in {sum(shard.chunks for shard in shards):,} rows in {len(shards):,} shards.")
 
 
 def _first_few(lines: list[str]) -> list[str]:
-    more = len(lines) - _FAULTS_SHOWN
-    return lines[:_FAULTS_SHOWN] + ([f"and {more:,} more"] if more > 0 else [])
+    more = len(lines) - _WARNINGS_SHOWN
+    return lines[:_WARNINGS_SHOWN] + ([f"and {more:,} more"] if more > 0 else [])

@@ -24,9 +24,8 @@ def versions(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the label versions, switch between them, or prune. The current one and a chunk's last copy always stay."""
-    snapshot = open_corpus(corpus)
-    if use is not None or prune or keep:
-        snapshot = _change(Path(corpus), use, prune or [], keep, yes)
+    is_change = use is not None or prune or keep
+    snapshot = _change(Path(corpus), use, prune or [], keep, yes) if is_change else open_corpus(corpus)
     facts = [_facts(snapshot, version) for version in snapshot.manifest.versions.values()]
     if as_json:
         print(json.dumps(facts, indent=2))
@@ -52,12 +51,12 @@ def _facts(corpus: Snapshot, version: Version) -> dict[str, Any]:
 
 
 def _change(folder: Path, use: str | None, prune: list[str], keep: int | None, yes: bool) -> Snapshot:
-    from pipeline.corpus.writer import open_writer
     from pipeline.relabel.history import prunable, prune_versions, use_version
+    from pipeline.repair.recovery import open_writer_despite_damage
 
     if prune and keep:
         raise UserError("Give --prune or --keep, not both.")
-    with open_writer(folder, "versions") as writer:
+    with open_writer_despite_damage(folder, "versions") as writer:
         if use is not None:
             use_version(writer, use)
         if keep:

@@ -10,7 +10,7 @@ from pipeline.build.settings import BuildJobSettings
 from pipeline.build.terms import agree_recipe, quota_for
 from pipeline.chunk import CHUNK_SECONDS
 from pipeline.corpus.ledger import read_ledger
-from pipeline.corpus.snapshot import manifest_numbers, open_corpus
+from pipeline.corpus.snapshot import holds_corpus, open_corpus
 from pipeline.sources.avspeech import ClipList
 from pipeline.sources.clips import ClipError
 from pipeline.sources.local import LocalVideos
@@ -29,7 +29,7 @@ _UNPACED_SECONDS_PER_VIDEO = 1.0
 
 def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> str:
     inputs = read_inputs(paths)
-    corpus = open_corpus(out) if manifest_numbers(out) else None
+    corpus = open_corpus(out) if holds_corpus(out) else None
     recipe = agree_recipe(corpus.manifest if corpus else None, settings, inputs)
     records = list(read_ledger(corpus).values()) if corpus else []
     held = corpus.manifest.version.chunks if corpus else 0

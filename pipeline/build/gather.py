@@ -1,14 +1,14 @@
 """Getting one errand's chunks into the journal: fetch, probe, and hand pieces to the workers."""
 
 import functools
-import threading
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pipeline.build.errands import Clip, Errand
 from pipeline.build.journal import Journal, Note, read_note, write_entry
-from pipeline.build.plan import Clip, Errand
 from pipeline.corpus.ledger import ClipRecord
 from pipeline.corpus.manifest import Manifest
 from pipeline.download.downloader import Downloader
@@ -23,12 +23,16 @@ from pipeline.video.windows import windows_within
 from pipeline.workers import Pool
 
 _FIT_SECONDS = 1.0  # a cut without re-encoding overshoots by some tenths
+_MOST_FAILED_PIECES = 3  # of one file; those after the third are not tried
+
+CHANGED = "changed"
 
 
 @dataclass
 class Gathered:
-    record: ClipRecord  # with an outcome only if it failed
-    entries: list[Path] = field(default_factory=list)
+    record: ClipRecord  # with an outcome only if it failed, wholly or in some pieces
+    entries: list[Path] = field(default_factory=list)  # of the pieces that were finished
+    windows_failed: Counter[str] = field(default_factory=Counter)  # of the other pieces, by outcome
 
 
 @dataclass
@@ -70,7 +74,7 @@ class Gatherer:
         if note.outcome and note.host and not (self.downloader and note.host == self.downloader.host_digest):
             entry.unlink()
             return None
-        return _result(clip.record, [entry])
+        return _failed(clip.record, note) if note.outcome else Gathered(clip.record, [entry])
 
     def _take_download(self, clip: Clip, fetched: Footage | ClipError, share: float) -> Gathered:
         assert self.downloader
@@ -95,29 +99,41 @@ class Gatherer:
             spans = _spans(clip, footage, info)
         except ClipError as error:
             self.advance(share)
-            return _failed(record, Note(outcome=error.outcome, detail=error.detail))
+            return _changed(record) if _has_changed(clip) else _failed(record, Note.of_error(error))
         entries = [self._entry(record, number) for number in range(len(spans))]
         whole = Piece(footage, info, record.video_id or "", range(0), self.manifest.version.max_pose_std, clip.segment)
-        failed = threading.Event()
+        failed: list[int] = []
 
-        def fill(entry: Path, span: range) -> None:
-            if not entry.exists() and not failed.is_set():
-                piece = replace(whole, windows=span, trial=self.jury.trial)
-                self.runner(record.source, functools.partial(self._harvest, piece, entry, failed))
+        def fill(number: int) -> None:
+            entry = entries[number]
+            if not entry.exists() and sum(one < number for one in failed[:]) < _MOST_FAILED_PIECES:
+                piece = replace(whole, windows=spans[number], trial=self.jury.trial)
+                self.runner(record.source, functools.partial(self._harvest, clip, piece, entry))
+            if not entry.exists() or read_note(entry).outcome:
+                failed.append(number)
             self.advance(share / len(spans))
 
-        list(self.pieces.map(fill, entries, spans))
-        return _result(record, [entry for entry in entries if entry.exists()], len(entries))
+        list(self.pieces.map(fill, range(len(spans))))
+        return _changed(record) if _has_changed(clip) else _result(record, entries, spans)
 
-    def _harvest(self, piece: Piece, entry: Path, failed: threading.Event) -> None:
+    def _harvest(self, clip: Clip, piece: Piece, entry: Path) -> None:
+        rows = None
         try:
             got = self.pool.run(harvest, piece)
+            counts = {name: getattr(got, name) for name in ("windows_dropped", "unstable_pose_std", "trial_samples")}
+            note, rows = Note(detail=piece.footage.detail, **counts), got.rows
         except ClipError as error:
-            failed.set()
-            write_entry(entry, Note(outcome=error.outcome, detail=error.detail))
-            return
-        counts = {name: getattr(got, name) for name in ("windows_dropped", "unstable_pose_std", "trial_samples")}
-        write_entry(entry, Note(detail=piece.footage.detail, **counts), got.rows)
+            note = Note.of_error(error)
+        if not _has_changed(clip):  # or the entry would hold one file's footage under another's digest
+            write_entry(entry, note, rows)
+
+
+def _has_changed(clip: Clip) -> bool:
+    return bool(clip.hashed and clip.hashed.has_changed())
+
+
+def _changed(record: ClipRecord) -> Gathered:
+    return Gathered(record.with_outcome(CHANGED))
 
 
 def _fits(footage: CutFootage, info: VideoInfo) -> bool:
@@ -142,12 +158,20 @@ def _spans(clip: Clip, footage: Footage, info: VideoInfo) -> list[range]:
     return [windows[part * len(windows) // count : (part + 1) * len(windows) // count] for part in range(count)]
 
 
-def _result(record: ClipRecord, entries: list[Path], expected: int = 1) -> Gathered:
-    """A clip gives all its pieces or none."""
-    if failure := next((note for note in map(read_note, entries) if note.outcome), None):
-        return _failed(record, failure)
-    assert len(entries) == expected
-    return Gathered(record, entries)
+def _result(record: ClipRecord, entries: list[Path], spans: list[range]) -> Gathered:
+    """The clip's finished pieces, up to its third failure. Its outcome is that of its first failure, if any."""
+    finished, failures, windows_failed = [], list[Note](), Counter[str]()
+    for entry, span in zip(entries, spans, strict=True):
+        if len(failures) == _MOST_FAILED_PIECES:
+            windows_failed[failures[-1].outcome or ""] += len(span)
+        elif not entry.exists():
+            return _changed(record)  # and changed back
+        elif (note := read_note(entry)).outcome:
+            failures.append(note)
+            windows_failed[note.outcome] += len(span)
+        else:
+            finished.append(entry)
+    return Gathered(_failed(record, failures[0]).record if failures else record, finished, windows_failed)
 
 
 def _failed(record: ClipRecord, note: Note) -> Gathered:

@@ -5,24 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from labelers.errors import UserError
-from pipeline.corpus.files import short_digest
 from pipeline.sources.avspeech import ClipList, read_list
-from pipeline.sources.files import InputFile, find_files, is_list, printable
+from pipeline.sources.files import InputFile, find_files, is_list, place_of, printable
 
 
 @dataclass(frozen=True)
 class Input:
     name: str
-    place: str  # a digest of its path: a corpus may be published, and paths are private
+    place: str  # a digest of its path
     content: ClipList | list[InputFile]
 
     @property
     def is_list(self) -> bool:
         return isinstance(self.content, ClipList)
-
-
-def place_of(path: Path) -> str:
-    return short_digest(str(path.parent.resolve() / path.name))
 
 
 def read_inputs(paths: Sequence[Path]) -> list[Input]:

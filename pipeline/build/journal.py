@@ -5,19 +5,19 @@ running, and shards can still be large and written in input order.
 """
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pyarrow as pa
 from pydantic import BaseModel
 
 from pipeline.corpus.columns import SCHEMA
-from pipeline.corpus.files import atomic_file, short_digest
+from pipeline.corpus.files import short_digest
+from pipeline.corpus.layout import JOURNAL
 from pipeline.corpus.manifest import Version
 from pipeline.corpus.outcomes import WORKER_FAULTS
-from pipeline.corpus.writer import WORK
-
-JOURNAL = f"{WORK}/journal"
+from pipeline.corpus.work_files import discard_damaged, read_work_file, write_work_file
+from pipeline.sources.clips import ClipError
 
 _NOTE = b"avgaze"
 
@@ -32,14 +32,19 @@ class Note(BaseModel, ser_json_inf_nan="constants"):
     unstable_pose_std: dict[int, int] = {}
     trial_samples: list[list[float]] = []
 
+    @classmethod
+    def of_error(cls, error: ClipError) -> "Note":
+        return cls(outcome=error.outcome, detail=error.detail)
+
 
 class Journal:
-    def __init__(self, root: Path, version: Version) -> None:
+    def __init__(self, root: Path, version: Version, notify: Callable[[str], None]) -> None:
         labels = version.model_dump_json(include={"fingerprints", "max_pose_std"})
         self._folder = root / JOURNAL / short_digest(labels)
         self._folder.mkdir(parents=True, exist_ok=True)
         for other in set(self._folder.parent.iterdir()) - {self._folder}:
             shutil.rmtree(other)  # made by other labelers
+        discard_damaged(self._folder, notify)
         for path in self._folder.glob("[!.]*.arrow"):
             if read_note(path).outcome in WORKER_FAULTS:
                 path.unlink()  # what stopped the last run may have caused it
@@ -62,17 +67,13 @@ class Journal:
 
 
 def write_entry(path: Path, note: Note, rows: pa.Table | None = None) -> None:
-    with atomic_file(path) as file, pa.ipc.new_file(file, SCHEMA.with_metadata({_NOTE: note.model_dump_json()})) as out:
-        if rows is not None:
-            out.write_table(rows)
+    rows = SCHEMA.empty_table() if rows is None else rows
+    write_work_file(path, rows.replace_schema_metadata({_NOTE: note.model_dump_json()}))
 
 
 def read_note(path: Path) -> Note:
-    with pa.OSFile(str(path)) as file:
-        return Note.model_validate_json(pa.ipc.open_file(file).schema.metadata[_NOTE])
+    return Note.model_validate_json(read_work_file(path).schema.metadata[_NOTE])
 
 
-def read_rows(path: Path, columns: list[str] | None = None) -> pa.Table:
-    options = pa.ipc.IpcReadOptions(included_fields=[SCHEMA.get_field_index(name) for name in columns or SCHEMA.names])
-    with pa.OSFile(str(path)) as file:
-        return pa.ipc.open_file(file, options=options).read_all().replace_schema_metadata(SCHEMA.metadata)
+def read_rows(path: Path) -> pa.Table:
+    return read_work_file(path).replace_schema_metadata(SCHEMA.metadata)

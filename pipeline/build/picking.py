@@ -1,7 +1,7 @@
 """Which of a video's stable chunks the corpus takes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ from pipeline.corpus.columns import to_numpy
 T = TypeVar("T")
 PoseBin = tuple[int, int]
 
-CANDIDATE_COLUMNS = ["chunk_id", "start_seconds", "crop_box", "head_pose"]
+CANDIDATE_COLUMNS = ["chunk_id", "video_id", "start_seconds", "crop_box", "head_pose"]
 
 _YAW_EDGES_DEG = [-45, -30, -15, 15, 30, 45]
 _PITCH_EDGES_DEG = [-20, 20]
@@ -28,6 +28,7 @@ class Candidate:
     centre_px: tuple[float, float]
     side_px: float
     pose_bin: PoseBin
+    video_id: str
 
 
 def candidates_of(table: pa.Table) -> list[Candidate]:
@@ -35,26 +36,33 @@ def candidates_of(table: pa.Table) -> list[Candidate]:
         return []
     pitch, yaw, _ = head_angles_deg(to_numpy(table, "head_pose")[:, TARGET_FRAME]).T
     bins = zip(np.digitize(yaw, _YAW_EDGES_DEG).tolist(), np.digitize(pitch, _PITCH_EDGES_DEG).tolist(), strict=True)
-    columns = (table[name].to_pylist() for name in ("chunk_id", "start_seconds", "crop_box"))
+    columns = (table[name].to_pylist() for name in ("chunk_id", "video_id", "start_seconds", "crop_box"))
     return [
-        Candidate(chunk_id, round(start / CHUNK_SECONDS), ((x0 + x1) / 2, (y0 + y1) / 2), x1 - x0, pose_bin)
-        for chunk_id, start, (x0, y0, x1, y1), pose_bin in zip(*columns, bins, strict=True)
+        Candidate(chunk_id, round(start / CHUNK_SECONDS), ((x0 + x1) / 2, (y0 + y1) / 2), x1 - x0, pose_bin, video_id)
+        for chunk_id, video_id, start, (x0, y0, x1, y1), pose_bin in zip(*columns, bins, strict=True)
     ]
 
 
 class Taken:
-    """Chunks of one video, to tell whether another shows the same face at the same time."""
+    """Chunks, to tell whether another shows the same face at the same time of the same video.
 
-    def __init__(self, chunks: Iterable[Candidate] = ()) -> None:
-        self._by_window: dict[int, list[Candidate]] = defaultdict(list)
+    A file that has grown counts as the video that it `grew_from`.
+    """
+
+    def __init__(self, chunks: Iterable[Candidate] = (), grew_from: Mapping[str, str] | None = None) -> None:
+        self._by_moment: dict[tuple[str, int], list[Candidate]] = defaultdict(list)
+        self._grew_from = grew_from or {}
         for chunk in chunks:
             self.add(chunk)
 
     def add(self, chunk: Candidate) -> None:
-        self._by_window[chunk.window].append(chunk)
+        self._by_moment[self._moment(chunk)].append(chunk)
 
     def __contains__(self, chunk: Candidate) -> bool:
-        return any(_same_face(chunk, other) for other in self._by_window.get(chunk.window, ()))
+        return any(_same_face(chunk, other) for other in self._by_moment.get(self._moment(chunk), ()))
+
+    def _moment(self, chunk: Candidate) -> tuple[str, int]:
+        return self._grew_from.get(chunk.video_id, chunk.video_id), chunk.window
 
 
 def _same_face(a: Candidate, b: Candidate) -> bool:
@@ -71,11 +79,12 @@ def spread(items: Sequence[T], count: int) -> list[T]:
 
 def pick(candidates: Sequence[Candidate], count: int, pose_counts: Counter[PoseBin] | None) -> list[Candidate]:
     """Spread over the footage. Given the corpus's poses, each pick goes to the pose that it has least of."""
-    in_time = sorted(candidates, key=lambda candidate: candidate.window)
+    pieces = {video_id: at for at, video_id in enumerate(dict.fromkeys(one.video_id for one in candidates))}
+    in_time = sorted(candidates, key=lambda candidate: (pieces[candidate.video_id], candidate.window))
     if pose_counts is None or count >= len(in_time):
         return spread(in_time, count)
     offered, shares = Counter(candidate.pose_bin for candidate in in_time), Counter[PoseBin]()
     for _ in range(count):
         shares[min(offered - shares, key=lambda pose: (pose_counts[pose] + shares[pose], pose))] += 1
     picks = [one for pose, share in shares.items() for one in spread([c for c in in_time if c.pose_bin == pose], share)]
-    return sorted(picks, key=lambda candidate: candidate.window)
+    return sorted(picks, key=lambda candidate: (pieces[candidate.video_id], candidate.window))

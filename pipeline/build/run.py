@@ -9,21 +9,26 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from labelers.errors import UserError
+from pipeline.build.errands import Errand
 from pipeline.build.gather import Gathered, Gatherer
 from pipeline.build.inputs import Input, read_inputs
 from pipeline.build.journal import Journal
-from pipeline.build.plan import Errand, Planner
+from pipeline.build.pins import record_pins, resolve_pins
+from pipeline.build.plan import Planner
+from pipeline.build.reopening import dropped_stable_windows
 from pipeline.build.settings import BuildJobSettings
 from pipeline.build.settle import Bookkeeper
 from pipeline.build.terms import agree
-from pipeline.corpus.ledger import read_ledger
+from pipeline.corpus.layout import DOWNLOADS
+from pipeline.corpus.ledger import ClipRecord, read_ledger
 from pipeline.corpus.outcomes import RETRIABLE, WORKER_FAULTS
 from pipeline.corpus.places import read_places, remember_places
-from pipeline.corpus.snapshot import Snapshot, manifest_numbers, open_corpus
-from pipeline.corpus.writer import WORK, CorpusWriter, open_writer
+from pipeline.corpus.snapshot import Snapshot, holds_corpus, open_corpus
+from pipeline.corpus.writer import CorpusWriter, open_writer
 from pipeline.download.downloader import Downloader
 from pipeline.download.faults import HostFault
 from pipeline.download.host import Host
+from pipeline.download.kept import start_record
 from pipeline.pools import OpenPool, Runner, local_pool
 from pipeline.teacher_trial import Jury
 from pipeline.workers import Pool
@@ -42,19 +47,27 @@ def start_build(
 ) -> Iterator["Build"]:
     """Check all that can be checked, lock the corpus, and set the workers going on the first clips."""
     inputs = read_inputs(paths)
-    stored = open_corpus(out).manifest if manifest_numbers(out) else None
+    corpus = open_corpus(out) if holds_corpus(out) else None
+    stored = corpus.manifest if corpus else None
     _check_retry(settings)
     if stored and not settings.weights and (before := read_places(out).weights.get(stored.current)) and before.is_dir():
         settings = settings.model_copy(update={"weights": before})
     manifest = agree(stored, settings, inputs)
+    pins = None if corpus else resolve_pins(None, [], inputs, settings.split, notify)  # a refusal makes no folder
     with ExitStack() as stack:
         writer = stack.enter_context(open_writer(out, "build", create=True))
         if writer.manifest != stored:  # another writer has just finished
             manifest = agree(writer.manifest, settings, inputs)
+        records = read_ledger(writer.snapshot) if writer.manifest else {}
+        if writer.manifest or pins is None:
+            pins = resolve_pins(writer.snapshot, list(records.values()), inputs, settings.split, notify)
         pool = stack.enter_context(open_pool(manifest.version.labelers, settings))
+        pin_files, replaced = record_pins(writer, pins)
+        input_splits = manifest.input_splits | {one.place: one.pin for one in pins}
+        manifest = manifest.model_copy(update={"pins": pin_files, "input_splits": input_splits})
         if manifest != writer.manifest:
-            writer.commit(manifest)
-        yield Build(inputs, writer, settings, pool, notify, stack)
+            writer.commit(manifest, replaced)
+        yield Build(inputs, writer, records, settings, pool, notify, stack)
 
 
 def _check_retry(settings: BuildJobSettings) -> None:
@@ -68,26 +81,33 @@ class Build:
         self,
         inputs: list[Input],
         writer: CorpusWriter,
+        records: dict[str, ClipRecord],
         settings: BuildJobSettings,
         pool: Pool,
         notify: Callable[[str], None],
         stack: ExitStack,
     ) -> None:
-        manifest, records = writer.snapshot.manifest, read_ledger(writer.snapshot)
+        manifest = writer.snapshot.manifest
         self._writer, self._settings, self._notify = writer, settings, notify
         self._lock, self._reordered = threading.Lock(), False
         self._share_done = self._share_skipped = 0.0
-        journal = Journal(writer.root, manifest.version)
-        journal.discard(key for key, r in records.items() if not r.open and r.outcome not in settings.retry)
+        journal = Journal(writer.root, manifest.version, notify)
+        journal.discard(
+            key
+            for key, r in records.items()
+            if not (r.open or r.outcome in settings.retry or dropped_stable_windows(r, manifest.version.max_pose_std))
+        )
         self._jury = Jury(manifest.version, settings.weights, settings.teacher_check)
         self._books = Bookkeeper(writer, records, journal, self._jury, settings.chunks)
         self.chunks_before = self._books.chunks
-        self._errands = Planner(manifest, records, settings).errands(inputs)
+        self._errands = Planner(writer.snapshot, records, settings).errands(inputs)
+        if kept := settings.keep_downloads:
+            start_record(kept, used_before=kept.resolve() in read_places(writer.root).kept_downloads)
         remember_places(writer.root, manifest.current, settings.weights, settings.keep_downloads)
         self._downloader = None
         threads = pool.count + 1
         if not settings.videos and any(one.is_list for one in inputs):
-            host, scratch = Host(settings).digest, writer.root / WORK / "downloads"
+            host, scratch = Host(settings).digest, writer.root / DOWNLOADS
             proven = host in manifest.proven_hosts or journal.is_proven(host)
             self._downloader = Downloader(settings, scratch, proven, notify)
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
@@ -201,8 +221,11 @@ class Build:
             self._notify(f"The inputs ran out at {self.chunks:,} of {target:,} chunks.")
         if target and self.chunks_before > target:
             self._notify(f"The corpus already holds more than {target:,} chunks; a build never removes any.")
-        if kept := self._books.videos_kept_in_their_split:
-            self._notify(f"{kept} videos stayed in the split that they already had, against --split.")
+        if conflicts := self._books.split_conflicts:
+            self._notify(
+                f"{conflicts:,} clips were left out as split_conflict: the same recording is in a split that they may "
+                "not join. `avgaze status CORPUS --clips` names them."
+            )
         if self._jury.undecided and self.chunks > self.chunks_before:
             self._notify("The teacher check found no fault, but these chunks are too few or too alike to pass it.")
         manifest = self.corpus.manifest

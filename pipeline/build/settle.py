@@ -2,23 +2,27 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from labelers.errors import UserError
-from pipeline.build.gather import Gathered
+from pipeline.build.errands import Errand
+from pipeline.build.file_plan import DUPLICATE
+from pipeline.build.gather import CHANGED, Gathered
 from pipeline.build.journal import Journal, read_note, read_rows
-from pipeline.build.picking import CANDIDATE_COLUMNS, Candidate, PoseBin, Taken, candidates_of, pick, spread
-from pipeline.build.plan import Errand
-from pipeline.corpus.ledger import DONE, ClipRecord, tally, write_ledger_file
+from pipeline.build.picking import Candidate, candidates_of
+from pipeline.build.selection import ClipSelection, select_chunks
+from pipeline.build.splitting import SplitChoice, SplitChooser
+from pipeline.build.stored import StoredChunks
+from pipeline.corpus.ledger import DONE, SPLIT_CONFLICT, ClipRecord, recovered_key, tally, write_ledger_file
 from pipeline.corpus.manifest import Split
 from pipeline.corpus.outcomes import WORKER_FAULTS
-from pipeline.corpus.reading import read_columns
+from pipeline.corpus.recordings import recording_of
 from pipeline.corpus.shards import ShardWriter
-from pipeline.corpus.splits import split_of
+from pipeline.corpus.splits import pin_allows
 from pipeline.corpus.writer import CorpusWriter
 from pipeline.download.faults import FAILED, NEEDS_ACCOUNT, THROTTLED, UNAVAILABLE
 from pipeline.teacher_trial import Jury
@@ -34,7 +38,7 @@ FACELESS_CLIPS = 30
 
 _OF_WHOLE_VIDEO = {FAILED, THROTTLED, UNAVAILABLE, NEEDS_ACCOUNT}
 _FACELESS = {"no_face", "no_face_at_point", "face_lost"}
-_ALWAYS_OPEN = {FAILED, THROTTLED, "unreadable"}
+_ALWAYS_OPEN = {FAILED, THROTTLED, CHANGED, "unreadable"}
 
 
 class Bookkeeper:
@@ -43,20 +47,14 @@ class Bookkeeper:
     ) -> None:
         self._writer, self._records, self._journal, self._jury, self._target = writer, records, journal, jury, target
         self._start = writer.snapshot
-        self._splits: dict[str, Split] = {r.video_id: r.split for r in records.values() if r.video_id and r.split}
-        self._earlier_videos = set(self._splits)
-        self._added: dict[str, list[Candidate]] = defaultdict(list)
+        self._splits = SplitChooser(self._start, records.values())
+        self._stored = StoredChunks(self._start, records.values())
         self._pending: dict[str, ClipRecord] = {}
         self._pending_bytes = 0
         self._worker_faults: list[list[ClipRecord]] = []  # by video, since a worker last finished a clip
         self._shards = self._new_shards()
-        self._pose_counts: Counter[PoseBin] | None = None
-        if self._start.manifest.recipe.balance:
-            shards = [shard for shard in self._start.manifest.version.shards if not shard.set_aside]
-            stored = candidates_of(read_columns(self._start, shards, CANDIDATE_COLUMNS))
-            self._pose_counts = Counter(chunk.pose_bin for chunk in stored)
         self.chunks = self._start.manifest.version.chunks
-        self.videos_kept_in_their_split = 0
+        self.split_conflicts = 0  # clips
 
     @property
     def chunks_wanted(self) -> int | None:
@@ -68,24 +66,30 @@ class Bookkeeper:
         return bulky or self._shards.chunks >= COMMIT_CHUNKS or len(self._pending) >= COMMIT_CLIPS
 
     def settle(self, errand: Errand, results: Sequence[Gathered]) -> None:
-        self._pending |= {record.key: record for record in errand.verdicts}
+        for record in errand.verdicts:
+            self._pending[record.key] = self._checked_verdict(record, errand.split_pin)
+            self.split_conflicts += self._pending[record.key].outcome == SPLIT_CONFLICT and bool(record.clips)
         for record in errand.surplus:
             if all(result.record.host and result.record.outcome in _OF_WHOLE_VIDEO for result in results):
                 self._record_failure(results[0].record.model_copy(update={"key": record.key, "source": record.source}))
             else:
                 self._pending[record.key] = record
-        videos = defaultdict(list)
+        recordings = defaultdict(list)
         for result in results:
-            if result.entries:
-                videos[result.record.video_id or ""].append(result)
-            else:
+            if not result.entries:
                 self._record_failure(result.record)
-        for video_id, clips in videos.items():
-            self._settle_video(video_id, clips, errand)
+                continue
+            record, before = result.record, self._records.get(result.record.key)
+            record.grew_from = record.grew_from or (before.grew_from if before else "")
+            record.grew_from = record.grew_from or self._stored.earlier_state_of(record, _rows([result]))
+            self._stored.note_growth(record)
+            recordings[recording_of(record)].append(result)
+        for recording, clips in recordings.items():
+            self._settle_recording(recording, clips, errand)
         self._pending_bytes += sum(entry.stat().st_size for result in results for entry in result.entries)
         # A clip that failed before is no evidence, so a rerun gets past clips that always fail.
         faults = [r.record for r in results if r.record.outcome in WORKER_FAULTS and r.record.key not in self._records]
-        if videos:
+        if recordings:
             self._worker_faults.clear()
         elif faults:
             self._worker_faults.append(faults)
@@ -136,6 +140,7 @@ class Bookkeeper:
         replaced = [self._records[key] for key in self._pending if key in self._records]
         manifest.funnel = tally(manifest.funnel, (r for r in self._pending.values() if r.clips), replaced)
         self._writer.commit(manifest)
+        self._splits.footage.committed(self._writer.snapshot)
         self._records |= self._pending
         # The work on a video that the target cut short is kept, so a larger target need not fetch it again.
         self._journal.discard(key for key, record in self._pending.items() if not _holds_work(record))
@@ -153,86 +158,95 @@ class Bookkeeper:
             return  # what it gave earlier still stands
         attempts = before.attempts if before and before.host == record.host else 0
         update = {"open": record.outcome in _ALWAYS_OPEN, "attempts": attempts + (record.outcome == FAILED)}
-        self._pending[record.key] = record.model_copy(update=update)
+        self._pending[record.key] = record.model_copy(update=update | {"split": before.split if before else None})
 
-    @cached_property
-    def _earlier_chunks(self) -> pa.Table:
-        # Of every version: after a rollback, the current one may lack chunks that the corpus still holds.
-        shards = [shard for version in self._start.manifest.versions.values() for shard in version.shards]
-        return read_columns(self._start, shards, ["video_id", *CANDIDATE_COLUMNS])
+    def _checked_verdict(self, record: ClipRecord, pin: str) -> ClipRecord:
+        """A file with the bytes of one in a split that its own pin rules out is more than a duplicate."""
+        if record.outcome == DUPLICATE and record.content and record.clips:
+            for split, video_id in self._splits.names.matches(record):
+                if not pin_allows(pin, split):
+                    detail = f"the same bytes as {video_id} in {split}, and it is pinned to {pin}"
+                    return record.with_outcome(SPLIT_CONFLICT, detail)
+        return record
 
-    def _stored(self, video_id: str) -> list[Candidate]:
-        earlier = []
-        if video_id in self._earlier_videos:
-            earlier = candidates_of(self._earlier_chunks.filter(pc.field("video_id") == video_id))
-        return [*{chunk.chunk_id: chunk for chunk in earlier}.values(), *self._added[video_id]]
-
-    def _settle_video(self, video_id: str, clips: list[Gathered], errand: Errand) -> None:
-        stored = self._stored(video_id)
-        in_corpus, seen = Taken(stored), Taken()
-        offers: list[list[Candidate]] = []  # each clip's stable chunks, less those that an earlier clip offers
-        stable = []
-        for clip in clips:
-            found = [one for entry in clip.entries for one in candidates_of(read_rows(entry, CANDIDATE_COLUMNS))]
-            stable.append(len(found))
-            offers.append([one for one in found if one not in seen])
-            for one in offers[-1]:
-                seen.add(one)
-        allowed = self._within_quota(list(itertools.chain(*offers)), stored, errand.quota)
-        taken = allowed if self.chunks_wanted is None else spread(allowed, self.chunks_wanted)
-        split = self._split(video_id, errand.split_pin) if taken or stored else None
-        allowed_set, taken_set = set(allowed), set(taken)
-        for clip, offer, count in zip(clips, offers, stable, strict=True):
-            before = self._records.get(clip.record.key)
-            earlier = before.chunks if before else 0
-            new = [one for one in offer if one not in in_corpus]
-            mine = [one for one in new if one in taken_set]
-            in_quota = sum(one in allowed_set for one in new)
-            record = self._counted(clip, video_id)
-            dropped = Counter(duplicate=count - len(new) - earlier, over_quota=len(new) - in_quota)
-            dropped[OVER_TARGET] = in_quota - len(mine)
-            record.chunks, record.split = earlier + len(mine), split
-            record.windows_dropped = dict(dropped + Counter(record.windows_dropped))
-            record.open = bool(new or earlier) and len(taken) < len(allowed)
-            record.outcome = DONE if record.chunks else OVER_TARGET if record.open else _main_reason(record, +dropped)
+    def _settle_recording(self, recording: str, clips: list[Gathered], errand: Errand) -> None:
+        stored, balance = self._stored.of_recording(recording), self._start.manifest.recipe.balance
+        offers = [[one for rows in _rows([clip]) for one in candidates_of(rows)] for clip in clips]
+        poses = self._stored.pose_counts_before(recording) if balance else None
+        selections = select_chunks(offers, stored, errand.quota, self.chunks_wanted, poses, self._stored.grew_from)
+        choice = SplitChoice(None)
+        if stored or any(selection.taken for selection in selections):
+            choice = self._splits.choose([clip.record for clip in clips], errand.split_pin, lambda: _rows(clips))
+        is_cut_short = any(selection.over_target for selection in selections)
+        for clip, selection in zip(clips, selections, strict=True):
+            record = self._record_of(clip, selection, choice, is_cut_short)
             self._pending[record.key] = record
-            if mine and split:
-                self._write(clip, mine, split)
-        self._added[video_id] += taken
-        self.chunks += len(taken)
-        if self._pose_counts is not None:
-            self._pose_counts.update(chunk.pose_bin for chunk in taken)
+            self._splits.names.add(record)
+            self.split_conflicts += SPLIT_CONFLICT in record.windows_dropped
+            if choice.split:
+                restored = [one for one in selection.held if self._stored.is_only_in_other_versions(one)]
+                self._write(clip, selection.taken, restored, choice.split)
+                self._stored.add(recording, selection.taken, restored)
+                if balance:
+                    self._stored.count_poses(recording, [*selection.taken, *restored])
 
-    def _within_quota(self, offered: list[Candidate], stored: list[Candidate], quota: int | None) -> list[Candidate]:
-        """The new chunks. Those stored are picked over again, so that a target raised in steps gives the same rows."""
-        in_corpus = Taken(stored)
-        if quota is not None:
-            again = [chunk for chunk in offered if chunk in in_corpus]
-            counts = self._pose_counts
-            counts = None if counts is None else counts - Counter(chunk.pose_bin for chunk in again)
-            offered = pick(offered, max(0, quota - len(stored) + len(again)), counts)
-        new = [chunk for chunk in offered if chunk not in in_corpus]
-        return new if quota is None else spread(new, max(0, quota - len(stored)))
+    def _record_of(
+        self, clip: Gathered, selection: ClipSelection, choice: SplitChoice, is_cut_short: bool
+    ) -> ClipRecord:
+        record, before = self._counted(clip), self._records.get(clip.record.key)
+        earlier = before.chunks if before else 0
+        earlier += self._claim_recovered(record.video_id or "", len(selection.held) - earlier)
+        dropped = Counter({DUPLICATE: selection.repeated + len(selection.held) - earlier})
+        unstored = len(selection.taken) + selection.over_quota + selection.over_target
+        if choice.conflict:
+            dropped[SPLIT_CONFLICT], record.detail = unstored, choice.conflict
+            selection = replace(selection, taken=[], over_quota=0, over_target=0)
+        dropped.update({"over_quota": selection.over_quota, OVER_TARGET: selection.over_target})
+        record.chunks = earlier + len(selection.taken)
+        record.split = choice.split or (before.split if before else None)
+        record.copy_of = choice.copy_of or (before.copy_of if before else "")
+        record.windows_dropped = dict(dropped + Counter(record.windows_dropped))
+        record.open = is_cut_short and not choice.conflict and bool(unstored or earlier)
+        if not record.outcome:  # it has one if a piece failed
+            record.outcome = DONE if record.chunks else OVER_TARGET if record.open else _main_reason(record, +dropped)
+        return record
 
-    def _split(self, video_id: str, pin: str) -> Split:
-        split = self._splits.setdefault(video_id, split_of(video_id, pin))
-        self.videos_kept_in_their_split += pin != "any" and (split == "test") != (pin == "test")
-        return split
+    def _claim_recovered(self, video_id: str, chunks: int) -> int:
+        """Take up to this many chunks over from the record that has counted them since a repair. Returns how many."""
+        key = recovered_key(video_id)
+        if chunks <= 0 or not (holder := self._pending.get(key) or self._records.get(key)):
+            return 0
+        left = max(0, holder.chunks - chunks)
+        self._pending[key] = holder.model_copy(update={"chunks": left, "clips": int(left > 0)})
+        return holder.chunks - left
 
-    def _counted(self, clip: Gathered, video_id: str) -> ClipRecord:
-        dropped, spreads, detail = Counter[str](), Counter[int](), ""
+    def _counted(self, clip: Gathered) -> ClipRecord:
+        dropped, spreads, detail = Counter(clip.windows_failed), Counter[int](), ""
         for note in map(read_note, clip.entries):
             dropped.update(note.windows_dropped)
             spreads.update(note.unstable_pose_std)
             detail = note.detail
-            self._jury.hear(video_id, note.trial_samples)
-        counts = {"windows_dropped": dict(dropped), "unstable_pose_std": dict(spreads), "detail": detail}
-        return clip.record.model_copy(update=counts)
+            self._jury.hear(clip.record.video_id or "", note.trial_samples)
+        counts = {"windows_dropped": dict(dropped), "unstable_pose_std": dict(spreads)}
+        limit = self._start.manifest.version.max_pose_std
+        return clip.record.model_copy(update=counts | {"detail": clip.record.detail or detail, "max_pose_std": limit})
 
-    def _write(self, clip: Gathered, chunks: list[Candidate], split: Split) -> None:
-        wanted = pc.field("chunk_id").isin([chunk.chunk_id for chunk in chunks])
-        for entry in clip.entries:
-            self._shards.add(read_rows(entry).filter(wanted), split)
+    def _write(self, clip: Gathered, new: list[Candidate], restored: list[Candidate], split: Split) -> None:
+        """Add the new chunks to the current version, and those of the corpus that it lacks."""
+        for rows in _rows([clip]):
+            if new or restored:
+                self._shards.add(_among(rows, [*new, *restored]), split)
+            if new and len(added := _among(rows, new)):
+                self._splits.footage.add(added, split)
+        self.chunks += len(new) + len(restored)
+
+
+def _rows(clips: Iterable[Gathered]) -> Iterator[pa.Table]:
+    return filter(len, (read_rows(entry) for clip in clips for entry in clip.entries))
+
+
+def _among(rows: pa.Table, chunks: list[Candidate]) -> pa.Table:
+    return rows.filter(pc.field("chunk_id").isin([chunk.chunk_id for chunk in chunks]))
 
 
 def _holds_work(record: ClipRecord) -> bool:

@@ -26,7 +26,7 @@ def agree_recipe(stored: Manifest | None, settings: BuildJobSettings, inputs: Se
     if stored and stored.ledger:
         if all(quota_for(recipe, one) == settings.chunks_per_video for one in inputs):
             asked.pop("chunks_per_video", None)
-        _refuse_conflicts(stored, settings, inputs, asked)
+        _refuse_conflicts(stored, settings, asked)
     else:
         recipe = recipe.model_copy(update=asked)
     if settings.balance and not any(quota_for(recipe, one) for one in inputs):
@@ -39,26 +39,20 @@ def agree(stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[
     recipe = agree_recipe(stored, settings, inputs)
     choice = settings.choice(stored.version.labelers) if stored else _first_choice(settings, inputs)
     prints = fingerprints(choice, settings.weights, settings.device)
-    splits = dict(stored.input_splits) if stored else {}
-    splits |= {one.place: settings.split or splits.get(one.place, "any") for one in inputs}
     if not (stored and stored.ledger):
         limit = settings.max_pose_std or (stored.version.max_pose_std if stored else DEFAULT_MAX_POSE_STD)
         version = new_version(_FIRST_VERSION, choice, prints, limit)
         version.created = stored.version.created if stored else version.created
-        stored = Manifest(
-            number=stored.number if stored else 0,
-            written=stored.written if stored else datetime.now(UTC),
-            recipe=recipe,
-            current=version.name,
-            versions={version.name: version},
-            forgotten=stored.forgotten if stored else [],
+        first = Manifest(
+            number=0, written=datetime.now(UTC), recipe=recipe, current=version.name, versions={version.name: version}
         )
-    elif changed := [role for role in ROLES if prints[role] != stored.version.fingerprints[role]]:
+        return (stored or first).model_copy(update={"recipe": recipe, "versions": first.versions})
+    if changed := [role for role in ROLES if prints[role] != stored.version.fingerprints[role]]:
         raise UserError(
             f"The weights or code for {', '.join(changed)} differ from those that labelled version {stored.current}. "
             "Give the old weights with --weights, or run `avgaze relabel` first."
         )
-    return stored.model_copy(update={"input_splits": splits})
+    return stored
 
 
 def _first_choice(settings: BuildJobSettings, inputs: Sequence[Input]) -> LabelerChoice:
@@ -71,9 +65,7 @@ def _first_choice(settings: BuildJobSettings, inputs: Sequence[Input]) -> Labele
     return settings.choice()
 
 
-def _refuse_conflicts(
-    stored: Manifest, settings: BuildJobSettings, inputs: Sequence[Input], recipe_asked: dict[str, object]
-) -> None:
+def _refuse_conflicts(stored: Manifest, settings: BuildJobSettings, recipe_asked: dict[str, object]) -> None:
     version = stored.version
     held = dict(version.labelers) | dict(stored.recipe) | {"max_pose_std": version.max_pose_std}
     asked = dict(settings.choice(version.labelers)) | recipe_asked
@@ -83,12 +75,6 @@ def _refuse_conflicts(
         f"and you gave {value}"
         for name, value in asked.items()
         if value != held[name]
-    ]
-    lines += [
-        f"  --split: {one.name} went to {'all splits' if before == 'any' else before}, and you gave {settings.split}"
-        for one in inputs
-        if settings.split and version.shards and (before := stored.input_splits.get(one.place, settings.split))
-        if before != settings.split
     ]
     if lines:
         cure = "Leave those out, or build in another folder. `avgaze relabel` changes labelers and --max-pose-std."

@@ -6,6 +6,7 @@ import posixpath
 from pipeline.corpus.manifest import SET_ASIDE, SPLITS, Manifest, Version
 
 CARD_NAME = "README.md"
+ROOT_CARD_NAME = ".huggingface.yaml"  # `datasets` reads it as a card, and the root's README.md stays the user's
 
 COLUMNS = {
     "chunk_id": ("string", "Made from the video, the time and the face; the same on every run"),
@@ -33,9 +34,7 @@ pretty_name: {title}
 annotations_creators: [machine-generated]
 license: other
 tags: [gaze-estimation, head-pose-estimation, audio-visual]
-configs:
-- config_name: default
-  data_files:{data_files}
+{configs}
 ---
 
 # Talking-head chunks with head pose and gaze, version {version.name}
@@ -54,7 +53,7 @@ splits = datasets.load_dataset("path/to/this/folder")
 |---|--:|--:|--:|
 {counts}
 
-All chunks of a video are in one split. Every chunk has `pose_std` ≤ {version.max_pose_std:g}.{notes}
+All chunks of a recording are in one split. Every chunk has `pose_std` ≤ {version.max_pose_std:g}.{notes}
 
 ## Labelers
 
@@ -89,12 +88,9 @@ Labelled on {version.created:%Y-%m-%d}{parent} by avgaze, with {libraries}.
 
 def dataset_card(manifest: Manifest, version: Version) -> str:
     """Markdown whose front matter names the committed shards, which are all that `datasets.load_dataset` then reads."""
-    data_files, counts = [], []
+    counts = []
     for split in SPLITS:
         shards = version.shards_of(split)
-        # `datasets` refuses a split without rows.
-        if paths := [posixpath.relpath(shard.path, version.folder) for shard in shards if shard.chunks]:
-            data_files.append(f"\n  - split: {split}\n    path: {json.dumps(paths)}")
         chunks, megabytes = sum(shard.chunks for shard in shards), sum(shard.size_bytes for shard in shards) / 1e6
         counts.append(f"| {split} | {chunks:,} | {len(shards):,} | {megabytes:,.1f} |")
 
@@ -112,7 +108,7 @@ def dataset_card(manifest: Manifest, version: Version) -> str:
     return _CARD.format(
         version=version,
         title=json.dumps(f"avgaze corpus, version {version.name}"),
-        data_files="".join(data_files) or " []",
+        configs=_configs(version, version.folder),
         counts="\n".join(counts),
         notes="".join(f"\n{note}" for note in notes),
         labelers="\n".join(labelers),
@@ -120,3 +116,18 @@ def dataset_card(manifest: Manifest, version: Version) -> str:
         parent=f" from the chunks of {version.parent}" if version.parent else "",
         libraries=", ".join(f"{name} {number}" for name, number in version.libraries.items()),
     )
+
+
+def root_card(manifest: Manifest) -> str:
+    """YAML that makes `datasets.load_dataset` on the corpus's root read the current version alone."""
+    return _configs(manifest.version, ".") + "\n"
+
+
+def _configs(version: Version, folder: str) -> str:
+    data_files = ""
+    for split in SPLITS:
+        # `datasets` refuses a split without rows.
+        if paths := [posixpath.relpath(shard.path, folder) for shard in version.shards_of(split) if shard.chunks]:
+            data_files += f"\n  - split: {split}\n    path: {json.dumps(paths)}"
+    # Given no path at all, it would look for files by itself. Its error quotes this one.
+    return f"configs:\n- config_name: default\n  data_files:{data_files or ' this-version-has-no-chunks'}"

@@ -14,18 +14,27 @@ from pipeline.corpus.manifest import StoredFile
 UNFINISHED = ".unfinished"
 
 
+def unfinished_name(name: str) -> str:
+    return f".{name}{UNFINISHED}"
+
+
 def unfinished(path: Path) -> Path:
     """Where a file is written before it gets its name. Hidden, so that no reader of the folder trips over it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}{UNFINISHED}")
+    return path.with_name(unfinished_name(path.name))
 
 
 def finish(path: Path) -> None:
     """Give the unfinished file its name, durably."""
     _flush(unfinished(path))
     unfinished(path).replace(path)
+    flush_folder(path.parent)
+
+
+def flush_folder(folder: Path) -> None:
+    """Make the names in the folder outlast a power cut."""
     if os.name == "posix":
-        _flush(path.parent)
+        _flush(folder)
 
 
 @contextmanager
@@ -36,6 +45,12 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
         finish(path)
     finally:
         unfinished(path).unlink(missing_ok=True)
+
+
+def write_if_changed(path: Path, data: bytes) -> None:
+    if not path.is_file() or path.read_bytes() != data:
+        with atomic_file(path) as file:
+            file.write(data)
 
 
 def sha256_of(path: Path | UPath) -> str:

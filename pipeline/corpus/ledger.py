@@ -1,17 +1,22 @@
 """The ledger: what became of each clip. A commit adds a file of JSON lines, and a clip's last line holds."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from labelers.errors import UserError
+from pipeline.corpus.damage import damaged_files
 from pipeline.corpus.files import atomic_file, describe
-from pipeline.corpus.manifest import Funnel, Split, StoredFile
-from pipeline.corpus.snapshot import Snapshot
+from pipeline.corpus.manifest import Funnel, Manifest, Split, StoredFile
+from pipeline.corpus.snapshot import DamagedCorpus, Snapshot
 
 DONE = "done"
+FORGOTTEN = "forgotten"
+SPLIT_CONFLICT = "split_conflict"
+REOPENED = "reopened"
+RECOVERED = "recovered"
 
 
 class ClipRecord(BaseModel):
@@ -27,22 +32,48 @@ class ClipRecord(BaseModel):
     place: str = ""  # digest of the path of the file, or of the list
     stamp: str = ""  # the file's size and time, which spare hashing it again
     content: str = ""  # digest of the file's bytes
+    head: str = ""  # digest of its first bytes, by which it is known again when it has grown
+    file_digest: str = ""  # for a list's row: digest of its file under --videos
+    recording: str = ""  # the ID of the recording that the file's path says it is a piece of
+    grew_from: str = ""  # the video that this file was, when it was first built and still incomplete
+    copy_of: str = ""  # the video whose split it joined, because it looks like the same footage
+    max_pose_std: float | None = None  # the limit that it was built under
     split: Split | None = None
     chunks: int = 0
     windows_dropped: dict[str, int] = {}
     unstable_pose_std: dict[int, int] = {}
 
+    def with_outcome(self, outcome: str, detail: str = "", open: bool = False) -> "ClipRecord":
+        return self.model_copy(update={"outcome": outcome, "detail": detail, "open": open})
+
 
 def read_ledger(corpus: Snapshot) -> dict[str, ClipRecord]:
-    """Each clip's record, by key."""
+    """Each clip's record, by key, in the order in which the clips were first met."""
+    if found := damaged_files(corpus, corpus.manifest.ledger):
+        raise DamagedCorpus(corpus.root, found)
+    return latest_records((corpus.root / stored.path).read_bytes() for stored in corpus.manifest.ledger)
+
+
+def latest_records(contents: Iterable[bytes]) -> dict[str, ClipRecord]:
+    """The last record of each clip in these ledger files. A line that cannot be read is left out."""
     records: dict[str, ClipRecord] = {}
-    for stored in corpus.manifest.ledger:
-        try:
-            with (corpus.root / stored.path).open("rb") as lines:
-                records |= {record.key: record for record in map(ClipRecord.model_validate_json, lines)}
-        except (FileNotFoundError, ValidationError) as error:
-            raise UserError(f"{corpus.root / stored.path} is missing or damaged. Restore it from a copy.") from error
+    for content in contents:
+        for line in content.splitlines():
+            with contextlib.suppress(ValidationError):
+                record = ClipRecord.model_validate_json(line)
+                records[record.key] = record
     return {key: record for key, record in records.items() if record.clips}
+
+
+def recovered_key(video_id: str) -> str:
+    """The key of the record that counts a video's chunks while it is not known which clips gave them."""
+    return f"{RECOVERED}:{video_id}"
+
+
+def replace_ledger(root: Path, number: int, manifest: Manifest, records: Collection[ClipRecord]) -> None:
+    """Write these records as the whole ledger of the manifest, which the caller commits under this number."""
+    manifest.ledger = [write_ledger_file(root, number, records)]
+    manifest.funnel = tally(Funnel(), records)
 
 
 def write_ledger_file(root: Path, manifest_number: int, records: Iterable[ClipRecord]) -> StoredFile:

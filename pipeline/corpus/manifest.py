@@ -11,6 +11,7 @@ FORMAT = 1
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+Pin = Literal["train", "test"]  # train: anywhere but test
 SET_ASIDE = "_set_aside"  # Arrow's readers skip a folder that starts with an underscore
 
 POSE_STD_BIN = 0.01
@@ -27,6 +28,13 @@ class Shard(StoredFile):
     split: Split
     chunks: int
     set_aside: bool = False  # holds chunks that fail this version's stability limit
+
+
+class PinFile(StoredFile):
+    """Lists the videos and file fingerprints that an input held when it was pinned."""
+
+    pin: Pin
+    place: str  # digest of the input's path
 
 
 class Version(BaseModel):
@@ -84,12 +92,24 @@ class Manifest(BaseModel):
     ledger: list[StoredFile] = []  # the outcome of every clip
     funnel: Funnel = Funnel()
     forgotten: list[str] = []  # video IDs and digests of files that no build may bring back
-    input_splits: dict[str, str] = {}  # by the digest of an input's path: train, test or any
+    input_splits: dict[str, str] = {}  # by the digest of an input's path: train, test, random, or any if unasked
+    pins: list[PinFile] = []
     proven_hosts: list[str] = []  # digests of the URL templates from which a download has worked
+    replaced: list[str] = []  # paths that this commit made obsolete, which a writer may therefore delete
+    lost_manifests: list[int] = []  # earlier numbers that a repair found missing or damaged
 
     @property
     def version(self) -> Version:
         return self.versions[self.current]
+
+    @property
+    def shards(self) -> list[Shard]:
+        """Of all versions."""
+        return [shard for version in self.versions.values() for shard in version.shards]
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [*self.ledger, *self.pins, *self.shards]
 
 
 def manifest_path(number: int) -> str:

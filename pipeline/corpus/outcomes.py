@@ -12,6 +12,7 @@ WINDOW_REASONS = {
     "speaker_unclear": "several faces, and none clearly speaks",
     "unstable": "the head moves more than --max-pose-std",
     "duplicate": "already in the corpus",
+    "split_conflict": "its recording lies in a split that its pin, or another copy, rules out",
     "over_quota": "beyond --chunks-per-video",
     "over_target": "beyond --chunks; a larger target takes it",
 }
@@ -31,6 +32,7 @@ OUTCOMES = {
     "past_video_end": "starts after its video ends",
     "wrong_length": "the cut file is longer than its name says",
     "unreadable": "the file cannot be opened",
+    "changed": "the file changed while it was read; the next build reads it again",
     "empty": "the file has no bytes",
     "not_video": "not a video file",
     "truncated": "the file is cut short",
@@ -44,9 +46,11 @@ OUTCOMES = {
     "hung": "its worker stopped making progress",
     "crashed": "its worker died twice",
     "error": "a fault in avgaze",
+    "reopened": "lost chunks to damage; the next build takes it up",
+    "recovered": "stands for chunks whose record was lost, until a build meets their clips",
     "forgotten": "removed by `avgaze forget`",
 } | WINDOW_REASONS
 
 WORKER_FAULTS = ("hung", "crashed", "error")  # the machine may be to blame as well as the clip
 
-RETRIABLE = OUTCOMES.keys() - {"done", "forgotten"}
+RETRIABLE = OUTCOMES.keys() - {"done", "forgotten", "recovered"}

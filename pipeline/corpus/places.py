@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
+from upath import UPath
 
-from labelers.errors import UserError
 from pipeline.corpus.files import atomic_file
+from pipeline.corpus.snapshot import Damage, DamagedCorpus
 
 PLACES = "places.json"
 
@@ -21,7 +22,7 @@ def read_places(root: Path) -> Places:
     except FileNotFoundError:
         return Places()
     except ValidationError as error:
-        raise UserError(f"{root / PLACES} is damaged. Restore it from a copy, or delete it.") from error
+        raise DamagedCorpus(UPath(root), [Damage(PLACES, "damaged")]) from error
 
 
 def remember_places(root: Path, version: str, weights: Path | None, kept_downloads: Path | None = None) -> None:

@@ -8,13 +8,14 @@ from pathlib import Path
 from upath import UPath
 
 from labelers.errors import UserError
-from pipeline.corpus.card import CARD_NAME, dataset_card
+from pipeline.corpus.card import CARD_NAME, ROOT_CARD_NAME, dataset_card, root_card
+from pipeline.corpus.commits import manifest_numbers
+from pipeline.corpus.damage import require_no_evident_damage
+from pipeline.corpus.layout import COPY_MARKER, commit_number
 from pipeline.corpus.manifest import Manifest, Shard, Version, manifest_path
 from pipeline.corpus.reading import read_columns
-from pipeline.corpus.snapshot import Snapshot, manifest_numbers, open_corpus, without_secrets
+from pipeline.corpus.snapshot import Damage, DamagedCorpus, Snapshot, open_corpus, without_secrets
 
-# Not the marker of a corpus: a copy has no ledger, so no build may add to it.
-COPY_MARKER = "avgaze-published-copy"
 _UNFINISHED = ".part"
 
 
@@ -28,15 +29,21 @@ class Published:
 
 
 def publish(
-    corpus: Snapshot, url: str, version: str | None = None, progress: Callable[[int, int], None] = lambda *_: None
+    corpus: Snapshot,
+    url: str,
+    version: str | None = None,
+    progress: Callable[[int, int], None] = lambda *_: None,
+    drop_lost: bool = False,
 ) -> Published:
     """Make this version the copy's current one, and bring those published earlier up to date.
 
     `progress` gets the bytes copied and the bytes to copy. Readers see the old manifest until the new one is whole.
+    Chunks that the corpus has lost and the copy still holds are removed there only with `drop_lost`.
     """
     chosen = version_named(corpus.manifest, version)
+    require_no_evident_damage(corpus)
     try:
-        return _publish(corpus, _Store(url), chosen, progress)
+        return _publish(corpus, _Store(url), chosen, progress, drop_lost)
     except UserError as error:
         raise UserError(without_secrets(str(error), url)) from None
     except Exception as error:  # each store has errors of its own, and any of them may quote the URL
@@ -83,17 +90,21 @@ class _Store:
         self._fs.rm_file(f"{self._base}/{path}")
 
 
-def _publish(corpus: Snapshot, store: _Store, chosen: Version, progress: Callable[[int, int], None]) -> Published:
+def _publish(
+    corpus: Snapshot, store: _Store, chosen: Version, progress: Callable[[int, int], None], drop_lost: bool
+) -> Published:
     _claim(corpus, store)
     before = open_corpus(store.root) if manifest_numbers(store.root) else None
     there = store.sizes("versions")
     result = _plan(corpus, before, chosen, there)
     manifest = result.manifest
+    if before and not drop_lost:
+        _refuse_to_lose_chunks(corpus, before, manifest, there)
 
-    recorded = {shard.path: shard.sha256 for shard in _shards(before.manifest)} if before else {}
+    recorded = {shard.path: shard.sha256 for shard in before.manifest.shards} if before else {}
     missing = [
         shard
-        for shard in _shards(manifest)
+        for shard in manifest.shards
         if there.get(shard.path) != shard.size_bytes or recorded.get(shard.path, shard.sha256) != shard.sha256
     ]
     total = sum(shard.size_bytes for shard in missing)
@@ -107,13 +118,14 @@ def _publish(corpus: Snapshot, store: _Store, chosen: Version, progress: Callabl
     cards = {f"{version.folder}/{CARD_NAME}": version for version in manifest.versions.values()}
     for path, version in cards.items():
         store.write(path, dataset_card(manifest, version).encode())
+    store.write(ROOT_CARD_NAME, root_card(manifest).encode())
     if not before or manifest != before.manifest:
         manifest.number += 1
         store.write(manifest_path(manifest.number), manifest.model_dump_json().encode())
 
     # Judged by the listing and not by the last manifest, so that a run which was stopped here is finished by the next.
-    for path in there.keys() - cards.keys() - {shard.path for shard in _shards(manifest)}:
-        ours = path.endswith((".parquet", _UNFINISHED, f"/{CARD_NAME}"))
+    for path in there.keys() - cards.keys() - {shard.path for shard in manifest.shards}:
+        ours = path.endswith((_UNFINISHED, f"/{CARD_NAME}")) or commit_number(path.rpartition("/")[2])
         if ours and (store.root / path).exists():
             store.remove(path)
             result.shards_removed += path.endswith(".parquet")
@@ -175,12 +187,31 @@ def _is_fit(copy: Snapshot, version: Version, there: dict[str, int], forgotten: 
     return not forgotten or forgotten.isdisjoint(read_columns(copy, version.shards, ["video_id"])[0].to_pylist())
 
 
-def _shards(manifest: Manifest) -> list[Shard]:
-    return [shard for version in manifest.versions.values() for shard in version.shards]
+def _refuse_to_lose_chunks(corpus: Snapshot, copy: Snapshot, planned: Manifest, there: dict[str, int]) -> None:
+    """The copy may hold the only rows that are left of a shard which the corpus lost."""
+    staying, lost = {(shard.path, shard.sha256) for shard in planned.shards}, {}
+    for name in planned.versions.keys() & corpus.manifest.versions.keys() & copy.manifest.versions.keys():
+        shards = copy.manifest.versions[name].shards
+        going = [
+            one for one in shards if (one.path, one.sha256) not in staying and there.get(one.path) == one.size_bytes
+        ]
+        if going:
+            held = set(read_columns(corpus, corpus.manifest.shards, ["chunk_id"])[0].to_pylist())
+            forgotten = set(planned.forgotten)
+            for shard in going:
+                rows = read_columns(copy, [shard], ["chunk_id", "video_id"]).to_pylist()
+                if count := sum(row["chunk_id"] not in held and row["video_id"] not in forgotten for row in rows):
+                    lost[shard.path] = count
+    if lost:
+        raise UserError(
+            f"The copy holds {sum(lost.values()):,} chunks that this corpus lacks, in {', '.join(sorted(lost))}. "
+            "Build them again, or put those files back in the corpus and run `avgaze repair`. "
+            "--drop-lost removes them from the copy too."
+        )
 
 
 def _checked_bytes(corpus: Snapshot, shard: Shard) -> bytes:
     path = corpus.root / shard.path
     if not path.exists() or hashlib.sha256(data := path.read_bytes()).hexdigest() != shard.sha256:
-        raise UserError(f"{shard.path} is missing or damaged, so nothing new was published. Run avgaze verify.")
+        raise DamagedCorpus(corpus.root, [Damage(shard.path, "missing or damaged, so nothing new was published")])
     return data

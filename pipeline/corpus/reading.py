@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from labelers.errors import UserError
@@ -20,7 +21,7 @@ def open_shard(corpus: Snapshot, shard: Shard) -> Iterator[pq.ParquetFile]:
     except (FileNotFoundError, pa.ArrowInvalid) as error:
         raise UserError(
             f"{shard.path} of manifest {corpus.manifest.number} is missing or damaged. "
-            "It may have been pruned or forgotten since; `avgaze verify` checks the corpus."
+            "It may have been pruned or forgotten since. If not, `avgaze repair` mends the corpus."
         ) from error
 
 
@@ -39,3 +40,16 @@ def read_columns(corpus: Snapshot, shards: Iterable[Shard], columns: Sequence[st
             table = file.read(columns=columns)
         tables.append(table.append_column("split", pa.repeat(shard.split, len(table))).cast(empty.schema))
     return pa.concat_tables(tables)
+
+
+def read_video(corpus: Snapshot, video_id: str, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """One video's rows in all versions, a row group at a time."""
+    for shard in corpus.manifest.shards:
+        with open_shard(corpus, shard) as file:
+            is_wanted = pc.equal(file.read(["video_id"])[0], video_id)
+            start = 0
+            for group in range(file.num_row_groups):
+                wanted = is_wanted.slice(start, file.metadata.row_group(group).num_rows)
+                start += len(wanted)
+                if pc.any(wanted).as_py():
+                    yield file.read_row_group(group, columns=columns, use_threads=False).filter(wanted)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from labelers.errors import UserError
 from pipeline.corpus.files import atomic_file
-from pipeline.corpus.snapshot import MARKER, Snapshot, open_corpus
+from pipeline.corpus.layout import MARKER
+from pipeline.corpus.snapshot import Snapshot, open_corpus
 from pipeline.outputs import Output, first_bytes
 
 REPORTS = "reports"

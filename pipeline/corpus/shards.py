@@ -17,6 +17,21 @@ SHARD_CHUNKS = 64 * ROW_GROUP_CHUNKS
 _NAMES = ["chunk_id", "video_id", "source"]
 
 
+def shard_name(manifest_number: int, index: int) -> str:
+    return f"{manifest_number:06d}-{index:04d}.parquet"
+
+
+def parquet_writer(target: Path | pa.NativeFile) -> pq.ParquetWriter:
+    # JPEGs, sound and floats hardly compress, and reading is quicker without.
+    return pq.ParquetWriter(
+        target,
+        SCHEMA,
+        compression="none",
+        use_dictionary=_NAMES,
+        write_statistics=[*_NAMES, "start_seconds", "confidence", "pose_std"],
+    )
+
+
 @dataclass
 class _OpenShard:
     path: Path
@@ -75,16 +90,9 @@ class ShardWriter:
             unfinished(shard.path).unlink(missing_ok=True)
 
     def _start(self, split: Split, set_aside: bool) -> _OpenShard:
-        name = f"{self._manifest_number:06d}-{len(self._shards):04d}.parquet"
+        name = shard_name(self._manifest_number, len(self._shards))
         path = self._root / self._folder / (SET_ASIDE if set_aside else split) / name
-        # JPEGs, sound and floats hardly compress, and reading is quicker without.
-        writer = pq.ParquetWriter(
-            unfinished(path),
-            SCHEMA,
-            compression="none",
-            use_dictionary=_NAMES,
-            write_statistics=[*_NAMES, "start_seconds", "confidence", "pose_std"],
-        )
+        writer = parquet_writer(unfinished(path))
         self._shards.append(shard := _OpenShard(path, split, set_aside, writer))
         self._filling[split, set_aside] = shard
         return shard

@@ -1,18 +1,21 @@
 """Opening a corpus for reading, in a folder or at an fsspec URL. Cheap to import."""
 
-import json
 import re
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from upath import UPath
 
 from labelers.errors import UserError
-from pipeline.corpus.manifest import FORMAT, Manifest, manifest_path
+from pipeline.corpus.commits import highest_proven_commit, manifest_numbers, read_manifest, read_manifest_copy
+from pipeline.corpus.layout import COPY_MARKER
+from pipeline.corpus.manifest import Manifest, manifest_path
 
-MARKER = "avgaze-corpus"  # the file that says whose folder this is
-
+_FAULTS_SHOWN = 20
 _SECRET = re.compile(r"(?<=://)[^\s]*@|\?\S+")  # a URL's user and password, and its query
 
 
@@ -24,12 +27,13 @@ class Snapshot:
     manifest: Manifest
 
 
-def manifest_numbers(root: UPath | Path) -> list[int]:
-    return sorted(int(path.stem) for path in (root / "manifests").glob("*.json") if path.stem.isdecimal())
+def holds_corpus(folder: Path) -> bool:
+    """Whether anything was ever committed there, even if it has been lost since."""
+    return bool(manifest_numbers(folder) or read_manifest_copy(folder) or highest_proven_commit(folder))
 
 
 def open_corpus(location: str | Path | UPath, number: int | None = None) -> Snapshot:
-    """The corpus at its newest manifest, or at the one with this number."""
+    """The corpus at its newest manifest, or at the one with this number. Refuses if that manifest is lost."""
     url = str(location)
     if "://" not in url:
         return _open(UPath(Path(url).resolve()), url, number)
@@ -52,18 +56,40 @@ def without_secrets(text: str, url: str) -> str:
 
 
 def _open(root: UPath, location: str, number: int | None) -> Snapshot:
+    # The evidence is read first: a commit that falls in between then adds a manifest, and is no false alarm.
+    copy, proven = read_manifest_copy(root), highest_proven_commit(root)
     numbers = manifest_numbers(root)
-    if not numbers:
+    newest = max(proven, copy.number if copy else 0, *numbers)
+    if not newest:
         raise UserError(f"{location} is not a corpus. Make one with: avgaze build VIDEO... --out CORPUS")
     if number is not None and number not in numbers:
-        raise UserError(f"{location} has no manifest {number}; its newest is {numbers[-1]}.")
-    path = root / manifest_path(numbers[-1] if number is None else number)
-    try:
-        fields = json.loads(path.read_bytes())
-        if fields["format"] > FORMAT:
-            raise UserError(
-                f"{location} has format {fields['format']}, and this avgaze reads up to {FORMAT}. Upgrade avgaze."
-            )
-        return Snapshot(root, Manifest.model_validate(fields))
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged. Restore it from a copy.") from error
+        raise UserError(f"{location} has no manifest {number}; its newest is {newest}.")
+    number = number or newest
+    manifest = read_manifest(root, number)
+    if not manifest or (copy and copy.number == number and copy != manifest):
+        raise DamagedCorpus(root, [Damage(manifest_path(number), "damaged" if number in numbers else "missing")])
+    return Snapshot(root, manifest)
+
+
+class Damage(NamedTuple):
+    path: str  # from the corpus's root
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.problem}"
+
+
+class DamagedCorpus(UserError):
+    """Names the files, and the cure."""
+
+    def __init__(self, root: UPath, faults: Sequence[Damage | str]) -> None:
+        where = without_secrets(str(root), str(root))
+        lines = [str(fault) for fault in faults[:_FAULTS_SHOWN]]
+        lines += [f"and {len(faults) - _FAULTS_SHOWN:,} more"] * (len(faults) > _FAULTS_SHOWN)
+        cure = f"Restore any lost file from a backup, or run: avgaze repair {shlex.quote(where)}"
+        if (root / COPY_MARKER).exists():
+            cure = "This is a published copy: delete the damaged files from it, and publish to it again."
+        super().__init__("\n  ".join([f"{where} is damaged.", *lines]) + f"\n{cure}")
+
+    def __reduce__(self) -> tuple[type[UserError], tuple[str]]:
+        return UserError, (str(self),)

@@ -1,4 +1,4 @@
-"""Which split a new video goes to."""
+"""Which split a new recording goes to."""
 
 import hashlib
 
@@ -13,3 +13,7 @@ def split_of(video_id: str, pin: str = "any") -> Split:
     if draw >= 81:
         return "test" if pin != "train" else "train" if draw < 89 else "validation"
     return "train" if draw < 72 else "validation"
+
+
+def pin_allows(pin: str, split: Split) -> bool:
+    return pin not in ("train", "test") or (split == "test") == (pin == "test")

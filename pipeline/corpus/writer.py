@@ -1,9 +1,11 @@
 """The one writer of a corpus: its lock, its commits, and clearing up after a kill."""
 
+import contextlib
+import gzip
 import os
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,62 +14,135 @@ from filelock import FileLock, Timeout
 from upath import UPath
 
 from labelers.errors import UserError
-from pipeline.corpus.card import dataset_card
-from pipeline.corpus.files import UNFINISHED, atomic_file
+from pipeline.corpus.card import CARD_NAME, ROOT_CARD_NAME, dataset_card, root_card
+from pipeline.corpus.commits import is_uncommitted, manifest_numbers, read_manifest_copy
+from pipeline.corpus.current import update_current
+from pipeline.corpus.damage import evident_damage, require_no_evident_damage
+from pipeline.corpus.files import UNFINISHED, finish, flush_folder, unfinished, write_if_changed
+from pipeline.corpus.layout import COPY_MARKER, MANIFEST_COPY, MARKER, SIGNATURES, WORK, numbered_files
 from pipeline.corpus.manifest import Manifest, manifest_path
-from pipeline.corpus.snapshot import MARKER, Snapshot, manifest_numbers, open_corpus
+from pipeline.corpus.reserve import fill_reserve, unless_disk_full
+from pipeline.corpus.snapshot import Snapshot, holds_corpus, open_corpus
 
-WORK = "work"  # holds nothing that was committed
-
-_OURS = re.compile(r"\d{6,}(-\d{4,}\.parquet|\.jsonl)")
 _LITTER = {"lost+found", ".DS_Store"}
+_MARKER_TEXT = b"This folder is a corpus written by avgaze. `avgaze status` describes it.\n"
 
 
 class CorpusWriter:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.manifest = open_corpus(root).manifest if manifest_numbers(root) else None
+    """Commits to a corpus whose lock is held. It deletes only files that it can prove are unfinished or replaced."""
+
+    def __init__(self, root: Path, manifest: Manifest | None, next_number: int | None = None) -> None:
+        self.root, self.manifest = root, manifest
+        self.next_number = next_number or (manifest.number + 1 if manifest else 1)
+
+    def __enter__(self) -> "CorpusWriter":
+        self._clear_leftovers()
+        if self.manifest:
+            with unless_disk_full():
+                self._write_derived_files()
+        self._announce_commit()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._clear_leftovers()
+        if self.manifest:
+            fill_reserve(self.root, self.manifest)
 
     @property
     def snapshot(self) -> Snapshot:
         assert self.manifest, "nothing has been committed"
         return Snapshot(UPath(self.root), self.manifest)
 
-    @property
-    def next_number(self) -> int:
-        return self.manifest.number + 1 if self.manifest else 1
+    def commit(self, manifest: Manifest, replaced: Iterable[str] = ()) -> None:
+        """Make this the corpus's state, then delete those of the `replaced` files that it no longer lists.
 
-    def commit(self, manifest: Manifest) -> None:
-        """Make this the corpus's state. The files that it lists must be in place; one rename does the rest."""
-        manifest = manifest.model_copy(update={"number": self.next_number, "written": datetime.now(UTC)})
-        with atomic_file(self.root / manifest_path(manifest.number)) as file:
-            file.write(manifest.model_dump_json(indent=1).encode())
-        self.manifest = manifest
-        self.write_cards()
+        The files that it lists must be in place.
+        """
+        obsolete = {*replaced, *(self.manifest.replaced if self.manifest else ())} - {f.path for f in manifest.files}
+        obsolete &= numbered_files(self.root).keys()  # one that is missing may yet come back from a backup
+        update = {"number": self.next_number, "written": datetime.now(UTC), "replaced": sorted(obsolete)}
+        manifest, path = manifest.model_copy(update=update), self.root / manifest_path(self.next_number)
+        unfinished(path).write_bytes(manifest_bytes(manifest))
+        finish(path)
+        self.manifest, self.next_number = manifest, self.next_number + 1
+        self._announce_commit()
+        try:
+            self._write_derived_files()  # first, so that no card names a deleted shard
+        except OSError:
+            self._delete_replaced()  # which may make room
+            self._write_derived_files()
+        self._delete_replaced()
 
-    def write_cards(self) -> None:
+    def _announce_commit(self) -> None:
+        """Create the next manifest's unfinished file, which proves that files of its number are not committed."""
+        path = unfinished(self.root / manifest_path(self.next_number))
+        path.touch()
+        flush_folder(path.parent)
+
+    def _write_derived_files(self) -> None:
         manifest = self.snapshot.manifest
+        if read_manifest_copy(self.root) != manifest:
+            write_if_changed(self.root / MANIFEST_COPY, gzip.compress(manifest_bytes(manifest)))
+        update_current(self.root, manifest)
+        write_if_changed(self.root / ROOT_CARD_NAME, root_card(manifest).encode())
         for version in manifest.versions.values():
-            path, card = self.root / version.folder / "README.md", dataset_card(manifest, version).encode()
-            if not path.exists() or path.read_bytes() != card:
-                with atomic_file(path) as file:
-                    file.write(card)
+            write_if_changed(self.root / version.folder / CARD_NAME, dataset_card(manifest, version).encode())
+        write_if_changed(self.root / MARKER, _MARKER_TEXT)
 
-    def clear_unlisted(self) -> None:
-        """Delete the shards and ledger files that the newest manifest does not list, and anything unfinished."""
+    def _delete_replaced(self) -> None:
         manifest = self.snapshot.manifest
-        listed = {file.path for file in manifest.ledger}
-        listed |= {shard.path for version in manifest.versions.values() for shard in version.shards}
-        for path in [*self.root.glob("versions/*/*/*"), *self.root.glob("ledger/*")]:
-            if _OURS.fullmatch(path.name) and path.relative_to(self.root).as_posix() not in listed:
-                path.unlink()
-        for path in self.root.rglob(f".*{UNFINISHED}"):
+        present = numbered_files(self.root)  # a manifest may come from anyone, and name any path
+        for path in present.keys() & set(manifest.replaced):
+            (self.root / path).unlink()
+        listed = {shard.sha256 for shard in manifest.shards}
+        for signature in self.root.glob(f"{SIGNATURES}/*"):
+            if signature.name.partition(".")[0] not in listed:
+                signature.unlink()
+        for folder in self.root.glob("versions/*"):
+            if folder.name in {version.name for version in manifest.pruned}:
+                (folder / CARD_NAME).unlink(missing_ok=True)
+            if folder.name not in manifest.versions:
+                for empty in [*folder.glob("*"), folder]:
+                    with contextlib.suppress(OSError):
+                        empty.rmdir()
+
+    def _clear_leftovers(self) -> None:
+        """Delete what a stopped writer left. In a damaged corpus, finished files wait: `repair` may need their rows."""
+        announced = set(self.root.glob(f"manifests/.*{UNFINISHED}"))
+        for path in set(self.root.rglob(f".*{UNFINISHED}")) - announced:
+            path.unlink(missing_ok=True)
+        if self.manifest:
+            with unless_disk_full():
+                update_current(self.root, self.manifest)  # first, so that it never names a deleted shard
+            self._delete_replaced()
+            if evident_damage(self.snapshot):
+                return
+        listed = {file.path for file in self.manifest.files} if self.manifest else set()
+        for name, number in numbered_files(self.root).items():
+            if name not in listed and is_uncommitted(self.root, number):
+                (self.root / name).unlink()
+        for path in announced:
             path.unlink()
+
+
+def manifest_bytes(manifest: Manifest) -> bytes:
+    return manifest.model_dump_json(indent=1).encode()
 
 
 @contextmanager
 def open_writer(location: Path, command: str, create: bool = False) -> Iterator[CorpusWriter]:
-    """Hold the corpus's lock, which the system releases however the process ends."""
+    """Lock the corpus for writing. Refuses one that has lost a file, and then changes nothing in it."""
+    with lock_corpus(location, command, create) as root:
+        corpus = open_corpus(root) if holds_corpus(root) or not create else None
+        if corpus:
+            require_no_evident_damage(corpus)
+        with CorpusWriter(root, corpus.manifest if corpus else None) as writer:
+            yield writer
+
+
+@contextmanager
+def lock_corpus(location: Path, command: str, create: bool = False) -> Iterator[Path]:
+    """Hold the corpus's lock, which the system releases however the process ends. Gives the corpus's real path."""
     root = location.resolve()
     if not (root / MARKER).exists():
         _claim(location, create)
@@ -77,28 +152,26 @@ def open_writer(location: Path, command: str, create: bool = False) -> Iterator[
     try:
         lock.acquire()
     except Timeout:
-        name = holder.read_text() if holder.exists() else "another command"
+        name = (holder.read_text(errors="replace") if holder.exists() else "") or "another command"
         raise UserError(f"{location} is being written by {name}. Wait for it to end, or stop it.") from None
     try:
         since = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
-        holder.write_text(f"avgaze {command} (process {os.getpid()} on {socket.gethostname()}, since {since})")
-        writer = CorpusWriter(root)
-        if writer.manifest:
-            writer.clear_unlisted()
-            writer.write_cards()
-        elif not create or any(root.glob("versions/*/*/*.parquet")):
-            raise UserError(f"{location} has no manifest. If it had one, restore its `manifests` folder from a copy.")
-        yield writer
+        with unless_disk_full():
+            holder.write_text(f"avgaze {command} (process {os.getpid()} on {socket.gethostname()}, since {since})")
+        yield root
     finally:
         lock.release()
 
 
 def _claim(folder: Path, create: bool) -> None:
+    """Mark a new or empty folder as a corpus, or a corpus that has lost its mark. Refuse any other."""
     if re.match(r"[a-z0-9]{2,}:/", folder.as_posix()):
         raise UserError("A corpus is written in a folder on this machine. `avgaze publish` copies it to a URL.")
-    if not create:
-        raise UserError(f"{folder} is not a corpus that can be written to.")
-    if folder.exists() and (not folder.is_dir() or {path.name for path in folder.iterdir()} - _LITTER - {MARKER}):
-        raise UserError(f"{folder} exists and is not a corpus, so it is left alone. Choose a new or empty folder.")
+    has_ledger = bool(manifest_numbers(folder)) and any(path.startswith("ledger/") for path in numbered_files(folder))
+    if not (has_ledger or read_manifest_copy(folder)) or (folder / COPY_MARKER).exists():
+        if not create:
+            raise UserError(f"{folder} is not a corpus that can be written to.")
+        if folder.exists() and (not folder.is_dir() or {path.name for path in folder.iterdir()} - _LITTER - {MARKER}):
+            raise UserError(f"{folder} exists and is not a corpus, so it is left alone. Choose a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / MARKER).write_text("This folder is a corpus written by avgaze. `avgaze status` describes it.\n")
+    (folder / MARKER).write_bytes(_MARKER_TEXT)

@@ -62,7 +62,7 @@ class Downloader:
         for stale in self._scratch.glob("download-*"):
             shutil.rmtree(stale, ignore_errors=True)
         if settings.keep_downloads:
-            start_record(settings.keep_downloads, used_before=host_proven)
+            start_record(settings.keep_downloads, used_before=False)
 
     @property
     def host_proven(self) -> bool:

@@ -1,15 +1,17 @@
 """Switching between versions, and pruning them."""
 
-import shutil
 from collections.abc import Sequence
 
 from labelers.errors import UserError
+from pipeline.corpus.damage import damaged_files, require_intact
+from pipeline.corpus.layout import numbered_files
 from pipeline.corpus.manifest import Manifest
 from pipeline.corpus.publish import version_named
 from pipeline.corpus.reports import REPORTS
+from pipeline.corpus.reserve import is_disk_full, release_reserve
 from pipeline.corpus.snapshot import Snapshot
 from pipeline.corpus.writer import CorpusWriter
-from pipeline.relabel.holdings import chunk_ids, is_intact, require_intact
+from pipeline.relabel.holdings import chunk_ids
 
 
 def made_current(manifest: Manifest, name: str) -> Manifest:
@@ -42,7 +44,7 @@ def prunable(corpus: Snapshot, names: Sequence[str]) -> tuple[list[str], dict[st
 
     def keep(name: str) -> None:
         for shard in manifest.versions[name].shards:
-            if len(safe) < manifest.funnel.windows_kept and is_intact(corpus, shard):
+            if len(safe) < manifest.funnel.windows_kept and not damaged_files(corpus, [shard]):
                 safe.update(chunk_ids(corpus, [shard]))
 
     if going:
@@ -65,11 +67,19 @@ def prune_versions(writer: CorpusWriter, names: Sequence[str]) -> int:
     manifest = writer.snapshot.manifest.model_copy(deep=True)
     gone = [manifest.versions.pop(name) for name in going]
     manifest.pruned += [version.model_copy(update={"shards": []}) for version in gone]
-    if gone:
-        writer.commit(manifest)
     for version in manifest.pruned:  # all of them, since an earlier run may have been killed here
-        if (writer.root / version.folder).exists():
-            shutil.rmtree(writer.root / version.folder)
         for report in writer.root.glob(f"{REPORTS}/*{version.name}[.-]*"):
             report.unlink()
-    return sum(shard.size_bytes for version in gone for shard in version.shards)
+    shards = [shard for version in gone for shard in version.shards]
+    if gone:
+        release_reserve(writer.root)
+        number, paths = writer.next_number, [shard.path for shard in shards]
+        try:
+            writer.commit(manifest, paths)
+        except OSError as error:
+            if not is_disk_full(error) or writer.next_number != number:
+                raise
+            for path in numbered_files(writer.root).keys() & paths:  # no room even for the manifest
+                (writer.root / path).unlink()
+            writer.commit(manifest)
+    return sum(shard.size_bytes for shard in shards)

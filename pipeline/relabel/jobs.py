@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,12 +13,11 @@ from labelers.roles import Labelers
 from pipeline.chunk import Labels
 from pipeline.chunk_labelling import label_again
 from pipeline.corpus.columns import labels_of, with_labels
-from pipeline.corpus.files import atomic_file, short_digest
+from pipeline.corpus.files import short_digest
+from pipeline.corpus.layout import ANSWERS
 from pipeline.corpus.manifest import Version
-from pipeline.corpus.writer import WORK
+from pipeline.corpus.work_files import discard_damaged, read_work_file, write_work_file
 from pipeline.teacher_trial import Sample, Trial
-
-ANSWERS = f"{WORK}/relabel"
 
 _KEPT_COLUMNS = ["video_id", "landmarks", "face_presence", "head_pose", "gaze", "gaze_measured", "confidence"]
 _SAMPLES = b"trial_samples"
@@ -48,11 +47,12 @@ def relabel_chunks(job: Job, labelers: Labelers, beat: Callable[[], None]) -> An
 class Answers:
     """Each answer is made durable as it arrives, so a kill loses only the jobs that were running."""
 
-    def __init__(self, root: Path, draft: Version) -> None:
+    def __init__(self, root: Path, draft: Version, notify: Callable[[str], None]) -> None:
         self._folder = root / ANSWERS / short_digest(draft.model_dump_json(include={"fingerprints", "libraries"}))
         self._folder.mkdir(parents=True, exist_ok=True)
         for other in set(self._folder.parent.iterdir()) - {self._folder}:
             shutil.rmtree(other)  # given by other labelers
+        discard_damaged(self._folder, notify)
 
     def path(self, rows: pa.Table, roles: tuple[str, ...]) -> Path:
         return self._folder / f"{short_digest(json.dumps([roles, rows['chunk_id'].to_pylist()]))}.arrow"
@@ -63,22 +63,9 @@ class Answers:
 
 def write_answer(path: Path, rows: pa.Table, answer: Answer) -> None:
     table = with_labels(rows, answer.labels).select(_KEPT_COLUMNS)
-    schema = table.schema.with_metadata({_SAMPLES: json.dumps(answer.trial_samples)})
-    with atomic_file(path) as file, pa.ipc.new_file(file, schema) as out:
-        out.write_table(table)
+    write_work_file(path, table.replace_schema_metadata({_SAMPLES: json.dumps(answer.trial_samples)}))
 
 
 def read_answer(path: Path) -> Answer:
-    table = _read(path)
+    table = read_work_file(path)
     return Answer(labels_of(table), json.loads(table.schema.metadata[_SAMPLES]))
-
-
-def answers_about(root: Path, video_ids: Collection[str]) -> list[Path]:
-    """What a stopped relabel has kept of these videos."""
-    paths = sorted(root.glob(f"{ANSWERS}/*/*.arrow"))
-    return [path for path in paths if any(one in video_ids for one in _read(path)["video_id"].to_pylist())]
-
-
-def _read(path: Path) -> pa.Table:
-    with pa.OSFile(str(path)) as file:
-        return pa.ipc.open_file(file).read_all()

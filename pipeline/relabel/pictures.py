@@ -13,7 +13,7 @@ from pipeline.chunk import CROP_PX, TARGET_FRAME
 from pipeline.corpus.columns import jpegs_of, labels_of
 from pipeline.corpus.manifest import Version
 from pipeline.corpus.reading import open_shard
-from pipeline.corpus.reports import reports_folder, save_report
+from pipeline.corpus.reports import diff_sheet_path, save_report
 from pipeline.corpus.snapshot import Snapshot
 from pipeline.crops import decode_jpeg
 from pipeline.drawing import draw_labels
@@ -39,7 +39,7 @@ def write_pictures(corpus: Snapshot, drift: Drift) -> Path | None:
         sheet.paste(PIL.Image.fromarray(np.hstack([old[mover.chunk_id], new[mover.chunk_id]])), (x, y))
         moved = f"{drift.old} left, {drift.new} right: head {mover.head_deg}°, gaze {mover.gaze_deg}°"
         pen.text((x, y + CROP_PX + 3), f"{mover.chunk_id}\n{moved}", "black", font)
-    path = (reports_folder(corpus) or Path.cwd()) / f"diff-{drift.old}-{drift.new}.png"
+    path = diff_sheet_path(corpus, drift.old, drift.new)
     sheet.save(file := io.BytesIO(), "PNG")
     save_report(corpus, path, file.getvalue())
     return path

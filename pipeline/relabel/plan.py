@@ -101,5 +101,5 @@ def looser_limit_note(manifest: Manifest, limit: float) -> str | None:
         return None
     return (
         f"--max-pose-std {limit:g} is looser than the build's limit. It cannot bring back windows that were never "
-        f"stored{f', of which about {near:,} would pass' if near else ''}. Only a build into a new corpus gives those."
+        f"stored{f', of which about {near:,} would pass' if near else ''}. Run the build again to add those."
     )

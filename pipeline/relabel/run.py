@@ -14,17 +14,18 @@ import pyarrow as pa
 from labelers.errors import UserError
 from pipeline.chunk_labelling import BATCH_CHUNKS, is_kept
 from pipeline.corpus.columns import jpegs_of, labels_of, with_labels
+from pipeline.corpus.damage import require_intact
 from pipeline.corpus.manifest import Shard, Version
 from pipeline.corpus.places import remember_places
 from pipeline.corpus.reading import row_groups
 from pipeline.corpus.shards import ShardWriter
 from pipeline.corpus.snapshot import Snapshot, open_corpus
+from pipeline.corpus.staging import clear_stage, open_stage
 from pipeline.corpus.writer import CorpusWriter, open_writer
 from pipeline.pools import OpenPool, Runner, local_pool
 from pipeline.relabel.drift import Drift, measure_drift
 from pipeline.relabel.gate import objections
 from pipeline.relabel.history import made_current
-from pipeline.relabel.holdings import require_intact
 from pipeline.relabel.jobs import Answer, Answers, Job, read_answer, relabel_chunks, write_answer
 from pipeline.relabel.plan import (
     Source,
@@ -37,7 +38,6 @@ from pipeline.relabel.plan import (
     stale_roles,
 )
 from pipeline.relabel.settings import RelabelSettings
-from pipeline.relabel.staging import clear_stage, open_stage
 from pipeline.sources.clips import ClipError
 from pipeline.teacher_trial import Jury
 from pipeline.workers import Pool
@@ -154,13 +154,12 @@ class Relabel:
         version.teachers_checked = any(
             other.teachers_checked and not stale_roles(other, version) for other in manifest.versions.values()
         )
-        answers = Answers(root, version)
+        answers = Answers(root, version, self._notify)
         with open_stage(self._writer) as stage:
             shards = stage.shard_writer(version)
             self._label_into(shards, answers, bool(roles), runner)
             version.shards = shards.finish()
             drift, version.held_back = self._judge(version)
-            shutil.rmtree(root / version.folder, ignore_errors=True)  # of a run that was killed before its commit
             version.shards = stage.move_in(version, version.shards)
             remember_places(root, version.name, self._settings.weights)
             manifest = manifest.model_copy(update={"versions": manifest.versions | {version.name: version}})

@@ -30,7 +30,7 @@ class ClipList:
     """A list's rows, held as arrays: millions of Segment objects would take gigabytes."""
 
     def __init__(self, video_ids: list[str], table: np.ndarray, bad_rows: list[BadRow]) -> None:
-        self._video_ids = video_ids
+        self.video_ids = video_ids
         self._table = table  # a row of: index into video_ids, start, end, x, y, line
         self.bad_rows = bad_rows
         self.rows = len(table)
@@ -39,20 +39,20 @@ class ClipList:
 
     def among(self, video_ids: Container[str]) -> "ClipList":
         """The list less the rows of other videos."""
-        wanted = np.array([video_id in video_ids for video_id in self._video_ids], bool)
+        wanted = np.array([video_id in video_ids for video_id in self.video_ids], bool)
         table = self._table[wanted[self._table[:, 0].astype(np.int64)]]
         table[:, 0] = (np.cumsum(wanted) - 1)[table[:, 0].astype(np.int64)]
-        return ClipList(list(itertools.compress(self._video_ids, wanted)), table, self.bad_rows)
+        return ClipList(list(itertools.compress(self.video_ids, wanted)), table, self.bad_rows)
 
     def videos(self, seed: int) -> Iterator[tuple[Segment, ...]]:
         """Each video's segments by start. The order of videos depends on the seed and their IDs alone."""
         owners = self._table[:, 0].astype(np.int64)
         by_video = np.argsort(owners)
         bounds = np.concatenate([[0], np.cumsum(np.bincount(owners))])
-        ranks = [hashlib.sha256(f"{seed}:{video_id}".encode()).digest() for video_id in self._video_ids]
+        ranks = [hashlib.sha256(f"{seed}:{video_id}".encode()).digest() for video_id in self.video_ids]
         for video in sorted(range(self.video_count), key=ranks.__getitem__):
             rows = sorted(self._table[by_video[bounds[video] : bounds[video + 1]], 1:].tolist())
-            video_id = self._video_ids[video]
+            video_id = self.video_ids[video]
             yield tuple(Segment(video_id, start, end, (x, y), int(line)) for start, end, x, y, line in rows)
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from labelers.errors import UserError
-from pipeline.corpus.snapshot import MARKER
+from pipeline.corpus.files import short_digest
+from pipeline.corpus.layout import MARKER
+from pipeline.sources.digests import stamp_of
 
 _LIST_SUFFIXES = {".csv", ".tsv", ".txt"}
 _SHEET_SUFFIXES = {".xlsx", ".xls", ".ods", ".numbers"}
@@ -47,6 +49,11 @@ def find_files(path: Path) -> list[InputFile]:
     return found
 
 
+def place_of(path: Path) -> str:
+    """A digest of the path: a corpus may be published, and paths are private."""
+    return short_digest(str(path.parent.resolve() / path.name))
+
+
 def printable(name: str) -> str:
     """A file's name as valid Unicode, whatever bytes it has."""
     return os.fsencode(name).decode(errors="replace")
@@ -54,7 +61,7 @@ def printable(name: str) -> str:
 
 def _described(path: Path, source: str) -> InputFile:
     stat = path.stat() if path.exists() else path.lstat()
-    return InputFile(path.absolute(), printable(source), stat.st_size, f"{stat.st_size}:{stat.st_mtime_ns}")
+    return InputFile(path.absolute(), printable(source), stat.st_size, stamp_of(stat))
 
 
 def _raise(error: OSError) -> None:

@@ -51,12 +51,10 @@ def files_of(folder: Path, video_id: str) -> list[Path]:
     ]
 
 
-def id_in_name(file_name: str) -> list[str]:
-    """The YouTube ID in a name that a downloader gave: `ID_start_end.ext` or `Title [ID].ext`."""
-    if cut := parse_cut_name(Path(file_name)):
-        return [cut[0]]
-    titled = _TITLED.fullmatch(Path(file_name).stem)
-    return [titled[1]] if titled and len(titled[1]) == 11 else []
+def ids_of_file(path: Path) -> list[str]:
+    """The IDs by which a list's rows could find this file."""
+    matches = _TITLED.fullmatch(path.stem), _CUT.fullmatch(path.stem)
+    return [path.stem, *(match[1] for match in matches if match)]
 
 
 class LocalVideos:

@@ -6,61 +6,84 @@ the corpus as it was or as it should be, and never a forgotten video with a pict
 """
 
 import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.corpus.ledger import read_ledger, tally, write_ledger_file
-from pipeline.corpus.manifest import Funnel, Shard, Version
-from pipeline.corpus.reading import row_groups
+from pipeline.corpus.layout import DOWNLOADS
+from pipeline.corpus.ledger import read_ledger, replace_ledger
 from pipeline.corpus.reports import stored_reports
-from pipeline.corpus.writer import WORK, CorpusWriter
-from pipeline.relabel.holdings import require_intact
-from pipeline.relabel.staging import Stage, open_stage
-from pipeline.takedown.traces import Traces, wiped
+from pipeline.corpus.reserve import release_reserve
+from pipeline.corpus.rewriting import rewrite_shards
+from pipeline.corpus.snapshot import Snapshot, open_corpus
+from pipeline.corpus.staging import clear_stage
+from pipeline.corpus.writer import CorpusWriter, lock_corpus
+from pipeline.repair.damaged_folder import files_set_aside, mentions
+from pipeline.repair.plan import RepairPlan, plan_repair
+from pipeline.repair.recovery import recover
+from pipeline.takedown.traces import Traces, find_traces, wiped
 
 
-def erase(writer: CorpusWriter, traces: Traces) -> list[OSError]:
-    """Returns the faults of kept downloads that could not be deleted, which must not hold up the rest."""
-    manifest = writer.snapshot.manifest.model_copy(deep=True)
-    manifest.forgotten += sorted(traces.new_names)
-    with open_stage(writer) as stage:
-        staged = {name: _rewrite(writer, stage, version, traces) for name, version in manifest.versions.items()}
-        if traces.records:
-            keys = {record.key for record in traces.records}
-            kept = (wiped(record) if key in keys else record for key, record in read_ledger(writer.snapshot).items())
-            records = {record.key: record for record in kept}.values()
-            manifest.ledger = [write_ledger_file(writer.root, writer.next_number, records)]
-            manifest.funnel = tally(Funnel(), records)
-        _delete_reports(writer, traces)
+@dataclass(frozen=True)
+class Takedown:
+    corpus: Snapshot  # afterwards
+    traces: Traces
+    damaged_files: list[Path]  # set aside by a repair, and now deleted since they may have held the videos
+    undeleted: list[OSError]  # kept downloads, which must not hold up the rest
+
+
+def forget_videos(
+    location: Path, videos: Sequence[str], approve: Callable[[Traces, RepairPlan], None] = lambda *_: None
+) -> Takedown:
+    """Remove the videos and bar them from later builds. A damaged corpus is repaired first.
+
+    `approve` is shown what will happen before anything changes. It raises to refuse.
+    """
+    with lock_corpus(location, "forget") as root:
+        repair = plan_repair(root)
+        traces = find_traces(repair.corpus, list(repair.records.values()), videos)
+        approve(traces, repair)
+        # These go first, since on a full disk they make room for the rest.
+        _delete_reports(root, traces)
         for path in traces.work:
             path.unlink(missing_ok=True)
-        shutil.rmtree(writer.root / WORK / "downloads", ignore_errors=True)  # of a build that was killed
-        faults = [fault for path in traces.downloads if (fault := _delete(path))]
-        for name, version in manifest.versions.items():
-            untouched = [shard for shard in version.shards if shard.path not in traces.rows]
-            version.shards = untouched + stage.move_in(version, staged[name])
-        if manifest != writer.manifest:
-            writer.commit(manifest)
-    _delete_reports(writer, traces)
-    writer.clear_unlisted()
-    return faults
+        shutil.rmtree(root / DOWNLOADS, ignore_errors=True)  # of a build that was killed
+        undeleted = [fault for path in traces.downloads if (fault := _delete(path))]
+        recover(repair)
+        damaged = [path for path in files_set_aside(root) if _may_hold(path, traces)]
+        for path in damaged:
+            path.unlink()
+        with CorpusWriter(root, open_corpus(root).manifest) as writer:
+            clear_stage(writer)
+            _commit_without(writer, traces)
+        _delete_reports(root, traces)
+        return Takedown(writer.snapshot, traces, damaged, undeleted)
 
 
-def _delete_reports(writer: CorpusWriter, traces: Traces) -> None:
+def _commit_without(writer: CorpusWriter, traces: Traces) -> None:
+    before = writer.snapshot.manifest
+    manifest = before.model_copy(deep=True)
+    manifest.forgotten += sorted(traces.new_names)
+    rewrite_shards(writer, manifest, traces.rows, dict.fromkeys(traces.names))
+    if manifest == before and not traces.records:
+        return
+    release_reserve(writer.root)
+    if keys := {record.key for record in traces.records}:
+        kept = (wiped(record) if key in keys else record for key, record in read_ledger(writer.snapshot).items())
+        replace_ledger(writer.root, writer.next_number, manifest, {record.key: record for record in kept}.values())
+    writer.commit(manifest, [file.path for file in before.files])
+
+
+def _may_hold(damaged: Path, traces: Traces) -> bool:
+    """Damage may have hidden a video's ID, so a shard also goes if the video lost chunks in its split."""
+    return mentions(damaged, traces.names) or any(f".{split}." in damaged.name for split in traces.lost_splits)
+
+
+def _delete_reports(root: Path, traces: Traces) -> None:
     """Listed anew: `report` and `diff` take no lock, and may have run while the user was being asked."""
     if traces.records or traces.rows:
-        for path in stored_reports(writer.root):
+        for path in stored_reports(root):
             path.unlink(missing_ok=True)
-
-
-def _rewrite(writer: CorpusWriter, stage: Stage, version: Version, traces: Traces) -> list[Shard]:
-    shards = stage.shard_writer(version)
-    for shard in version.shards:
-        if shard.path in traces.rows:
-            require_intact(writer.snapshot, shard)
-            for rows in row_groups(writer.snapshot, shard):
-                staying = [video_id not in traces.names for video_id in rows["video_id"].to_pylist()]
-                shards.add(rows.filter(staying), shard.split, shard.set_aside)
-    return shards.finish()
 
 
 def _delete(path: Path) -> OSError | None:

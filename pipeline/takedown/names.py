@@ -1,73 +1,137 @@
 """From what a user calls a video to all the IDs and digests that it goes by."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
+from pathlib import Path, PurePosixPath
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from labelers.errors import UserError
-from pipeline.corpus.files import sha256_of
 from pipeline.corpus.ledger import ClipRecord
-from pipeline.sources.local import id_in_name
+from pipeline.corpus.recordings import named_recording
+from pipeline.sources.digests import hash_file
+from pipeline.sources.files import place_of, printable
+from pipeline.sources.local import ids_of_file
+from pipeline.sources.recordings import YOUTUBE_ID, recording_in_path
 
 _ID = re.compile(r"[A-Za-z0-9_-]+")
-_YOUTUBE_ID = re.compile(r"[A-Za-z0-9_-]{11}")
 _CHUNK_ID = re.compile(r"(.+)_\d{8,}_x\d\dy\d\d")
-_DIGEST_LETTERS = 16
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://|([\w-]+\.)*(youtube\.com|youtu\.be)/", re.IGNORECASE)
 
 
 class Names:
-    """A video goes by its ID and by the digest of each of its files, and any of these leads to the others."""
+    """A video goes by its ID, its recording's and the digest of each of its files. Any of these leads to the others."""
 
-    def __init__(self, ledger: list[ClipRecord]) -> None:
+    def __init__(self, ledger: list[ClipRecord], sources: Iterable[tuple[str, str]] = ()) -> None:
+        """`sources` are the `video_id` and `source` of stored rows."""
         self._stubs = _stubs(ledger)
-        self._groups = [self.of(record) for record in ledger if record.content]
-        self._index: dict[str, set[str]] = defaultdict(set)
+        self._aliases: dict[str, set[str]] = defaultdict(set)
+        self._by_source: dict[str, set[str]] = defaultdict(set)  # the value stands for one video
+        self._by_file_name: dict[str, set[str]] = defaultdict(set)
+        self._by_place: dict[str, set[str]] = defaultdict(set)
         for record in ledger:
-            for name in self.of(record):
-                self._index[name].add(name)
+            self._link(names := self.of(record))
             if record.content:
-                for spelling in (record.source, Path(record.source).name, Path(record.source).stem):
-                    self._index[spelling] |= self.of(record) if record.content in self._stubs else {record.content}
+                own = names if record.content in self._stubs else {record.content}
+                self._add_source(record.source, own)
+                self._by_place[record.place] |= own
+        for video_id, source in sources:
+            self._link({video_id})
+            self._add_source(source, {video_id})
 
     def __contains__(self, name: str) -> bool:
-        return name in self._index
+        return name in self._aliases
 
     def of(self, record: ClipRecord) -> set[str]:
         return names_in(record) - self._stubs
 
     def meant_by(self, video: str) -> set[str]:
-        """A video is given by its ID, its URL, a chunk's ID, its file, or its file's name in the corpus."""
-        name = video.strip()
-        if is_url := "://" in name:
-            name = _name_in_url(name)
-        elif name not in self._index.get(name, ()) and Path(name).is_file():
-            return {digest_of(Path(name)), *id_in_name(name)}
-        found = self._index.get(name, set())
-        if len(files := sorted(found - {name})) > 1:
-            raise UserError(f"{len(files)} videos are named {name}. Give their IDs: {', '.join(files)}.")
-        if _YOUTUBE_ID.fullmatch(name):
-            return found | {name}  # and `ID.mp4`, which a build knows by its digest
-        if found:
-            return found
-        if _ID.fullmatch(name) and not is_url:
-            return {chunk[1] if (chunk := _CHUNK_ID.fullmatch(name)) else name}
-        raise UserError(f"{video!r} is no video ID, YouTube URL or file, and no file in the corpus has that name.")
+        """What the user means by an ID, a URL, a path, a `source` or a chunk's ID. Refuses what is none or several."""
+        name = printable(video.strip())
+        if name in self:
+            return self._meant_by_id(name)
+        if _URL.match(name):
+            return self._one_of(name, self._by_source) or self._meant_by_url(name)
+        path = Path(video.strip()).expanduser() if video.strip().startswith("~/") else Path(video.strip())
+        if os.path.isfile(path):  # noqa: PTH113 (pathlib's raises on a name that is too long)
+            return self._meant_by_file(path, name)
+        if (chunk := _CHUNK_ID.fullmatch(name)) and name not in self._by_file_name:
+            return {chunk[1]}
+        found = self._by_place.get(place_of(path)) or self._one_of(name, self._by_source)
+        found = found or self._meant_by_file_name(name)
+        if found or _ID.fullmatch(name):
+            return found | {name} if not found or YOUTUBE_ID.fullmatch(name) else found
+        raise _no_video(video)
 
     def with_aliases(self, names: Iterable[str]) -> set[str]:
-        names = set(names) - self._stubs
-        while more := {name for group in self._groups if group & names for name in group} - names:
-            names |= more
-        return names
+        found, waiting = set[str](), set(names) - self._stubs
+        while waiting:
+            found.add(name := waiting.pop())
+            waiting |= self._aliases.get(name, set()) - found
+        return found
+
+    def _meant_by_id(self, video_id: str) -> set[str]:
+        """The ID and, for one of YouTube's, the files `ID.ext`, which a build knows by their digests."""
+        return {video_id, *(self._by_file_name.get(video_id, ()) if YOUTUBE_ID.fullmatch(video_id) else ())}
+
+    def _meant_by_file(self, path: Path, name: str) -> set[str]:
+        """The file's bytes, and whatever was built from its path or, through a list, from its name."""
+        digest = hash_file(path).digest
+        found = {digest, *filter(None, [recording_in_path(path.absolute())])}
+        listed = {one for one in ids_of_file(path) if one in self}
+        if digest in self:
+            return found | set(filter(YOUTUBE_ID.fullmatch, listed))
+        found |= listed | self._by_place.get(place_of(path), set())
+        # An unknown file that has a stored video's `source` is that video, changed since or never hashed.
+        return found if any(one in self for one in found) else found | self._one_of(name, self._by_source)
+
+    def _meant_by_file_name(self, name: str) -> set[str]:
+        """For a file that is not there: the video whose `source` ends as the name does, or that the name says."""
+        path = PurePosixPath(name)
+        tails = ("/".join(path.parts[at:]) for at in range(1, len(path.parts)))
+        found = next(filter(None, (self._one_of(tail, self._by_source) for tail in tails)), set())
+        found = found or self._one_of(name, self._by_file_name)
+        listed = {one for one in ids_of_file(Path(name)) if one in self} if path.suffix else set()
+        return found or listed or set(filter(None, [recording_in_path(path)]))
+
+    def _meant_by_url(self, url: str) -> set[str]:
+        try:
+            parts = urlsplit(url if "://" in url else f"//{url}")
+        except ValueError:
+            raise _no_video(url) from None
+        if parts.scheme == "file":
+            return self.meant_by(unquote(parts.path))
+        query, path = parse_qs(parts.query), PurePosixPath(unquote(parts.path))
+        likeliest = query.get("v", [path.stem])[0]
+        pieces = [*(value for values in query.values() for value in values), *path.parts]
+        if likeliest in self or YOUTUBE_ID.fullmatch(likeliest):
+            return self._meant_by_id(likeliest)
+        if len(known := {piece for piece in pieces if piece in self}) == 1:
+            return known
+        raise _no_video(url)
+
+    def _one_of(self, name: str, index: dict[str, set[str]]) -> set[str]:
+        """The names that the index has under this one, which must all be of one video."""
+        found = index.get(name, set())
+        if len(videos := {min(self.with_aliases([one]), default=one) for one in found}) > 1:
+            raise UserError(f"{len(videos)} videos are named {name}. Give their IDs: {', '.join(sorted(videos))}.")
+        return set(found)
+
+    def _link(self, names: set[str]) -> None:
+        for name in names:
+            self._aliases[name] |= names
+
+    def _add_source(self, source: str, names: set[str]) -> None:
+        self._by_source[source] |= names
+        if "://" not in source:
+            for spelling in (PurePosixPath(source).name, PurePosixPath(source).stem):
+                self._by_file_name[spelling] |= names
 
 
 def names_in(record: ClipRecord) -> set[str]:
-    return {name for name in (record.video_id, record.content, *id_in_name(record.source)) if name}
-
-
-def digest_of(path: Path) -> str:
-    return sha256_of(path)[:_DIGEST_LETTERS]
+    names = record.video_id, record.content, record.file_digest, record.grew_from, named_recording(record)
+    return {name for name in names if name}
 
 
 def _stubs(ledger: list[ClipRecord]) -> set[str]:
@@ -76,15 +140,13 @@ def _stubs(ledger: list[ClipRecord]) -> set[str]:
     Followed as an alias, they would lead from one video to every other whose download failed in the same way.
     """
     owners: dict[str, set[str]] = defaultdict(set)
+    fruitful = set()
     for record in ledger:
-        if record.content:
-            owners[record.content] |= names_in(record) - {record.content}
-    return {digest for digest, ids in owners.items() if len(ids) > 1} - {one.content for one in ledger if one.chunks}
+        if digest := record.content or record.file_digest:
+            owners[digest] |= names_in(record) - {digest, record.grew_from}
+            fruitful |= {digest} if record.chunks else set()
+    return {digest for digest, ids in owners.items() if len(ids) > 1} - fruitful
 
 
-def _name_in_url(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return url
-    return parse_qs(parts.query).get("v", [Path(parts.path).stem])[0]
+def _no_video(text: str) -> UserError:
+    return UserError(f"{text!r} is no video ID, YouTube URL or file, and no file in the corpus has that name.")

@@ -1,6 +1,7 @@
 """Finding all that a corpus holds of some videos. Deletes nothing."""
 
-import glob
+import contextlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,28 +9,30 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.build.journal import JOURNAL
-from pipeline.build.plan import FORGOTTEN
-from pipeline.corpus.ledger import ClipRecord, read_ledger
+from pipeline.corpus.ledger import FORGOTTEN, REOPENED, ClipRecord
 from pipeline.corpus.places import read_places
 from pipeline.corpus.reading import read_columns
 from pipeline.corpus.reports import stored_reports
-from pipeline.corpus.snapshot import Snapshot
-from pipeline.relabel.jobs import answers_about
-from pipeline.sources.local import files_of
-from pipeline.takedown.names import Names, digest_of, names_in
+from pipeline.corpus.snapshot import DamagedCorpus, Snapshot
+from pipeline.corpus.work_files import is_damaged, read_work_file, work_files
+from pipeline.download.kept import kept_downloads
+from pipeline.sources.digests import hash_file
+from pipeline.takedown.names import Names, names_in
 
 
 @dataclass(frozen=True)
 class Traces:
     names: set[str]  # the videos' IDs and the digests of their files
     new_names: set[str]  # those that the corpus does not bar yet
-    unknown: list[str]  # IDs that were asked for, and that the ledger does not know
+    unknown: list[str]  # what was asked for and matches nothing that the corpus has met
     records: list[ClipRecord]  # those that are still to be wiped
     rows: dict[str, int]  # by the path of a shard that has any
+    chunks: int  # each counted once, however many versions hold it
     reports: list[Path]
     work: list[Path]
     downloads: list[Path]
+    look_alikes: list[ClipRecord]  # other videos that a build took for copies of these; they stay
+    users_files: list[Path]  # named as the videos are, among kept downloads; they stay
     missing_folders: list[Path]  # where downloads were kept
 
     @property
@@ -40,46 +43,63 @@ class Traces:
     def is_empty(self) -> bool:
         return not (self.new_names or self.records or self.rows or self.files)
 
+    @property
+    def lost_splits(self) -> set[str]:
+        """The splits in which the videos had chunks in shards that were lost to damage."""
+        return {record.split for record in self.records if record.outcome == REOPENED and record.split}
 
-def find_traces(corpus: Snapshot, videos: Sequence[str]) -> Traces:
+
+def find_traces(corpus: Snapshot, ledger: list[ClipRecord], videos: Sequence[str]) -> Traces:
     root, manifest = Path(corpus.root.path), corpus.manifest
-    ledger = list(read_ledger(corpus).values())
-    known = Names(ledger)
-    asked = {name for video in videos for name in known.meant_by(video)}
-    folders = read_places(root).kept_downloads
-    names = known.with_aliases(asked)
-    downloads = sorted({path for folder in folders for name in names for path in _downloads(folder, name)})
-    names = known.with_aliases(names | {digest_of(path) for path in downloads if path.is_file()})
+    tables = {one.path: read_columns(corpus, [one], ["video_id", "source", "chunk_id"]) for one in manifest.shards}
+    sources = {pair for rows in tables.values() for pair in zip(rows[0].to_pylist(), rows[1].to_pylist(), strict=True)}
+    known = Names(ledger, sources)
+    asked = {video: known.meant_by(video) for video in videos}
+    names = known.with_aliases(set().union(*asked.values()))
+    folders = []
+    with contextlib.suppress(DamagedCorpus):  # the repair that comes first says so
+        folders = read_places(root).kept_downloads
+    kept = [kept_downloads(folder, name) for folder in folders for name in names]
+    downloads = sorted({path for ours, _ in kept for path in ours})
+    names = known.with_aliases(names | {hash_file(path).digest for path in downloads if path.stat().st_size})
     records = [record for record in ledger if known.of(record) & names and record != wiped(record)]
-    rows, is_theirs = {}, pc.field("video_id").isin(pa.array(names, pa.string()))
-    for version in manifest.versions.values():
-        for shard in version.shards:
-            if count := len(read_columns(corpus, [shard], ["video_id"]).filter(is_theirs)):
-                rows[shard.path] = count
-    journal = [path for path in root.glob(f"{JOURNAL}/*/*.arrow") if path.name.split(".")[0] in names]
+    is_theirs = pc.field("video_id").isin(pa.array(names, pa.string()))
+    theirs = {path: rows.filter(is_theirs)["chunk_id"].to_pylist() for path, rows in tables.items()}
+    rows = +Counter({path: len(chunk_ids) for path, chunk_ids in theirs.items()})
+    originals = {record.copy_of for record in records}
+    copies = (
+        r for r in ledger if r.chunks and r.video_id not in names and (r.copy_of in names or r.video_id in originals)
+    )
     return Traces(
         names=names,
         new_names=names - set(manifest.forgotten),
-        unknown=sorted(name for name in asked & names - set(manifest.forgotten) if name not in known),
+        unknown=[
+            video
+            for video, meant in asked.items()
+            if not any(name in known or name in manifest.forgotten for name in meant)
+        ],
         records=records,
         rows=rows,
+        chunks=len({chunk_id for chunk_ids in theirs.values() for chunk_id in chunk_ids}),
         reports=stored_reports(root) if records or rows else [],
-        work=journal + answers_about(root, names),
+        work=[path for path in work_files(root) if _is_about(path, names)],
         downloads=downloads,
+        look_alikes=list({record.video_id: record for record in copies}.values()),
+        users_files=sorted({path for _, users in kept for path in users}),
         missing_folders=[folder for folder in folders if not folder.is_dir()],
     )
 
 
 def wiped(record: ClipRecord) -> ClipRecord:
-    """Without its file's name. The digests that stay let a build skip the file unread."""
+    """The record without its file's name. The digests that stay let a build know the file again."""
     # A file's key holds its name; a row's key is its ID, times and point, by which the row is known again.
     key = f"{record.content}:{FORGOTTEN}:{record.place}" if record.stamp else record.key
-    kept = record.model_dump(include={"clips", "place", "stamp", "content"})
+    kept = record.model_dump(include={"clips", "place", "stamp", "content", "head", "file_digest"})
     video_id = record.video_id or min(names_in(record) - {record.content}, default=record.content)
     return ClipRecord(key=key, source=f"forgotten video {video_id}", outcome=FORGOTTEN, video_id=video_id, **kept)
 
 
-def _downloads(folder: Path, video_id: str) -> list[Path]:
-    """With those that a kill left half moved."""
-    halves = (path for ending in (".*.part", "_*.*_*.part") for path in folder.glob(glob.escape(video_id) + ending))
-    return [*files_of(folder, video_id), *halves]
+def _is_about(work_file: Path, names: set[str]) -> bool:
+    if work_file.name.split(".")[0] in names or is_damaged(work_file):
+        return True
+    return not names.isdisjoint(read_work_file(work_file)["video_id"].to_pylist())

@@ -19,7 +19,7 @@ def test_spread_takes_distinct_items_at_even_steps(size, count):
 
 
 def chunk(window, x=100.0, pose=(3, 1)):
-    return Candidate(f"{window}_{x}", window, (x, 100), 200, pose)
+    return Candidate(f"{window}_{x}", window, (x, 100), 200, pose, "video")
 
 
 def test_balance_fills_the_rarest_poses_first():

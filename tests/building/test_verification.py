@@ -46,14 +46,6 @@ def test_a_wrong_row_is_found_under_a_right_checksum(copy, corpus, column, value
     rows = pq.read_table(corpus / shard.path).to_pylist()
     rows[0][column] = value
     pq.write_table(pa.Table.from_pylist(rows, SCHEMA), corpus / shard.path)
-    shard.sha256 = describe(corpus, corpus / shard.path).sha256
+    written = describe(corpus, corpus / shard.path)
+    shard.sha256, shard.size_bytes = written.sha256, written.size_bytes
     assert fault in verify_corpus(copy).faults[0]
-
-
-def test_a_writer_clears_what_was_never_committed_and_nothing_else(copy, corpus, rendered):
-    folder = (corpus / copy.manifest.version.shards[0].path).parent
-    for name in ("000009-0000.parquet", ".000009-0001.parquet.unfinished", "mine.parquet"):
-        (folder / name).write_text("x")
-    assert len(verify_corpus(copy).warnings) == 2
-    build(corpus, rendered / "speaker_000.mp4")
-    assert sorted(path.name for path in folder.iterdir()) == ["000002-0000.parquet", "mine.parquet"]

@@ -35,7 +35,7 @@ def built(clips, tmp_path_factory):
 
 @pytest.fixture
 def corpus(built, tmp_path):
-    return shutil.copytree(built, tmp_path / "corpus")
+    return shutil.copytree(built, tmp_path / "corpus", symlinks=True)
 
 
 @pytest.fixture(scope="session")

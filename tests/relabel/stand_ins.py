@@ -14,10 +14,8 @@ from labelers.embedded import BlazeFace, FaceMesh, IrisGaze, MeshFit
 from labelers.roles import Labelers
 from pipeline.corpus.snapshot import open_corpus
 from pipeline.corpus.verification import verify_corpus
-from pipeline.corpus.writer import open_writer
 from pipeline.relabel.run import start_relabel
-from pipeline.takedown.erase import erase
-from pipeline.takedown.traces import find_traces
+from pipeline.takedown.erase import forget_videos
 
 _CLASSES = {"detector": BlazeFace, "landmarks": FaceMesh, "head_pose": MeshFit, "gaze": IrisGaze}
 
@@ -69,10 +67,9 @@ def flip_gaze(answers):
 
 
 def forget(corpus, *videos):
-    with open_writer(corpus, "forget") as writer:
-        traces = find_traces(writer.snapshot, videos)
-        assert erase(writer, traces) == []
-    return traces
+    done = forget_videos(corpus, videos)
+    assert done.undeleted == []
+    return done.traces
 
 
 def manifest(corpus):
@@ -91,7 +88,7 @@ def killed_at_each_step(corpus):
     def after_a_copy(step):
         def call(*args, **options):
             with lock:
-                copies.append(shutil.copytree(corpus, corpus.with_name(f"killed-{len(copies)}")))
+                copies.append(shutil.copytree(corpus, corpus.with_name(f"killed-{len(copies)}"), symlinks=True))
                 return step(*args, **options)
 
         return call

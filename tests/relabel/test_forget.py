@@ -11,8 +11,7 @@ from pipeline.corpus.snapshot import open_corpus
 from pipeline.corpus.writer import open_writer
 from pipeline.relabel.pictures import write_pictures
 from pipeline.report import write_report
-from pipeline.takedown.erase import erase
-from pipeline.takedown.traces import find_traces
+from pipeline.takedown.erase import forget_videos
 from tests.corpora import build, outcomes, rows
 from tests.made_corpora import commit_version, video_rows
 from tests.relabel.stand_ins import faults, flip_gaze, forget, killed_at_each_step, manifest
@@ -53,10 +52,7 @@ def test_no_version_report_or_ledger_keeps_the_video(corpus, teachers, grace, ot
 
 def test_a_report_that_is_made_meanwhile_does_not_keep_the_video(corpus, grace):
     before = open_corpus(corpus)
-    with open_writer(corpus, "forget") as writer:
-        traces = find_traces(writer.snapshot, ["grace.mp4"])
-        write_report(before, out=corpus / "reports/mine/a look.HTM")  # while the user is being asked
-        erase(writer, traces)
+    forget_videos(corpus, ["grace.mp4"], lambda *_: write_report(before, out=corpus / "reports/mine/a look.HTM"))
     with pytest.raises(UserError, match="forgotten while"):
         save_report(before, corpus / "reports/late.html", b"grace")
     assert files_with(corpus, grace) == []
@@ -107,7 +103,8 @@ def test_a_youtube_id_also_means_the_file_of_that_name(corpus, built, later_clip
 
 
 def test_videos_that_were_never_built_stay_out(corpus, built, clips, later_clip, tmp_path):
-    assert forget(corpus, "https://www.youtube.com/watch?v=-AAAAAAAAAA&t=3").unknown == ["-AAAAAAAAAA"]
+    url = "https://www.youtube.com/watch?v=-AAAAAAAAAA&t=3"
+    assert forget(corpus, url).unknown == [url] and manifest(corpus).forgotten == ["-AAAAAAAAAA"]
     forget(corpus, str(later_clip))
     (cut := tmp_path / "-AAAAAAAAAA_0.0_4.6.mp4").write_bytes((clips / "grace.mp4").read_bytes() + bytes(8))
     build(corpus, later_clip, cut)
@@ -123,7 +120,7 @@ def test_kept_downloads_and_a_builds_unfinished_work_go_too(clips, tmp_path):
     with VideoHost(served) as host:
         settings = {"url_template": host.template(".mp4"), "labelers": "embedded", "keep_downloads": kept}
         build(corpus, listed, chunks=2, **settings)
-        (download,) = kept.iterdir()
+        (download,) = kept.glob("[!.]*")
         renamed = shutil.copy(download, tmp_path / "renamed.mp4")
         (kept / f"{download.name}.part").touch()
         (neighbour := kept / "-AAAAAAAAAB.mp4").touch()
@@ -133,7 +130,7 @@ def test_kept_downloads_and_a_builds_unfinished_work_go_too(clips, tmp_path):
         assert not list(corpus.glob("work/journal/*/*.arrow"))
         with pytest.raises(UserError, match="2 forgotten"):
             build(corpus, listed, renamed, **settings)
-    assert list(kept.iterdir()) == [neighbour] and faults(corpus) == []
+    assert list(kept.glob("[!.]*")) == [neighbour] and faults(corpus) == []
 
 
 def test_a_kill_at_any_step_leaves_the_corpus_as_it_was_or_as_it_should_be(corpus, built, teachers, grace, others):
@@ -174,4 +171,4 @@ def test_a_reader_of_an_earlier_manifest_is_told_why_its_shard_is_gone(corpus, g
 @pytest.mark.parametrize("text", ["", "*", "../x", "a b.mp4", "http://[x", "https://www.youtube.com/playlist?list=x"])
 def test_what_names_no_video_is_refused(built, text):
     with pytest.raises(UserError, match="is no video ID"):
-        find_traces(open_corpus(built), [text])
+        forget(built, text)

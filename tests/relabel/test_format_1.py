@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.corpus.columns import jpegs_of, labels_of
+from pipeline.corpus.commits import manifest_numbers
 from pipeline.corpus.ledger import read_ledger
 from pipeline.corpus.reading import row_groups
-from pipeline.corpus.snapshot import manifest_numbers, open_corpus
+from pipeline.corpus.snapshot import open_corpus
 from pipeline.crops import decode_jpeg
 from tests.relabel.stand_ins import faults, forget, manifest
 

@@ -2,19 +2,19 @@ import pytest
 
 from labelers.errors import UserError
 from pipeline.corpus.snapshot import open_corpus
-from pipeline.corpus.writer import open_writer
 from pipeline.relabel.history import prunable, prune_versions, use_version
+from pipeline.repair.recovery import open_writer_despite_damage
 from tests.corpora import build, rows
 from tests.relabel.stand_ins import faults, flip_gaze, killed_at_each_step, manifest
 
 
 def use(corpus, name):
-    with open_writer(corpus, "versions") as writer:
+    with open_writer_despite_damage(corpus, "versions") as writer:
         use_version(writer, name)
 
 
 def prune(corpus, *names):
-    with open_writer(corpus, "versions") as writer:
+    with open_writer_despite_damage(corpus, "versions") as writer:
         prune_versions(writer, names)
 
 

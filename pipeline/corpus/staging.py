@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pipeline.corpus.layout import STAGING
 from pipeline.corpus.manifest import Shard, Version
 from pipeline.corpus.shards import ShardWriter
-from pipeline.corpus.writer import WORK, CorpusWriter
-
-STAGING = f"{WORK}/staging"
+from pipeline.corpus.writer import CorpusWriter
 
 
 class Stage:

@@ -1,0 +1,95 @@
+"""Replacing shards with ones that lack some videos, or hold them in another split."""
+
+import contextlib
+import hashlib
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+import pyarrow as pa
+
+from labelers.errors import UserError
+from pipeline.corpus.damage import require_intact
+from pipeline.corpus.files import finish, unfinished
+from pipeline.corpus.manifest import SPLITS, Manifest, Shard, Split
+from pipeline.corpus.reading import read_columns, row_groups
+from pipeline.corpus.reserve import is_disk_full
+from pipeline.corpus.shards import ROW_GROUP_CHUNKS, parquet_writer, shard_name
+from pipeline.corpus.snapshot import Snapshot
+from pipeline.corpus.staging import open_stage
+from pipeline.corpus.writer import CorpusWriter
+
+Moves = Mapping[str, Split | None]  # by video: its new split, or None to delete its rows
+
+
+def count_rows_of(corpus: Snapshot, video_ids: Collection[str]) -> dict[str, int]:
+    """How many rows of these videos each shard holds, by path. Shards that hold none are left out."""
+    counts = {}
+    for shard in corpus.manifest.shards:
+        if count := sum(one in video_ids for one in read_columns(corpus, [shard], ["video_id"])[0].to_pylist()):
+            counts[shard.path] = count
+    return counts
+
+
+def rewrite_shards(writer: CorpusWriter, manifest: Manifest, paths: Collection[str], moves: Moves) -> None:
+    """Write new shards in place of those at these paths, and list them in the manifest, which the caller commits."""
+    corpus = writer.snapshot
+    try:
+        with open_stage(writer) as stage:
+            staged = {}
+            for name, version in manifest.versions.items():
+                shards = stage.shard_writer(version)
+                for shard in (shard for shard in version.shards if shard.path in paths):
+                    for rows, split in _moved_rows(corpus, shard, moves):
+                        shards.add(rows, split, shard.set_aside)
+                staged[name] = shards.finish()
+            new = {name: stage.move_in(version, staged[name]) for name, version in manifest.versions.items()}
+    except OSError as error:
+        if not is_disk_full(error) or any(moves.values()):
+            raise
+        new = {
+            name: [
+                smaller
+                for at, shard in enumerate(version.shards)
+                if shard.path in paths and (smaller := _shrink_in_place(writer, shard, at, moves))
+            ]
+            for name, version in manifest.versions.items()
+        }
+    for name, version in manifest.versions.items():
+        version.shards = [shard for shard in version.shards if shard.path not in paths] + new[name]
+
+
+def _moved_rows(corpus: Snapshot, shard: Shard, moves: Moves) -> Iterator[tuple[pa.Table, Split]]:
+    require_intact(corpus, shard)
+    for rows in row_groups(corpus, shard):
+        targets = [moves.get(video_id, shard.split) for video_id in rows["video_id"].to_pylist()]
+        yield from ((rows.filter([one == split for one in targets]), split) for split in SPLITS if split in targets)
+
+
+def _shrink_in_place(writer: CorpusWriter, shard: Shard, index: int, moves: Moves) -> Shard | None:
+    """On a full disk: make the smaller shard in memory, and write it into the old one's room.
+
+    A kill during that write loses the shard, and `repair` then reopens its clips.
+    """
+    old = writer.root / shard.path
+    if not (parts := [rows for rows, _ in _moved_rows(writer.snapshot, shard, moves)]):
+        old.unlink()
+        return None
+    if old.stat().st_nlink > 1:
+        raise UserError(f"The disk is full, and {shard.path} shares its room with a hard link. Free some space first.")
+    rows, sink = pa.concat_tables(parts), pa.BufferOutputStream()
+    with parquet_writer(sink) as out:
+        out.write_table(rows, ROW_GROUP_CHUNKS)
+    data, new = sink.getvalue(), old.with_name(shard_name(writer.next_number, index))
+    _overwrite(old.replace(unfinished(new)), data)
+    finish(new)
+    path, digest = new.relative_to(writer.root).as_posix(), hashlib.sha256(data).hexdigest()
+    return shard.model_copy(update={"path": path, "size_bytes": len(data), "sha256": digest, "chunks": len(rows)})
+
+
+def _overwrite(path: Path, data: pa.Buffer) -> None:
+    """Reuse the file's blocks, which no other program can take meanwhile. Copy-on-write systems must free them."""
+    with contextlib.suppress(OSError), path.open("r+b") as file:
+        file.write(data)
+        file.truncate()
+        return
+    path.write_bytes(data)

@@ -1,0 +1,61 @@
+"""Tables that a build or a relabel keeps under `work/` until it commits: Arrow files with a checksum at the end."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import pyarrow as pa
+
+from pipeline.corpus.files import atomic_file
+from pipeline.corpus.layout import ANSWERS, JOURNAL
+
+_ARROW_END = b"ARROW1"
+_CHECKSUM_BYTES = 8
+
+
+def write_work_file(path: Path, table: pa.Table) -> None:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, table.schema) as out:
+        out.write_table(table)
+    with atomic_file(path) as file:
+        file.write(data := sink.getvalue())
+        file.write(_checksum(data))
+
+
+def read_work_file(path: Path) -> pa.Table:
+    """The table, mapped into memory, so that only the columns that are used are read."""
+    return pa.ipc.open_file(_split(path)[0]).read_all()
+
+
+def work_files(root: Path) -> list[Path]:
+    return sorted(path for folder in (JOURNAL, ANSWERS) for path in root.glob(f"{folder}/*/[!.]*.arrow"))
+
+
+def discard_damaged(folder: Path, notify: Callable[[str], None]) -> None:
+    for path in filter(is_damaged, sorted(folder.glob("[!.]*.arrow"))):
+        notify(f"{path} is damaged, so its work is done again.")
+        path.unlink()
+
+
+def is_damaged(path: Path) -> bool:
+    try:
+        data, checksum = _split(path)
+        if checksum:
+            return checksum != _checksum(data)
+        pa.ipc.open_file(data).read_all().validate(full=True)  # version 0.1.0 wrote no checksum
+    except FileNotFoundError:
+        return False  # a running command has finished with it
+    except (pa.ArrowException, OSError):
+        return True
+    return False
+
+
+def _split(path: Path) -> tuple[pa.Buffer, bytes]:
+    with pa.memory_map(str(path)) as file:
+        data = file.read_buffer()
+    tail = data[max(0, len(data) - _CHECKSUM_BYTES) :].to_pybytes()
+    return (data, b"") if tail.endswith(_ARROW_END) else (data[: len(data) - len(tail)], tail)
+
+
+def _checksum(data: pa.Buffer) -> bytes:
+    return b"%08x" % zlib.crc32(data)

@@ -1,0 +1,77 @@
+"""Knowing a file by its bytes: under another name, after it has grown, and while it is being read."""
+
+import hashlib
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+HEAD_BYTES = 16 * 1024
+
+_DIGEST_CHARACTERS = 16
+_BLOCK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class HashedFile:
+    """A file, and what it held when it was hashed."""
+
+    path: Path
+    stat: os.stat_result
+    digest: str
+    prefix_digests: dict[int, str]  # by length in bytes
+
+    def has_changed(self) -> bool:
+        try:
+            now = self.path.stat()
+            if stamp_of(now) != stamp_of(self.stat):
+                return True
+            # A copy can keep the size and the time. But a mere chmod also moves ctime, so the bytes decide.
+            is_touched = (now.st_ino, now.st_ctime_ns) != (self.stat.st_ino, self.stat.st_ctime_ns)
+            return is_touched and hash_file(self.path).digest != self.digest
+        except OSError:
+            return True
+
+
+def hash_file(path: Path, prefix_lengths: Collection[int] = ()) -> HashedFile:
+    """Hash the file and, in the same pass, its first so many bytes for each length that it exceeds."""
+    digest, prefixes = hashlib.sha256(), {}
+    with path.open("rb") as file:
+        stat = os.fstat(file.fileno())
+        for length in [*sorted(length for length in prefix_lengths if length < stat.st_size), stat.st_size]:
+            while block := file.read(min(_BLOCK_BYTES, length - file.tell())):
+                digest.update(block)
+            prefixes[length] = digest.hexdigest()[:_DIGEST_CHARACTERS]
+    return HashedFile(path, stat, prefixes.pop(stat.st_size), prefixes)
+
+
+def head_digest(path: Path) -> str:
+    """A digest of the file's first bytes, or "" if it is shorter than those."""
+    with path.open("rb") as file:
+        head = file.read(HEAD_BYTES)
+    return _digest(head) if len(head) == HEAD_BYTES else ""
+
+
+def quick_digest(path: Path) -> str:
+    """A digest of the file's size, start, middle and end, which costs the same for a file of any size."""
+    with path.open("rb") as file:
+        size_bytes = os.fstat(file.fileno()).st_size
+        offsets = (0, size_bytes // 2, max(0, size_bytes - HEAD_BYTES))
+        return _digest(b"%d:" % size_bytes + b"".join(os.pread(file.fileno(), HEAD_BYTES, at) for at in offsets))
+
+
+def is_digest(name: str) -> bool:
+    return len(name) == _DIGEST_CHARACTERS and set(name) <= set("0123456789abcdef")
+
+
+def stamp_of(stat: os.stat_result) -> str:
+    """A file's size and time, which change when it does."""
+    return f"{stat.st_size}:{stat.st_mtime_ns}"
+
+
+def size_in_stamp(stamp: str) -> int:
+    return int(stamp.partition(":")[0])
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:_DIGEST_CHARACTERS]

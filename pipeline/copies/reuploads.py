@@ -46,7 +46,7 @@ def find_reuploads(corpus: Snapshot, version: Version) -> list[Reupload]:
     """Pairs of videos in different splits that look alike: first those with the same sound, then by similarity.
 
     A pair has `same_sound` only if each video finds the other, by picture and by sound, so a build would have found it
-    in either order. Nothing is written.
+    in either order. Nothing is written to the corpus.
     """
     shards = [shard for split in SPLITS for shard in version.shards_of(split) if shard.chunks]
     if len({shard.split for shard in shards}) < 2:
@@ -86,7 +86,8 @@ class _Videos:
             self._search.add(signatures, shard.split)
 
     def matches(self, video: _Video, split: Split) -> list[Match]:
-        return self._search.matches(self._search.thumbnails(self.rows[video]), [split], [video[1]])[:_MOST_PAIRS]
+        thumbnails = self._search.thumbnails.take(self.rows[video])
+        return self._search.matches(thumbnails, [split], [video[1]])[:_MOST_PAIRS]
 
     def are_copies(self, one: _Video, other: _Video) -> bool:
         """Whether `one`, which `other` has found by picture, finds it in turn, and each finds the other's sound."""

@@ -1,4 +1,4 @@
-"""Thumbnails in memory, searched for the videos that look like some others."""
+"""Searching stored thumbnails for the videos that look like a query."""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -18,15 +18,14 @@ from pipeline.copies.appearance import (
 )
 from pipeline.copies.neighbours import Neighbours, keys_of
 from pipeline.copies.signatures import Signatures
+from pipeline.copies.thumbnail_store import ThumbnailStore
 from pipeline.corpus.manifest import SPLITS, Split
 
 MOST_MATCHES = 16  # videos, in each split
 
 _MOST_COMPARISONS = 16  # of one thumbnail, in each split
 _BATCH = 32
-_RECORD = np.dtype(
-    [("digest", "u8"), ("video", "i4"), ("summary", "i1", SUMMARY_SIZE), ("thumbnail", "u1", (THUMBNAIL_PX,) * 2)]
-)
+_RECORD = np.dtype([("digest", "u8"), ("video", "i4"), ("summary", "i1", SUMMARY_SIZE)])
 
 
 class Match(NamedTuple):
@@ -41,6 +40,7 @@ class Match(NamedTuple):
 
 class PictureSearch:
     def __init__(self) -> None:
+        self.thumbnails = ThumbnailStore()
         self._buffer = bytearray()  # grows in place, where a growing array is briefly held twice
         self._video_ids: list[str] = []
         self._video_numbers: dict[str, int] = {}
@@ -53,15 +53,13 @@ class PictureSearch:
         if not len(signatures):
             return
         records = np.zeros(len(signatures), _RECORD)
-        records["digest"], records["thumbnail"] = signatures.digests, signatures.thumbnails
+        records["digest"] = signatures.digests
         records["video"] = [self._number(video_id) for video_id in signatures.video_ids.tolist()]
         records["summary"] = summaries_of(signatures.thumbnails)
         rows = np.arange(len(self), len(self) + len(records), dtype=np.int32)
         self._neighbours[split].add(keys_of(records["summary"], signatures.digests), rows)
         self._buffer += records.tobytes()
-
-    def thumbnails(self, rows: Collection[int]) -> Thumbnails:
-        return self._records["thumbnail"][list(rows)]
+        self.thumbnails.append(signatures.thumbnails)
 
     def matches(
         self, thumbnails: Thumbnails, splits: Collection[Split] = SPLITS, without: Collection[str] = ()
@@ -113,10 +111,10 @@ class PictureSearch:
         self, views: Thumbnails, queries: NDArray[np.intp], rows: NDArray[np.int32]
     ) -> Iterator[tuple[str, float, int, int]]:
         if len(rows):
-            stored = self._records[rows]
-            found = similarities(views[queries], stored["thumbnail"])
+            videos = self._records["video"][rows]
+            found = similarities(views[queries], self.thumbnails.take(rows.tolist()))
             for at in np.flatnonzero(found >= LEAST_SIMILARITY):
-                yield self._video_ids[stored["video"][at]], float(found[at]), int(queries[at]), int(rows[at])
+                yield self._video_ids[videos[at]], float(found[at]), int(queries[at]), int(rows[at])
 
 
 def _ranked(matches: Collection[Match]) -> list[Match]:

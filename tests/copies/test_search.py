@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pipeline.copies import thumbnail_store
 from pipeline.copies.neighbours import REACH, TABLES, Neighbours, keys_of
 from pipeline.copies.search import MOST_MATCHES, PictureSearch
 from pipeline.copies.signatures import Signatures
@@ -46,3 +47,12 @@ def test_thousands_of_one_picture_give_a_short_answer_that_leaves_out_no_split()
     matches = search.matches(picture.repeat(40, 0))
     assert {match.split for match in matches} == {"train", "test"}
     assert len(matches) <= MOST_MATCHES + 1
+
+
+def test_thumbnails_come_back_from_memory_and_from_the_temporary_file(monkeypatch):
+    monkeypatch.setattr(thumbnail_store, "_MOST_BYTES_IN_MEMORY", 4000)
+    thumbnails = np.random.default_rng(0).integers(256, size=(20, 24, 24), dtype=np.uint8)
+    store = thumbnail_store.ThumbnailStore()
+    for end in range(5, 21, 5):
+        store.append(thumbnails[end - 5 : end])
+        assert np.array_equal(store.take([end - 1, 0, 2]), thumbnails[[end - 1, 0, 2]])

@@ -9,9 +9,9 @@ from typing import Any
 
 import psutil
 
-from flows.settings import Settings
-from flows.venue import Venue
-from pipeline.workers import Pool
+from avgaze.flows.settings import Settings
+from avgaze.flows.venue import Venue
+from avgaze.pipeline.execution.local import Pool
 from tests.cluster.running import Cluster, cluster_of
 
 JOBS = 40

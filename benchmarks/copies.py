@@ -22,21 +22,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from labelers.embedded import load_embedded
-from labelers.faces import Region
-from labelers.labelling import settle
-from pipeline.chunk import CHUNK_SAMPLES, SAMPLE_RATE_HZ
-from pipeline.copies import appearance
-from pipeline.copies.appearance import LEAST_SIMILARITY, THUMBNAIL_PX, Thumbnails, thumbnail_of
-from pipeline.copies.index import FootageIndex
-from pipeline.copies.search import PictureSearch
-from pipeline.copies.signatures import Signatures, signatures_of
-from pipeline.copies.sound import LEAST_PROMINENCE, SoundMatcher
-from pipeline.corpus.columns import to_numpy
-from pipeline.corpus.manifest import SPLITS
-from pipeline.corpus.reading import row_groups
-from pipeline.corpus.snapshot import Snapshot, open_corpus
-from pipeline.crops import crop_image, encode_jpeg
+from avgaze.labelers.embedded import load_embedded
+from avgaze.labelers.faces import Region
+from avgaze.labelers.labelling import refine_landmarks
+from avgaze.pipeline.chunk import CHUNK_SAMPLES, SAMPLE_RATE_HZ
+from avgaze.pipeline.copies import appearance
+from avgaze.pipeline.copies.appearance import LEAST_SIMILARITY, THUMBNAIL_PX, Thumbnails, thumbnail_of
+from avgaze.pipeline.copies.audio import LEAST_PROMINENCE, AudioMatcher
+from avgaze.pipeline.copies.index import FootageIndex
+from avgaze.pipeline.copies.search import FrameSearch
+from avgaze.pipeline.copies.signatures import Signatures, signatures_of
+from avgaze.pipeline.corpus.columns import to_numpy
+from avgaze.pipeline.corpus.manifest import SPLITS
+from avgaze.pipeline.corpus.reading import row_groups
+from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
+from avgaze.pipeline.crops import crop_image, encode_jpeg
 
 DATA = Path(os.environ.get("AVGAZE_SHARED", Path(__file__).parents[2] / "shared")) / "data"
 CHUNKS_A_VIDEO = 10
@@ -92,11 +92,11 @@ def photos() -> dict[str, list[Thumbnails]]:
     for folder, letters in (("head-pose", None), ("gaze-faces", 8)):
         with (DATA / folder / "labels.csv").open() as file:
             for row in csv.DictReader(file):
-                picture = cv2.imread(str(DATA / folder / row["file"]), cv2.IMREAD_COLOR_RGB)
+                frame = cv2.imread(str(DATA / folder / row["file"]), cv2.IMREAD_COLOR_RGB)
                 region = Region(tuple(float(row[name]) for name in ("x0", "y0", "x1", "y1")))
-                [face] = settle(labelers.landmarks, [picture], [region])
+                [face] = refine_landmarks(labelers.landmarks, [frame], [region])
                 if face.found:
-                    crop = encode_jpeg(crop_image(picture, face.crop_box_px()))
+                    crop = encode_jpeg(crop_image(frame, face.crop_box_px()))
                     people[row["file"][:letters]].append(thumbnail_of(crop))
     return people
 
@@ -127,11 +127,11 @@ def report_recall(corpus: Snapshot, originals: dict[str, pa.Table], copies: dict
         start = time.process_time()
         found = [names[one.video_id] for one in index.look_alikes([rows])]
         spent += time.process_time() - start
-        heard = [other for video_id, other in names.items() if index.shares_sound(video_id, [rows])]
+        heard = [other for video_id, other in names.items() if index.shares_audio(video_id, [rows])]
         counts[change].update(
             copies=1,
             look_alike=original in found,
-            same_sound=original in heard,
+            same_audio=original in heard,
             strangers_seen=sum(person_in(other) != person_in(original) for other in found),
             others_heard=sum(other != original for other in heard),
         )
@@ -168,15 +168,15 @@ def report_other_words() -> None:
     """Each video's first half against its second: the same voice in the same room."""
     found = []
     for path in sorted((DATA / "video").iterdir()):
-        sound = np.frombuffer(ffmpeg("-i", path, "-ac", 1, "-ar", SAMPLE_RATE_HZ, "-f", "s16le", "-"), np.int16)
-        first, second = np.array_split(sound, 2)
-        matcher = SoundMatcher(np.lib.stride_tricks.sliding_window_view(first, CHUNK_SAMPLES)[::CHUNK_SAMPLES])
+        audio = np.frombuffer(ffmpeg("-i", path, "-ac", 1, "-ar", SAMPLE_RATE_HZ, "-f", "s16le", "-"), np.int16)
+        first, second = np.array_split(audio, 2)
+        matcher = AudioMatcher(np.lib.stride_tricks.sliding_window_view(first, CHUNK_SAMPLES)[::CHUNK_SAMPLES])
         found += map(matcher.prominence, np.lib.stride_tricks.sliding_window_view(second, CHUNK_SAMPLES)[::1500])
     print(f"Same voice, other words: at most {max(found):.2f} in {len(found):,} windows; limit {LEAST_PROMINENCE}")
 
 
 def report_crowd(originals: dict[str, Thumbnails], copies: dict[str, Thumbnails], faces: Thumbnails) -> None:
-    search, random = PictureSearch(), np.random.default_rng(0)
+    search, random = FrameSearch(), np.random.default_rng(0)
     for name, thumbnails in originals.items():
         digests = random.integers(2**64, size=len(thumbnails), dtype=np.uint64)
         search.add(Signatures(np.full(len(thumbnails), name), digests, thumbnails), "train")
@@ -219,12 +219,12 @@ def scale(sizes: list[int]) -> None:
     """Search for each video and then add it, as a build does."""
     random = np.random.default_rng(0)
     noise = random.uniform(1, 255, (1000, 8, 8))
-    pictures = np.array([cv2.resize(one, (THUMBNAIL_PX, THUMBNAIL_PX)) for one in noise], np.uint8)
+    frames = np.array([cv2.resize(one, (THUMBNAIL_PX, THUMBNAIL_PX)) for one in noise], np.uint8)
     before_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    for kind, faces in (("different pictures", pictures), ("one picture", pictures[:1])):
+    for kind, faces in (("different pictures", frames), ("one picture", frames[:1])):
         first_ms = 0.0
         for chunks in sizes:
-            search, spent, videos = PictureSearch(), 0.0, chunks // CHUNKS_A_VIDEO
+            search, spent, videos = FrameSearch(), 0.0, chunks // CHUNKS_A_VIDEO
             for number, batch in enumerate(crowd(faces, videos, random)):
                 if number < videos // 200 - 5:  # only the last 1,000 videos are timed
                     search.add(batch, SPLITS[max(number % 10 - 7, 0)])

@@ -10,10 +10,10 @@ from collections.abc import Callable
 import cv2
 from skimage import data
 
-from labelers.embedded import load_embedded
-from labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks, settle
-from pipeline.chunk import FRAMES
-from pipeline.crops import crop_image
+from avgaze.labelers.embedded import load_embedded
+from avgaze.labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks, refine_landmarks
+from avgaze.pipeline.chunk import FRAMES
+from avgaze.pipeline.crops import crop_image
 
 CHUNKS = 8
 
@@ -30,7 +30,7 @@ def milliseconds(work: Callable[[], object]) -> float:
 def main() -> None:
     cv2.setNumThreads(1)
     labelers, portrait = load_embedded(), data.astronaut()
-    [face] = settle(labelers.landmarks, [portrait], labelers.detector.detect([portrait], 60)[0])
+    [face] = refine_landmarks(labelers.landmarks, [portrait], labelers.detector.detect([portrait], 60)[0])
     clips = [[crop_image(portrait, face.crop_box_px())] * FRAMES] * CHUNKS
     faces = find_landmarks(labelers, clips)
     poses = find_head_pose(labelers, clips, faces)

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from pipeline.sources.avspeech import read_list
+from avgaze.pipeline.sources.avspeech import read_list
 
 ROWS, VIDEOS = 2_600_000, 270_000
 

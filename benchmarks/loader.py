@@ -8,14 +8,14 @@ import time
 import cv2
 import torch
 
-from pipeline.corpus.columns import jpegs_of
-from pipeline.corpus.reading import row_groups
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.crops import decode_jpeg
-from trainer.architecture import Architecture
-from trainer.data.index import read_index
-from trainer.data.loading import Batches
-from trainer.data.order import Dealing
+from avgaze.pipeline.corpus.columns import jpegs_of
+from avgaze.pipeline.corpus.reading import row_groups
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.crops import decode_jpeg
+from avgaze.trainer.architecture import Architecture
+from avgaze.trainer.data.index import read_index
+from avgaze.trainer.data.loading import Batches
+from avgaze.trainer.data.order import SamplerConfig
 
 STEPS = 96  # three windows
 
@@ -34,9 +34,9 @@ def main(location: str) -> None:
 
     for side_px in (224, 64):
         architecture = Architecture(variant="audio-visual", frames=7, input_px=side_px)
-        dealing, chunks, began = Dealing(32, seed=0, mirror=True), 0, time.process_time()
+        sampler, chunks, began = SamplerConfig(32, seed=0, mirror=True), 0, time.process_time()
         # A new loader each epoch, or a small corpus would be served from its window.
-        epochs = (Batches(corpus, "train", index, architecture, dealing).epoch(number) for number in itertools.count())
+        epochs = (Batches(corpus, "train", index, architecture, sampler).epoch(number) for number in itertools.count())
         for batch in itertools.islice(itertools.chain.from_iterable(epochs), STEPS):
             chunks += len(batch.rows)
         rate = chunks / (time.process_time() - began)

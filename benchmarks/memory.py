@@ -5,9 +5,9 @@ from pathlib import Path
 
 import psutil
 
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.rendering import Scene, render_clip
 from benchmarks.scale import measure
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.rendering import Scene, render_clip
 from tests.corpora import ffmpeg
 
 

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from labelers.choice import PRESETS
-from labelers.loading import fingerprints
-from pipeline.corpus.splits import split_of
-from pipeline.corpus.writer import open_writer
+from avgaze.labelers.choice import PRESETS
+from avgaze.labelers.loading import fingerprints
+from avgaze.pipeline.corpus.splits import split_of
+from avgaze.pipeline.corpus.writer import open_writer
 from tests.made_corpora import commit_version, video_rows
 
 CHUNKS_A_VIDEO = 10

@@ -17,10 +17,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from pipeline.copies.reuploads import find_reuploads
-from pipeline.corpus.reading import row_groups
-from pipeline.corpus.splits import split_of
-from pipeline.rendering import Pose, Scene
+from avgaze.pipeline.copies.reuploads import find_reuploads
+from avgaze.pipeline.corpus.reading import row_groups
+from avgaze.pipeline.corpus.splits import split_of
+from avgaze.pipeline.rendering import Pose, Scene
 from tests.made_corpora import commit_version, rendered_jpeg, video_rows
 
 CHUNKS_A_VIDEO = 10

@@ -13,14 +13,14 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.rendering import Pose, Scene, render_clip
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.rendering import Pose, Scene, render_clip
 from tests.corpora import AVGAZE
 from tests.video_host import DROP, VideoHost
 
 CHUNKS_PER_VIDEO = 10
 HOSTED_SHARE = 1 / 50
-FAULTS = {1: 404, 4: [429], 6: [500], 8: [DROP]}  # by the last digit of a hosted video's number
+ERRORS = {1: 404, 4: [429], 6: [500], 8: [DROP]}  # by the last digit of a hosted video's number
 
 
 def measure(*arguments, kill_after_seconds=None):
@@ -59,16 +59,18 @@ def read_an_epoch(location):
     import cv2
     import torch
 
-    from trainer.architecture import Architecture
-    from trainer.data.index import read_index
-    from trainer.data.loading import Batches
-    from trainer.data.order import Dealing
+    from avgaze.trainer.architecture import Architecture
+    from avgaze.trainer.data.index import read_index
+    from avgaze.trainer.data.loading import Batches
+    from avgaze.trainer.data.order import SamplerConfig
 
     cv2.setNumThreads(1)
     torch.set_num_threads(1)
     corpus, began = open_corpus(location), time.process_time()
     architecture = Architecture(variant="audio-visual", frames=7, input_px=224)
-    batches = Batches(corpus, "train", read_index(corpus, "train"), architecture, Dealing(32, seed=0, mirror=True))
+    batches = Batches(
+        corpus, "train", read_index(corpus, "train"), architecture, SamplerConfig(32, seed=0, mirror=True)
+    )
     chunks, peak = 0, 0
     for batch in batches.epoch(0):
         chunks, peak = chunks + len(batch.rows), max(peak, psutil.Process().memory_info().rss)
@@ -90,8 +92,8 @@ def main(folder, chunks=50_000):
             videos = target // CHUNKS_PER_VIDEO
             hosted, names = write_list(folder, "hosted", round(videos * HOSTED_SHARE), clips)
             for name in names:
-                fault = FAULTS.get(int(name[-1]))
-                host.faults.setdefault(name, list(fault) if isinstance(fault, list) else fault)
+                error = ERRORS.get(int(name[-1]))
+                host.errors.setdefault(name, list(error) if isinstance(error, list) else error)
             fetching = ("build", hosted, "--url-template", host.template(".mp4"), *common)
             local, _ = write_list(folder, "local", videos + videos // 10, clips)
             reading = ("build", local, "--videos", folder / "local", "--chunks", target, *common)

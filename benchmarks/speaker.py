@@ -10,22 +10,22 @@ from pathlib import Path
 
 import numpy as np
 
-from labelers.embedded import load_embedded
-from pipeline.chunk import FRAMES
-from pipeline.extraction.shots import watch
-from pipeline.extraction.speaker import Evidence, could_speak, is_speaker, loudness, weigh
-from pipeline.sources.clips import Footage
-from pipeline.video.container import probe
-from pipeline.video.windows import read_windows, windows_within
+from avgaze.labelers.embedded import load_embedded
+from avgaze.pipeline.chunk import FRAMES
+from avgaze.pipeline.extract.shots import track_shots
+from avgaze.pipeline.extract.speaker import Evidence, av_sync_score, could_speak, is_speaker, loudness
+from avgaze.pipeline.sources.clips import Footage
+from avgaze.pipeline.video.container import probe
+from avgaze.pipeline.video.windows import read_windows, windows_within
 
 
 def lips_and_voice(path, labelers):
     info = probe(path)
     windows = read_windows(Footage(path, ""), info, windows_within(0, info.duration_seconds))
-    shot = max(watch(windows, labelers), key=len)
-    [(track, _)] = Counter(track for moment in shot for track in moment.lip_steps).most_common(1)
-    lips = np.concatenate([moment.lip_steps.get(track, np.full(FRAMES, np.nan)) for moment in shot])
-    return lips, loudness(np.concatenate([moment.sound for moment in shot]))
+    shot = max(track_shots(windows, labelers), key=len)
+    [(track, _)] = Counter(track for features in shot for track in features.lip_steps).most_common(1)
+    lips = np.concatenate([features.lip_steps.get(track, np.full(FRAMES, np.nan)) for features in shot])
+    return lips, loudness(np.concatenate([features.audio for features in shot]))
 
 
 def main(paths):
@@ -34,7 +34,9 @@ def main(paths):
     for (own, voice), (other, _) in itertools.permutations(speakers, 2):
         frames = min(len(own), len(other))
         lips = own[:frames], other[:frames]
-        for window, (right, wrong) in enumerate(zip(*(weigh(one, voice[:frames]) for one in lips), strict=True)):
+        for window, (right, wrong) in enumerate(
+            zip(*(av_sync_score(one, voice[:frames]) for one in lips), strict=True)
+        ):
             steps = {face: np.nan_to_num(one[window * FRAMES :][:FRAMES]) for face, one in enumerate(lips)}
             sizes, silent = {0: 1, 1: 1}, steps | {1: np.zeros(FRAMES)}
             counts["the right face"] += could_speak(0, steps, sizes) and is_speaker(right, [wrong], False)

@@ -18,13 +18,13 @@ import cv2
 import ffmpeg
 import imageio_ffmpeg
 
-from labelers.embedded import load_embedded
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.extraction.piece import Piece, harvest
-from pipeline.sources.clips import Footage
-from pipeline.video.container import probe
-from pipeline.video.windows import windows_within
-from pipeline.workers import usable_cores
+from avgaze.labelers.embedded import load_embedded
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.execution.local import usable_cores
+from avgaze.pipeline.sources.clips import Footage
+from avgaze.pipeline.stages.extract import ExtractTask, extract_chunks
+from avgaze.pipeline.video.container import probe
+from avgaze.pipeline.video.windows import windows_within
 
 FFMPEG = imageio_ffmpeg.get_ffmpeg_exe()
 
@@ -72,13 +72,13 @@ def shares_by_stage(paths):
     cv2.setNumThreads(1)
     labelers, profile = load_embedded(None), cProfile.Profile()
     pieces = [
-        Piece(Footage(path, ""), info, "", windows_within(0, info.duration_seconds), 0.1)
+        ExtractTask(Footage(path, ""), info, "", windows_within(0, info.duration_seconds), 0.1)
         for path in paths
         for info in [probe(path)]
     ]
-    harvest(pieces[0], labelers)  # so that no import is counted
+    extract_chunks(pieces[0], labelers)  # so that no import is counted
     for piece in pieces:
-        profile.runcall(harvest, piece, labelers)
+        profile.runcall(extract_chunks, piece, labelers)
     stats = pstats.Stats(profile)
     spent = {(Path(file).name, name): times[3] for (file, _, name), times in stats.stats.items()}
     shares = {stage: sum(spent[key] for key in keys) / stats.total_tt for stage, keys in STAGES.items()}

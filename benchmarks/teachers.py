@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from skimage.data import astronaut
 
-from labelers.embedded import load_embedded
-from labelers.labelling import settle
-from labelers.paper.detector import S3fd
-from labelers.paper.gaze import NormalisedGaze
-from labelers.paper.head_pose import Img2Pose
-from labelers.paper.landmarks import Fan
-from labelers.paper.networks.img2pose import Img2PoseNetwork
-from labelers.paper.networks.running import build_network, devices, on_device
-from labelers.paper.search import AFLW2000_SEARCH
-from labelers.paper.weights import TEACHERS
-from pipeline.crops import crop_image
+from avgaze.labelers.embedded import load_embedded
+from avgaze.labelers.labelling import refine_landmarks
+from avgaze.labelers.paper.detector import S3fd
+from avgaze.labelers.paper.gaze import NormalisedGaze
+from avgaze.labelers.paper.head_pose import Img2Pose
+from avgaze.labelers.paper.landmarks import Fan
+from avgaze.labelers.paper.networks.img2pose import Img2PoseNetwork
+from avgaze.labelers.paper.networks.running import build_network, devices, on_device
+from avgaze.labelers.paper.search import AFLW2000_SEARCH
+from avgaze.labelers.paper.weights import TEACHERS
+from avgaze.pipeline.crops import crop_image
 
 MANY = {"candidates": 6000, "proposals": 1000}
 SLOWER_SEARCHES = {
@@ -43,9 +43,9 @@ def main() -> None:
     clock = time.process_time if device == "cpu" and options.threads == 1 else time.perf_counter
 
     embedded, photo = load_embedded(), astronaut()
-    (face,) = settle(embedded.landmarks, [photo], embedded.detector.detect([photo], 64)[0][:1])
+    (face,) = refine_landmarks(embedded.landmarks, [photo], embedded.detector.detect([photo], 64)[0][:1])
     crop = crop_image(photo, face.crop_box_px())
-    (face,) = settle(embedded.landmarks, [crop], embedded.detector.detect([crop], 64)[0][:1])
+    (face,) = refine_landmarks(embedded.landmarks, [crop], embedded.detector.detect([crop], 64)[0][:1])
     pose, frame = embedded.head_pose.estimate([crop], [face]), np.resize(photo, (360, 640, 3))
 
     def seconds_each(name: str, module: torch.nn.Module) -> float:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from prefect.artifacts import create_markdown_artifact
 
-from pipeline.corpus.manifest import manifest_path
-from pipeline.corpus.reports import REPORTS
-from pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.corpus.manifest import manifest_path
+from avgaze.pipeline.corpus.reports import REPORTS
+from avgaze.pipeline.corpus.snapshot import Snapshot
 
 
 def leave_report(corpus: Snapshot, version: str | None = None) -> Path:
@@ -16,7 +16,7 @@ def leave_report(corpus: Snapshot, version: str | None = None) -> Path:
     page = Path(corpus.root.path, REPORTS, f"{shown.name}.html")
     # A page costs a pass over every frame, which a run that committed nothing should not pay.
     if not page.exists() or page.stat().st_mtime <= (corpus.root / manifest_path(manifest.number)).stat().st_mtime:
-        from pipeline.report import write_report
+        from avgaze.pipeline.quality.report import write_report
 
         write_report(corpus, shown.name)
     rows = "\n".join(f"| {outcome} | {count:,} |" for outcome, count in manifest.funnel.clips.items())

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from prefect import flow
 
-from flows.artifacts import leave_report
-from flows.venue import Venue
-from pipeline.build.run import Build
+from avgaze.flows.artifacts import leave_report
+from avgaze.flows.venue import Venue
+from avgaze.pipeline.stages.run import Build
 
 
 def run_build_flow(build: Build, venue: Venue, inputs: list[str], then: Callable[[Path], None]) -> None:

@@ -16,7 +16,7 @@ from urllib.request import getproxies
 
 from platformdirs import user_cache_path
 
-from labelers.errors import UserError
+from avgaze.labelers.errors import UserError
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",

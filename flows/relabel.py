@@ -5,16 +5,16 @@ from collections.abc import Callable
 from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 
-from flows import console
-from flows.artifacts import leave_report
-from flows.progress import progress_bar
-from flows.venue import Venue
-from labelers.errors import UserError
-from pipeline.corpus.snapshot import Snapshot
-from pipeline.relabel.drift import Drift
-from pipeline.relabel.pictures import write_pictures
-from pipeline.relabel.run import Outcome, Relabel
-from pipeline.relabel.wording import summarise, tables, verdict
+from avgaze.flows.artifacts import leave_report
+from avgaze.flows.cli import console
+from avgaze.flows.cli.progress import progress_bar
+from avgaze.flows.venue import Venue
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.quality.drift import Drift
+from avgaze.pipeline.quality.drift_sheet import write_frames
+from avgaze.pipeline.relabel.run import Outcome, Relabel
+from avgaze.pipeline.relabel.wording import summarise, tables, verdict
 
 
 def run_relabel_flow(relabel: Relabel, venue: Venue, then: Callable[[Outcome], None]) -> None:
@@ -49,7 +49,7 @@ def _leave_drift(corpus: Snapshot, drift: Drift) -> None:
     parts = summarise(drift).splitlines()
     for heading, *rows in tables(drift):
         parts.append("\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows)))
-    if pictures := write_pictures(corpus, drift):
-        console.out.print(f"Those that moved most: {pictures}")
-        parts.append(f"See [the chunks that moved most](<{pictures.as_uri()}>).")
+    if frames := write_frames(corpus, drift):
+        console.out.print(f"Those that moved most: {frames}")
+        parts.append(f"See [the chunks that moved most](<{frames.as_uri()}>).")
     create_markdown_artifact("\n\n".join(parts), key="drift")

@@ -21,15 +21,15 @@ from prefect.server.schemas.schedules import CronSchedule
 from prefect.states import Cancelled, Failed
 from prefect.types.entrypoint import EntrypointType
 
-from flows import console
-from flows.relabel import finish_in_flow
-from flows.settings import load_settings
-from flows.venue import Venue
-from labelers.errors import UserError
-from pipeline.corpus.files import short_digest
-from pipeline.corpus.layout import WORK
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.relabel.run import start_relabel
+from avgaze.flows.cli import console
+from avgaze.flows.relabel import finish_in_flow
+from avgaze.flows.settings import load_settings
+from avgaze.flows.venue import Venue
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.files import short_digest
+from avgaze.pipeline.corpus.layout import WORK
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.relabel.run import start_relabel
 
 
 def _announce_crash(flow: object, flow_run: FlowRun, state: State) -> None:
@@ -105,7 +105,7 @@ def _run(corpus: Path, config: Path | None, flags: dict[str, Any], train: bool) 
             if not train or baseline.read_text() == job.corpus.manifest.current:
                 baseline.unlink(missing_ok=True)
     if baseline.exists():
-        from flows.train import train_as_subflow
+        from avgaze.flows.train import train_as_subflow
 
         console.out.print(f"Trained into {train_as_subflow(corpus, settings)}")
         baseline.unlink()

@@ -8,9 +8,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from flows import prefect_api
-from labelers.errors import UserError
-from pipeline.corpus.files import short_digest
+from avgaze.flows import prefect_api
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.files import short_digest
 
 # The server waits for weeks, so it runs only what a schedule needs.
 _UNUSED_SERVICES = (

@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import ConfigDict, ValidationError
 
-from flows.cluster.settings import ClusterSettings
-from labelers.errors import UserError
-from pipeline.relabel.settings import RelabelSettings
-from trainer.settings import TrainSettings
+from avgaze.flows.cluster.settings import ClusterSettings
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.relabel.settings import RelabelSettings
+from avgaze.trainer.settings import TrainSettings
 
 
 class Settings(RelabelSettings, TrainSettings, ClusterSettings):

@@ -5,10 +5,10 @@ from pathlib import Path
 from prefect import flow
 from prefect.artifacts import create_table_artifact
 
-from flows.console import err
-from flows.settings import Settings
-from pipeline.corpus.snapshot import open_corpus
-from trainer.settings import TrainSettings, require_trainer
+from avgaze.flows.cli.console import err
+from avgaze.flows.settings import Settings
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.trainer.settings import TrainSettings, require_trainer
 
 
 def train_as_subflow(corpus: Path, settings: Settings, out: Path | None = None) -> Path:
@@ -20,8 +20,8 @@ def train_as_subflow(corpus: Path, settings: Settings, out: Path | None = None) 
 
 @flow(name="train", persist_result=False)
 def train_flow(corpus: Path, settings: TrainSettings, device: str, out: Path | None) -> Path:
-    from trainer.training.fitting import train
-    from trainer.training.saving import read_metrics
+    from avgaze.trainer.training.fitting import train
+    from avgaze.trainer.training.saving import read_metrics
 
     folder = train(open_corpus(corpus), settings, out, device, err.print)
     create_table_artifact(read_metrics(folder), key="training", description="Loss and validation angles by epoch")

@@ -5,13 +5,13 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import Context
 
-from flows import prefect_api
-from flows.cluster.connection import connected, require_cluster
-from flows.settings import Settings
-from labelers.choice import LabelerChoice
-from pipeline.build.settings import BuildJobSettings
-from pipeline.pools import Runner, local_pool
-from pipeline.workers import Pool
+from avgaze.flows import prefect_api
+from avgaze.flows.cluster.connection import connected, require_cluster
+from avgaze.flows.settings import Settings
+from avgaze.labelers.choice import LabelerChoice
+from avgaze.pipeline.execution.executor import Runner, local_pool
+from avgaze.pipeline.execution.local import Pool
+from avgaze.pipeline.stages.settings import BuildJobSettings
 
 
 class Venue:
@@ -39,7 +39,7 @@ class Venue:
             return
         self.connect_prefect()
         with connected(self._address):
-            from flows.cluster.pool import open_ray_pool
+            from avgaze.flows.cluster.pool import open_ray_pool
 
             on_nodes = settings.model_copy(update={"device": self._device})
             with open_ray_pool(choice, on_nodes, self._flow, self._notify) as pool:
@@ -49,10 +49,10 @@ class Venue:
         """Call inside the flow. From then on, work shows as its tasks."""
         self._has_prefect = True
         if not self._address:
-            from flows.tasks import task_runner
+            from avgaze.flows.tasks import task_runner
 
             return task_runner(task_name)
-        from flows.cluster.tasks import travelling_context
+        from avgaze.flows.cluster.tasks import travelling_context
 
         self._flow.set_result(travelling_context())
         return lambda name, work: work()  # the pool makes the tasks, on the nodes

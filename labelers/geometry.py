@@ -7,7 +7,7 @@ Every function takes any leading axes.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from labelers.faces import Floats
+from avgaze.labelers.faces import Floats
 
 OUTER_EYE_CORNERS_APART = 0.83  # defines img2pose's unit of length
 

@@ -14,9 +14,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.faces import Box, Face, Floats, Image, Region
-from labelers.geometry import degrees_between, degrees_between_poses, head_direction, mirror_pose
-from labelers.roles import Labelers, Landmarker
+from avgaze.labelers.faces import Box, Face, Floats, Image, Region
+from avgaze.labelers.geometry import degrees_between, degrees_between_poses, head_direction, mirror_pose
+from avgaze.labelers.roles import Labelers, Landmarker
 
 Clip = Sequence[Image]
 T = TypeVar("T")
@@ -32,7 +32,7 @@ _DOUBTFUL = 0.999
 _SURE = 0.99999
 
 
-def settle(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
+def refine_landmarks(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
     """Landmarks from rough regions. A face that turns out to lie elsewhere is looked at again, where it lies."""
     faces: dict[int, Face] = {}
     pending = dict(enumerate(regions))
@@ -47,10 +47,10 @@ def settle(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Re
 
 def search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
     """`settle`, for regions whose roll is unknown: a doubtful face is also tried on each side and upside down."""
-    faces = settle(landmarker, images, regions)
+    faces = refine_landmarks(landmarker, images, regions)
     tries = [(i, roll) for i, face in enumerate(faces) if face.presence < _DOUBTFUL for roll in _OTHER_ROLLS_RAD]
     rolled = [replace(regions[i], roll_rad=regions[i].roll_rad + roll) for i, roll in tries]
-    for (i, _), face in zip(tries, settle(landmarker, [images[i] for i, _ in tries], rolled), strict=True):
+    for (i, _), face in zip(tries, refine_landmarks(landmarker, [images[i] for i, _ in tries], rolled), strict=True):
         # A wrong roll often scores well too, so only a sure answer may overrule the upright one.
         if face.presence > max(_SURE, faces[i].presence):
             faces[i] = face
@@ -62,7 +62,7 @@ def find_landmarks(labelers: Labelers, clips: Sequence[Clip]) -> list[list[Face]
     anchors = search(labelers.landmarks, middles, [_cropped_region(len(crop)) for crop in middles])
     # All frames start from one region, so that the differences between them are the head's own.
     regions = [region for clip, face in zip(clips, anchors, strict=True) for region in [face.region()] * len(clip)]
-    faces = settle(labelers.landmarks, _flat(clips), regions)
+    faces = refine_landmarks(labelers.landmarks, _flat(clips), regions)
     return [faces[span] for span in _spans(clips)]
 
 

@@ -6,15 +6,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from labelers import embedded
-from labelers.choice import ROLES, Fingerprint, LabelerChoice
-from labelers.embedded import weights as embedded_weights
-from labelers.errors import UserError
-from labelers.opencv import opencv_explained
-from labelers.paper import Network
-from labelers.paper.search import AFLW2000_SEARCH
-from labelers.paper.weights import TEACHERS, Files
-from labelers.roles import Labelers
+from avgaze.labelers import embedded
+from avgaze.labelers.choice import ROLES, Fingerprint, LabelerChoice
+from avgaze.labelers.embedded import weights as embedded_weights
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.opencv import opencv_explained
+from avgaze.labelers.paper import Network
+from avgaze.labelers.paper.search import AFLW2000_SEARCH
+from avgaze.labelers.paper.weights import TEACHERS, Files
+from avgaze.labelers.roles import Labelers
 
 _EMBEDDED_CLASSES = {"blazeface": "BlazeFace", "face-mesh": "FaceMesh", "mesh-fit": "MeshFit", "iris": "IrisGaze"}
 
@@ -33,7 +33,7 @@ def fingerprints(choice: LabelerChoice, weights_dir: Path | None, device: str) -
     if teachers := teachers_of(choice):
         require_packages(teachers)
         if device.startswith("cuda"):
-            from labelers.paper.networks.running import devices
+            from avgaze.labelers.paper.networks.running import devices
 
             devices(device)
     embedded_weights.embedded_files(weights_dir)  # teachers need them too: for shut eyes, and to be checked against
@@ -46,7 +46,7 @@ def load_labelers(choice: LabelerChoice, weights_dir: Path | None, device: str) 
     networks = {}
     if teachers := teachers_of(choice):
         require_packages(teachers)
-        from labelers.paper.networks.running import devices, load_network
+        from avgaze.labelers.paper.networks.running import devices, load_network
 
         networks = {name: load_network(name, weights_dir, devices(device)[0]) for name in teachers}
     return assemble(choice, weights_dir, networks)
@@ -89,7 +89,7 @@ def _fingerprint(name: str, weights_dir: Path | None) -> Fingerprint:
     if teacher.role == "gaze":
         settings["open_eyes_revision"] = embedded.IrisGaze.REVISION
     elif teacher.role == "head_pose":
-        from labelers.paper.head_pose import pose_units
+        from avgaze.labelers.paper.head_pose import pose_units
 
         pose_units(files)  # a wrong file fails now, not in a worker
         settings |= AFLW2000_SEARCH._asdict()
@@ -101,10 +101,10 @@ def _fingerprint(name: str, weights_dir: Path | None) -> Fingerprint:
 def _class_of(name: str) -> Any:
     if name not in TEACHERS:
         return getattr(embedded, _EMBEDDED_CLASSES[name])
-    from labelers.paper.detector import S3fd
-    from labelers.paper.gaze import NormalisedGaze
-    from labelers.paper.head_pose import Img2Pose
-    from labelers.paper.landmarks import Fan
+    from avgaze.labelers.paper.detector import S3fd
+    from avgaze.labelers.paper.gaze import NormalisedGaze
+    from avgaze.labelers.paper.head_pose import Img2Pose
+    from avgaze.labelers.paper.landmarks import Fan
 
     return {"detector": S3fd, "landmarks": Fan, "head_pose": Img2Pose, "gaze": NormalisedGaze}[TEACHERS[name].role]
 

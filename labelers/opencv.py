@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from labelers.errors import UserError
+from avgaze.labelers.errors import UserError
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from labelers.faces import Floats, Image
+from avgaze.labelers.faces import Floats, Image
 
 _MAX_BILINEAR_STEP = 1.5  # source pixels to a patch pixel; past this, bilinear sampling skips detail and aliases
 

@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.faces import Face, Floats, Image, Region
+from avgaze.labelers.faces import Face, Floats, Image, Region
 
 
 class Detector(Protocol):

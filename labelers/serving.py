@@ -8,12 +8,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from labelers.choice import LabelerChoice
-from labelers.errors import UserError
-from labelers.loading import assemble, require_packages, teachers_of
-from labelers.paper.client import Address, ServedNetwork
-from labelers.paper.weights import TEACHERS
-from labelers.roles import Labelers
+from avgaze.labelers.choice import LabelerChoice
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.loading import assemble, require_packages, teachers_of
+from avgaze.labelers.paper.client import Address, ServedNetwork
+from avgaze.labelers.paper.weights import TEACHERS
+from avgaze.labelers.roles import Labelers
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def serve_labelers(choice: LabelerChoice, weights_dir: Path | None, device: str)
 
 @contextmanager
 def _server(teachers: list[str], weights_dir: Path | None, device: str) -> Iterator[subprocess.Popen[bytes]]:
-    command = [sys.executable, "-P", "-m", "labelers.paper.server"]
+    command = [sys.executable, "-P", "-m", "avgaze.labelers.paper.server"]
     # Its own session keeps Ctrl-C from it, so that workers can finish what they are doing.
     with subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as process:
         try:

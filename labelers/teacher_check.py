@@ -13,8 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.faces import Floats
-from labelers.geometry import degrees_between, degrees_between_poses, gaze_angles_deg, head_angles_deg, head_direction
+from avgaze.labelers.faces import Floats
+from avgaze.labelers.geometry import (
+    degrees_between,
+    degrees_between_poses,
+    gaze_angles_deg,
+    head_angles_deg,
+    head_direction,
+)
 
 _MIN_CHUNKS = 20
 _MIN_VIDEOS = 5  # for faults that one odd face could mimic
@@ -55,43 +61,43 @@ class FrameLabels(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
-    faults: tuple[str, ...]  # sentences for the user; any one should stop the run
+    errors: tuple[str, ...]  # sentences for the user; any one should stop the run
     confirmed: tuple[str, ...]  # the axes on which the teacher clearly follows the reference
     open: tuple[str, ...]  # the others
 
     @property
     def passed(self) -> bool:
         """With neither this nor a fault, more chunks may settle it."""
-        return not self.faults and not self.open
+        return not self.errors and not self.open
 
 
 def judge(teacher: FrameLabels, reference: FrameLabels, video_ids: Sequence[str]) -> Verdict:
     """Give it unstable chunks too, with no gaze measured: a broken head-pose labeler may find none stable."""
     videos = np.unique(np.asarray(video_ids, str), return_inverse=True)[1]
-    faults: list[str] = []
+    errors: list[str] = []
     confirmed: list[str] = []
 
     seen = np.isfinite(reference.head_pose.sum(1))
     posed = seen & np.isfinite(teacher.head_pose.sum(1))
     if _enough(videos[seen]) and (faceless := 1 - posed[seen].mean()) > _MAX_FACELESS_SHARE:
-        faults.append(f"The landmarker or the head-pose labeler finds no face in {faceless:.0%} of the chunks.")
+        errors.append(f"The landmarker or the head-pose labeler finds no face in {faceless:.0%} of the chunks.")
     heads, turn_deg = (
         head_angles_deg(reference.head_pose),
         degrees_between(head_direction(reference.head_pose), (0, 0, -1)),
     )
-    faults += _far_off("head pose", degrees_between_poses(teacher.head_pose, reference.head_pose), videos, posed)
+    errors += _far_off("head pose", degrees_between_poses(teacher.head_pose, reference.head_pose), videos, posed)
     posed &= turn_deg <= _MAX_TURN_DEG["head pose"]
-    _compare(_HEAD, head_angles_deg(teacher.head_pose)[posed], heads[posed], videos[posed], None, faults, confirmed)
+    _compare(_HEAD, head_angles_deg(teacher.head_pose)[posed], heads[posed], videos[posed], None, errors, confirmed)
 
     # Unmeasured gaze is the head's direction, which would vouch for any teacher.
     both = seen & teacher.gaze_measured & reference.gaze_measured & np.isfinite(teacher.gaze + reference.gaze).all(1)
-    faults += _far_off("gaze", degrees_between(teacher.gaze, reference.gaze), videos, both)
+    errors += _far_off("gaze", degrees_between(teacher.gaze, reference.gaze), videos, both)
     both &= turn_deg <= _MAX_TURN_DEG["gaze"]
     angles = gaze_angles_deg(teacher.gaze[both]), gaze_angles_deg(reference.gaze[both])
-    _compare(_GAZE, *angles, videos[both], heads[both], faults, confirmed)
+    _compare(_GAZE, *angles, videos[both], heads[both], errors, confirmed)
 
     others = tuple(axis.name for axis in _HEAD + _GAZE if axis.name not in confirmed)
-    return Verdict(tuple(faults), tuple(confirmed), others)
+    return Verdict(tuple(errors), tuple(confirmed), others)
 
 
 def _far_off(what: str, apart_deg: Floats, videos: NDArray[np.intp], usable: NDArray[np.bool_]) -> list[str]:
@@ -114,7 +120,7 @@ def _compare(
     reference: Floats,
     videos: NDArray[np.intp],
     explained_by: Floats | None,
-    faults: list[str],
+    errors: list[str],
     confirmed: list[str],
 ) -> None:
     """Add each axis to `faults` or `confirmed`, or to neither."""
@@ -123,9 +129,9 @@ def _compare(
     views = [_View(teacher, reference, videos, explained_by, within) for within in (False, True)]
     for index, axis in enumerate(axes):
         varied = [view for view in views if view.varies(index, axis)]
-        found = [view.fault(index, axes) for view in varied] + [view.wanders(index, axis) for view in views]
-        if fault := next(filter(None, found), None):
-            faults.append(f"The teacher's {axis.name} {fault}.")
+        found = [view.error(index, axes) for view in varied] + [view.wanders(index, axis) for view in views]
+        if error := next(filter(None, found), None):
+            errors.append(f"The teacher's {axis.name} {error}.")
         elif any(view.interval(index, index, _CONFIRM_SIGMAS)[0] > max(axis.floor, 0) for view in varied):
             confirmed.append(axis.name)
 
@@ -150,7 +156,7 @@ class _View:
         least_deg = axis.min_spread_within_deg if self._within else axis.min_spread_deg
         return self.reference[:, index].std() >= times * least_deg
 
-    def fault(self, index: int, axes: Sequence[_Axis]) -> str | None:
+    def error(self, index: int, axes: Sequence[_Axis]) -> str | None:
         spread, expected = self.teacher[:, index].std(), self.reference[:, index].std()
         if spread < _CONSTANT_SHARE * expected:
             return f"is constant: it varies by {spread:.1f}°, where the embedded labelers' varies by {expected:.1f}°"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.faces import Box, Face, Floats
+from avgaze.labelers.faces import Box, Face, Floats
 
 FRAMES = 7
 TARGET_FRAME = 3

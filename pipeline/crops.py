@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from labelers.faces import Box, Image
-from labelers.patches import cut_patch, patch_to_image
-from pipeline.chunk import CROP_PX, JPEG_QUALITY
+from avgaze.labelers.faces import Box, Image
+from avgaze.labelers.patches import cut_patch, patch_to_image
+from avgaze.pipeline.chunk import CROP_PX, JPEG_QUALITY
 
 
 def crop_image(image: Image, box: Box) -> Image:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from labelers.faces import Floats, Image
-from labelers.geometry import rotation_matrix
+from avgaze.labelers.faces import Floats, Image
+from avgaze.labelers.geometry import rotation_matrix
 
 AXIS_COLOURS = ((255, 82, 82), (76, 217, 100), (64, 156, 255))  # the head's right in the image, its up, its front
 GAZE_COLOUR = (255, 214, 10)
@@ -29,7 +29,7 @@ def draw_labels(crop: Image, head_pose: Floats, gaze: Floats, gaze_measured: boo
     """A copy of the crop with head axes and a gaze arrow, which is grey where it is only the head's direction."""
     import cv2  # the report takes the lines alone, and must start quickly
 
-    picture = np.array(crop, order="C")
+    frame = np.array(crop, order="C")
     height, width = crop.shape[:2]
     thickness = max(1, round(width / 128))
     colours = (*AXIS_COLOURS, GAZE_COLOUR if gaze_measured else UNMEASURED_GAZE_COLOUR)
@@ -39,7 +39,7 @@ def draw_labels(crop: Image, head_pose: Floats, gaze: Floats, gaze_measured: boo
         start, end = ((line - 0.5) * 2**_SUBPIXEL_BITS).round().astype(int).tolist()
         style = colours[index], thickness, cv2.LINE_AA, _SUBPIXEL_BITS
         if index < len(AXIS_COLOURS):
-            cv2.line(picture, start, end, *style)
+            cv2.line(frame, start, end, *style)
         else:
-            cv2.arrowedLine(picture, start, end, *style, tipLength=0.2)
-    return picture
+            cv2.arrowedLine(frame, start, end, *style, tipLength=0.2)
+    return frame

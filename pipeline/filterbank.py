@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.chunk import SAMPLE_RATE_HZ
+from avgaze.pipeline.chunk import SAMPLE_RATE_HZ
 
 _WINDOW_SAMPLES = 160
 _STEP_SAMPLES = 80

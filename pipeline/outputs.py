@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from labelers.errors import UserError
+from avgaze.labelers.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,13 @@ class Output:
         if not os.path.lexists(self.path):
             return
         if self.path.exists() and any(one.exists() and self.path.samefile(one) for one in inputs):
-            fault = "is also an input"
+            error = "is also an input"
         elif self.path.is_file() and self.is_earlier_output(self.path):
             return
         else:
-            fault = f"exists and is not {self.kind}"
-        cure = f"Move it, or give {self.flag} another place." if self.flag else "Move it, and run this again."
-        raise UserError(f"{self.path} {fault}, so it is left alone. {cure}")
+            error = f"exists and is not {self.kind}"
+        hint = f"Move it, or give {self.flag} another place." if self.flag else "Move it, and run this again."
+        raise UserError(f"{self.path} {error}, so it is left alone. {hint}")
 
     @contextmanager
     def writing(self) -> Iterator[Path]:

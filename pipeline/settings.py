@@ -5,7 +5,16 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from labelers.choice import PRESETS, ROLES, DetectorName, GazeName, HeadPoseName, LabelerChoice, LandmarksName, Preset
+from avgaze.labelers.choice import (
+    PRESETS,
+    ROLES,
+    DetectorName,
+    GazeName,
+    HeadPoseName,
+    LabelerChoice,
+    LandmarksName,
+    Preset,
+)
 
 DEFAULT_MAX_POSE_STD = 0.1
 DEFAULT_CHUNKS_PER_LISTED_VIDEO = 10

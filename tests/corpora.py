@@ -7,10 +7,10 @@ from pathlib import Path
 import imageio_ffmpeg
 import pyarrow.parquet as pq
 
-from flows.settings import Settings
-from pipeline.build.run import start_build
-from pipeline.corpus.ledger import read_ledger
-from pipeline.corpus.snapshot import open_corpus
+from avgaze.flows.settings import Settings
+from avgaze.pipeline.corpus.ledger import read_ledger
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.stages.run import start_build
 
 AVGAZE = str(Path(sys.executable).with_name("avgaze"))
 

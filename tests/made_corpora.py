@@ -8,19 +8,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from labelers.choice import PRESETS, ROLES, Fingerprint
-from labelers.faces import Face
-from labelers.geometry import gaze_from_angles, rotation_from_head_angles
-from pipeline.chunk import CHUNK_SAMPLES, CHUNK_SECONDS, FRAMES, Chunk, Labels
-from pipeline.corpus.columns import to_table
-from pipeline.corpus.ledger import DONE, ClipRecord, tally, write_ledger_file
-from pipeline.corpus.manifest import Funnel, Manifest, Recipe
-from pipeline.corpus.reading import row_groups
-from pipeline.corpus.shards import ShardWriter
-from pipeline.corpus.versions import new_version
-from pipeline.corpus.writer import open_writer
-from pipeline.crops import crop_image, encode_jpeg
-from pipeline.rendering import Scene, render_audio, render_frame
+from avgaze.labelers.choice import PRESETS, ROLES, Fingerprint
+from avgaze.labelers.faces import Face
+from avgaze.labelers.geometry import gaze_from_angles, rotation_from_head_angles
+from avgaze.pipeline.chunk import CHUNK_SAMPLES, CHUNK_SECONDS, FRAMES, Chunk, Labels
+from avgaze.pipeline.corpus.columns import to_table
+from avgaze.pipeline.corpus.ledger import DONE, ClipRecord, tally, write_ledger_file
+from avgaze.pipeline.corpus.manifest import Funnel, Manifest, Recipe
+from avgaze.pipeline.corpus.reading import row_groups
+from avgaze.pipeline.corpus.shards import ShardWriter
+from avgaze.pipeline.corpus.versions import new_version
+from avgaze.pipeline.corpus.writer import open_writer
+from avgaze.pipeline.crops import crop_image, encode_jpeg
+from avgaze.pipeline.rendering import Scene, render_audio, render_frame
 
 
 def rendered_jpeg(scene, t, alter=lambda frame: frame):
@@ -38,8 +38,8 @@ def _media(seed):
 
 def video_rows(video_id, chunks=3, *, seed=0, source=None, angles=(0, 0, 0), confidence=0.8, measured=True, jpegs=None):
     """`angles` and `confidence` may differ by chunk; so may `jpegs`, which gives one picture a chunk."""
-    pictures, audio = _media(seed)
-    first = Chunk("", video_id, source or f"{video_id}.mp4", 0, (10, 10, 230, 230), 0, pictures, audio, 0.5)
+    frames, audio = _media(seed)
+    first = Chunk("", video_id, source or f"{video_id}.mp4", 0, (10, 10, 230, 230), 0, frames, audio, 0.5)
     records = [replace(first, chunk_id=f"{video_id}-{n}", start_seconds=n * CHUNK_SECONDS) for n in range(chunks)]
     if jpegs:
         records = [replace(record, jpegs=(jpeg,) * FRAMES) for record, jpeg in zip(records, jpegs, strict=True)]

@@ -4,10 +4,10 @@ from functools import cache
 
 from skimage import data
 
-from labelers.embedded import load_embedded
-from labelers.faces import Region
-from labelers.labelling import settle
-from pipeline.crops import crop_image
+from avgaze.labelers.embedded import load_embedded
+from avgaze.labelers.faces import Region
+from avgaze.labelers.labelling import refine_landmarks
+from avgaze.pipeline.crops import crop_image
 
 ASTRONAUT_BOX = (180, 85, 270, 175)
 ASTRONAUT_CENTRE = (224, 117)
@@ -21,7 +21,7 @@ def astronaut():
 
 @cache
 def _crop():
-    [face] = settle(embedded().landmarks, [astronaut()], [Region(ASTRONAUT_BOX)])
+    [face] = refine_landmarks(embedded().landmarks, [astronaut()], [Region(ASTRONAUT_BOX)])
     return crop_image(astronaut(), face.crop_box_px())
 
 

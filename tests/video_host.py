@@ -24,7 +24,7 @@ class VideoHost:
 
     def __init__(self, folder, certificate=None):
         self.folder = Path(folder)
-        self.faults = {}
+        self.errors = {}
         self.requests = Counter()  # by ID
         self.log = []  # (monotonic time, ID, headers)
         self.stalled = threading.Event()
@@ -55,10 +55,10 @@ class VideoHost:
         with self._lock:
             self.requests[video_id] += 1
             self.log.append((time.monotonic(), video_id, headers))
-            fault = self.faults.get(video_id)
-            if isinstance(fault, list):
-                return fault.pop(0) if fault else None
-            return fault
+            error = self.errors.get(video_id)
+            if isinstance(error, list):
+                return error.pop(0) if error else None
+            return error
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -69,13 +69,13 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         host = self.server.host
         file = host.folder / Path(urlsplit(self.path).path).name
-        fault = host._note(file.stem, self.headers)
-        if isinstance(fault, int) or not file.is_file():
-            self.send_error(fault if isinstance(fault, int) else 404)
+        error = host._note(file.stem, self.headers)
+        if isinstance(error, int) or not file.is_file():
+            self.send_error(error if isinstance(error, int) else 404)
             return
         body = file.read_bytes()
         first, last = 0, len(body) - 1
-        asked = fault != NO_RANGE and re.match(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        asked = error != NO_RANGE and re.match(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         if asked:
             first, last = int(asked[1]), min(int(asked[2] or last), last)
             if first > last:
@@ -88,11 +88,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Type", kinds.get(file.suffix, f"video/{file.suffix[1:]}"))
         self.send_header("Content-Length", str(last + 1 - first))
         self.end_headers()
-        if fault == STALL:
+        if error == STALL:
             host.stalled.set()
             host._closing.wait()
         else:
-            self.wfile.write(body[first : min(last + 1, len(body) // 4) if fault == DROP else last + 1])
+            self.wfile.write(body[first : min(last + 1, len(body) // 4) if error == DROP else last + 1])
 
     def log_message(self, *_):
         pass

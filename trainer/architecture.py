@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from pipeline.chunk import FBANK_SHAPE, FRAMES
-from trainer.settings import TrainSettings, Variant
+from avgaze.pipeline.chunk import FBANK_SHAPE, FRAMES
+from avgaze.trainer.settings import TrainSettings, Variant
 
 _FBANK_STEPS_PER_FRAME = 8
 

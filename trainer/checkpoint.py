@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from labelers.choice import LabelerChoice
-from labelers.errors import UserError
-from trainer.architecture import Architecture
-from trainer.model import AVGaze
-from trainer.settings import TrainSettings
+from avgaze.labelers.choice import LabelerChoice
+from avgaze.labelers.errors import UserError
+from avgaze.trainer.architecture import Architecture
+from avgaze.trainer.model import AVGaze
+from avgaze.trainer.settings import TrainSettings
 
 FORMAT = 1
 BEST, LAST = "best.ckpt", "last.ckpt"

@@ -1,9 +1,9 @@
 """The labelers that find and crop faces for a trained model."""
 
-from labelers.choice import PRESETS, LabelerChoice
-from labelers.loading import load_labelers
-from labelers.roles import Labelers
-from pipeline.settings import LabelerSettings
+from avgaze.labelers.choice import PRESETS, LabelerChoice
+from avgaze.labelers.loading import load_labelers
+from avgaze.labelers.roles import Labelers
+from avgaze.pipeline.settings import LabelerSettings
 
 
 def load_croppers(settings: LabelerSettings, inherited: LabelerChoice = PRESETS["embedded"]) -> Labelers:

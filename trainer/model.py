@@ -7,9 +7,9 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from labelers.errors import UserError
-from pipeline.chunk import FBANK_SHAPE, POSE_SCALE
-from trainer.architecture import Architecture
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.chunk import FBANK_SHAPE, POSE_SCALE
+from avgaze.trainer.architecture import Architecture
 
 BACKBONE = "resnet18.a1_in1k"
 FEATURES = 256
@@ -63,17 +63,17 @@ class AVGaze(nn.Module):
             ) from error
         self.backbone.load_state_dict({k: v for k, v in source.state_dict().items() if not k.startswith("fc.")})
 
-    def see(self, pictures: Tensor) -> Tensor:
+    def encode_video(self, frames: Tensor) -> Tensor:
         """N × 256 from N × frames × height × width × RGB in 0..255. A single frame stands for all of them."""
-        pixels = ((pictures.flatten(0, 1) - self.pixel_mean) / self.pixel_std).permute(0, 3, 1, 2)
-        pooled = self.backbone(pixels).unflatten(0, pictures.shape[:2])
+        pixels = ((frames.flatten(0, 1) - self.pixel_mean) / self.pixel_std).permute(0, 3, 1, 2)
+        pooled = self.backbone(pixels).unflatten(0, frames.shape[:2])
         with _full_precision(pooled):
             features = self.frame_features(pooled.float())
             if self.architecture.variant != "static":
                 features = self.lstm(features.expand(-1, self.architecture.frames, -1))[0]
             return self.picture_features(features[:, self.architecture.frames // 2])
 
-    def hear(self, fbank: Tensor) -> Tensor:
+    def encode_audio(self, fbank: Tensor) -> Tensor:
         """N × 256 from whole chunks' filterbanks."""
         return self.sound_features(fbank[:, self.architecture.fbank_span]).float()
 
@@ -93,11 +93,11 @@ class AVGaze(nn.Module):
             gaze = self.mean_gaze + self.gaze(torch.cat([scaled_pose, joined], dim=1))
             return Prediction(self.mean_head_pose + scaled_pose * self.pose_scale, nn.functional.normalize(gaze, dim=1))
 
-    def embed(self, pictures: Tensor, fbank: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    def embed(self, frames: Tensor, fbank: Tensor) -> tuple[Tensor | None, Tensor | None]:
         """What this variant sees and hears."""
         return (
-            self.see(pictures) if self.architecture.sees else None,
-            self.hear(fbank) if self.architecture.hears else None,
+            self.encode_video(frames) if self.architecture.sees else None,
+            self.encode_audio(fbank) if self.architecture.hears else None,
         )
 
     def losses(self, prediction: Prediction, head_pose: Tensor, gaze: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from labelers.errors import UserError
+from avgaze.labelers.errors import UserError
 
 Variant = Literal["static", "temporal", "audio", "audio-visual"]
 Supervision = Literal["both", "gaze", "head-pose"]

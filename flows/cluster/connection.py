@@ -11,8 +11,8 @@ from importlib.util import find_spec
 from unittest import mock
 from urllib.parse import urlsplit
 
-from flows.prefect_api import NO_TELEMETRY
-from labelers.errors import UserError
+from avgaze.flows.prefect_api import NO_TELEMETRY
+from avgaze.labelers.errors import UserError
 
 # Ray reads these as it is imported.
 _QUIET_DRIVER = {

@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from pipeline.sources.clips import ClipError
-from pipeline.workers import Beat
+from avgaze.pipeline.execution.local import Heartbeat
+from avgaze.pipeline.sources.clips import ClipError
 
 LINK_LOST = "link_lost"  # the network's fault, so never recorded as a clip's outcome
 BLOCK_BYTES = 1 << 20
@@ -108,37 +108,37 @@ class _SendBlock(socketserver.StreamRequestHandler):
                 self.wfile.write(_ANSWER.pack(len(block)) + block)
 
 
-def run_packed(packed: bytes, labelers: object, beat: Beat) -> bytes:
+def run_packed(packed: bytes, labelers: object, heartbeat: Heartbeat) -> bytes:
     """The worker's side. The result stays pickled on its way, so that no process between has to import its types."""
-    faults: list[ClipError] = []
+    errors: list[ClipError] = []
 
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, part: Loan | str) -> object:
-            return Path(part) if isinstance(part, str) else BorrowedFile(part, beat, faults)
+            return Path(part) if isinstance(part, str) else BorrowedFile(part, heartbeat, errors)
 
     function, job = Unpacker(io.BytesIO(packed)).load()
     try:
-        return pickle.dumps(function(job, labelers, beat))
+        return pickle.dumps(function(job, labelers, heartbeat))
     finally:
-        if faults:  # a decoder may have taken the failed read for damage, or for the end of the file
-            raise faults[0]
+        if errors:  # a decoder may have taken the failed read for damage, or for the end of the file
+            raise errors[0]
 
 
 class BorrowedFile:
     """Stands in a job for the path of a file on the driver."""
 
-    def __init__(self, loan: Loan, beat: Beat, faults: list[ClipError]) -> None:
+    def __init__(self, loan: Loan, heartbeat: Heartbeat, errors: list[ClipError]) -> None:
         self.name, self.size_bytes = loan.name, loan.size_bytes
-        self._loan, self._beat, self._faults = loan, beat, faults
+        self._loan, self._heartbeat, self._errors = loan, heartbeat, errors
         self.block = functools.lru_cache(_CACHED_BLOCKS)(self._fetch)
 
     def open(self, mode: str = "rb") -> BinaryIO:
         return io.BufferedReader(_Reader(self))
 
     def _fetch(self, number: int) -> bytes:
-        if self._faults:
-            raise self._faults[0]
-        self._beat()
+        if self._errors:
+            raise self._errors[0]
+        self._heartbeat()
         try:
             with socket.create_connection(self._loan.address, _WAIT_SECONDS) as link, link.makefile("rb") as answer:
                 link.sendall(_REQUEST.pack(self._loan.token, number))
@@ -151,7 +151,7 @@ class BorrowedFile:
                     raise ConnectionResetError
         except (OSError, struct.error) as error:
             fault = ClipError(LINK_LOST, f"reading from the driver failed ({type(error).__name__})")
-        self._faults.append(fault)
+        self._errors.append(fault)
         raise fault
 
 

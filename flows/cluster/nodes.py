@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from labelers.errors import UserError
+from avgaze.labelers.errors import UserError
 
 Listing = Sequence[Mapping[str, Any]]  # as `ray.nodes()` gives it
 

@@ -14,18 +14,18 @@ from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 from ray.exceptions import RayError
 
-from flows.cluster.lending import LINK_LOST, Lender
-from flows.cluster.nodes import device_on_nodes, require_api_for, usable_nodes
-from flows.cluster.roster import Member, Roster, on_node
-from flows.cluster.station import Terms, library_versions
-from flows.cluster.tasks import node_task
-from labelers.choice import LabelerChoice
-from labelers.errors import UserError
-from labelers.loading import fingerprints, teachers_of
-from pipeline.build.settings import BuildJobSettings
-from pipeline.sources.clips import ClipError
-from pipeline.sources.files import printable
-from pipeline.workers import Stopped
+from avgaze.flows.cluster.lending import LINK_LOST, Lender
+from avgaze.flows.cluster.nodes import device_on_nodes, require_api_for, usable_nodes
+from avgaze.flows.cluster.roster import Member, Roster, on_node
+from avgaze.flows.cluster.station import Terms, library_versions
+from avgaze.flows.cluster.tasks import node_task
+from avgaze.labelers.choice import LabelerChoice
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.loading import fingerprints, teachers_of
+from avgaze.pipeline.execution.local import Stopped
+from avgaze.pipeline.sources.clips import ClipError
+from avgaze.pipeline.sources.files import printable
+from avgaze.pipeline.stages.settings import BuildJobSettings
 
 _TRIES = 5
 _POLL_SECONDS = 0.2

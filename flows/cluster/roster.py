@@ -11,10 +11,10 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from flows.cluster.nodes import Node, usable_nodes
-from flows.cluster.station import Station, Terms
-from labelers.errors import UserError
-from pipeline.workers import Stopped
+from avgaze.flows.cluster.nodes import Node, usable_nodes
+from avgaze.flows.cluster.station import Station, Terms
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.execution.local import Stopped
 
 _LOOK_SECONDS = 2
 _START_SECONDS = 600
@@ -81,7 +81,7 @@ class Roster:
             self._looked = now
             self._enlist()
         for member in [member for member in self._members.values() if member.opening]:
-            self._hear(member)
+            self._add_samples(member)
         if ready := [member for member in self._members.values() if not member.opening]:
             self._staffed = now
             freest = max(ready, key=lambda member: member.node.cpus - member.busy)
@@ -103,7 +103,7 @@ class Roster:
                 opening = station.open.remote(self._terms, node.cpus)
                 self._members[node.id] = Member(node, station, opening, time.monotonic() + _START_SECONDS)
 
-    def _hear(self, member: Member) -> None:
+    def _add_samples(self, member: Member) -> None:
         if ray.wait([member.opening], timeout=0)[0]:
             try:
                 refusal = ray.get(member.opening)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from flows.cluster.lending import run_packed
-from labelers.choice import Fingerprint, LabelerChoice
-from labelers.errors import UserError
-from labelers.loading import fingerprints
-from labelers.serving import serve_labelers
-from pipeline.sources.clips import ClipError
-from pipeline.workers import Workers
+from avgaze.flows.cluster.lending import run_packed
+from avgaze.labelers.choice import Fingerprint, LabelerChoice
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.loading import fingerprints
+from avgaze.labelers.serving import serve_labelers
+from avgaze.pipeline.execution.local import Workers
+from avgaze.pipeline.sources.clips import ClipError
 
 # Those that decode, crop, encode or label: another version can change a row.
 _LIBRARIES = ("avgaze", "ai-edge-litert", "av", "numpy", "opencv-python-headless", "prefect")

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from labelers.embedded.blazeface import BlazeFace
-    from labelers.embedded.face_mesh import FaceMesh
-    from labelers.embedded.iris_gaze import IrisGaze
-    from labelers.embedded.mesh_fit import MeshFit
-    from labelers.roles import Labelers
+    from avgaze.labelers.embedded.blazeface import BlazeFace
+    from avgaze.labelers.embedded.face_mesh import FaceMesh
+    from avgaze.labelers.embedded.iris_gaze import IrisGaze
+    from avgaze.labelers.embedded.mesh_fit import MeshFit
+    from avgaze.labelers.roles import Labelers
 
 __all__ = ["BlazeFace", "FaceMesh", "IrisGaze", "MeshFit", "load_embedded"]
 _MODULES = {"BlazeFace": "blazeface", "FaceMesh": "face_mesh", "IrisGaze": "iris_gaze", "MeshFit": "mesh_fit"}
@@ -25,9 +25,9 @@ def __getattr__(name: str) -> Any:
 
 
 def load_embedded(weights_dir: Path | None = None) -> "Labelers":
-    from labelers.embedded import BlazeFace, FaceMesh, IrisGaze, MeshFit
-    from labelers.embedded.weights import embedded_files
-    from labelers.roles import Labelers
+    from avgaze.labelers.embedded import BlazeFace, FaceMesh, IrisGaze, MeshFit
+    from avgaze.labelers.embedded.weights import embedded_files
+    from avgaze.labelers.roles import Labelers
 
     files = embedded_files(weights_dir)
     return Labelers(BlazeFace(files), FaceMesh(files), MeshFit(files), IrisGaze(files))

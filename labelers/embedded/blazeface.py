@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from labelers.embedded.network import Network, sigmoid
-from labelers.embedded.weights import DETECTOR_FILE
-from labelers.faces import Floats, Image, Region
-from labelers.patches import patch_to_image
+from avgaze.labelers.embedded.network import Network, sigmoid
+from avgaze.labelers.embedded.weights import DETECTOR_FILE
+from avgaze.labelers.faces import Floats, Image, Region
+from avgaze.labelers.patches import patch_to_image
 
 _INPUT_PX = 192
 _ANCHORS_PX = np.stack(np.meshgrid(np.arange(2, _INPUT_PX, 4), np.arange(2, _INPUT_PX, 4)), -1).reshape(-1, 2)

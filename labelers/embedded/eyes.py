@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.embedded.network import Network
-from labelers.faces import EYE_CORNERS, Floats, Image
-from labelers.patches import cut_patch, patch_to_image
+from avgaze.labelers.embedded.network import Network
+from avgaze.labelers.faces import EYE_CORNERS, Floats, Image
+from avgaze.labelers.patches import cut_patch, patch_to_image
 
 _PATCH_PX = 64
 _EYE_PX = _PATCH_PX / 2.3  # the network expects a patch of 2.3 eye widths

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.embedded.network import Network, sigmoid
-from labelers.embedded.weights import MESH_FILE
-from labelers.faces import Face, Floats, Image, Region
-from labelers.labelling import settle
-from labelers.patches import patch_to_image
+from avgaze.labelers.embedded.network import Network, sigmoid
+from avgaze.labelers.embedded.weights import MESH_FILE
+from avgaze.labelers.faces import Face, Floats, Image, Region
+from avgaze.labelers.labelling import refine_landmarks
+from avgaze.labelers.patches import patch_to_image
 
 # The vertices that are kept: those nearest the 68 iBUG points, then some of the forehead and cheeks.
 VERTICES = [
@@ -47,7 +47,7 @@ class FaceMesh:
     def meshes_of(self, images: Sequence[Image], faces: Sequence[Face]) -> list[Face]:
         """The faces, with a mesh in place of each that came from another landmarker."""
         foreign = [i for i, face in enumerate(faces) if len(face.points_px) != len(VERTICES)]
-        meshed = settle(self, [images[i] for i in foreign], [faces[i].region() for i in foreign])
+        meshed = refine_landmarks(self, [images[i] for i in foreign], [faces[i].region() for i in foreign])
         replacements = dict(zip(foreign, meshed, strict=True))
         return [replacements.get(i, face) for i, face in enumerate(faces)]
 

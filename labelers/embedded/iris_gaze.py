@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.embedded.eyes import Eyes, read_eyes
-from labelers.embedded.face_mesh import FaceMesh, lost_by_mesh
-from labelers.embedded.network import Network
-from labelers.embedded.weights import IRIS_FILE
-from labelers.faces import Face, Floats, Image
-from labelers.geometry import rotation_matrix, rotation_to_ray, unit
+from avgaze.labelers.embedded.eyes import Eyes, read_eyes
+from avgaze.labelers.embedded.face_mesh import FaceMesh, lost_by_mesh
+from avgaze.labelers.embedded.network import Network
+from avgaze.labelers.embedded.weights import IRIS_FILE
+from avgaze.labelers.faces import Face, Floats, Image
+from avgaze.labelers.geometry import rotation_matrix, rotation_to_ray, unit
 
 # Seen along the ray to it, gaze is the iris's offset from the eyeball's centre over the eyeball's radius, and the
 # centre is fixed in the head. So gaze is linear in the eye's offsets and the head's axes. Each pair is (across, down),

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from labelers.embedded.face_mesh import VERTICES, FaceMesh, lost_by_mesh
-from labelers.faces import Face, Floats, Image
-from labelers.geometry import rotation_matrix, rotation_to_ray, rotation_vector
+from avgaze.labelers.embedded.face_mesh import VERTICES, FaceMesh, lost_by_mesh
+from avgaze.labelers.faces import Face, Floats, Image
+from avgaze.labelers.geometry import rotation_matrix, rotation_to_ray, rotation_vector
 
 # The mesh's mean shape at places that speech does not move, in img2pose's units, from between the outer eye
 # corners. Keys are a vertex at the image's left and its twin.

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from labelers.faces import Floats, Image
-from labelers.patches import cut_patch
+from avgaze.labelers.faces import Floats, Image
+from avgaze.labelers.patches import cut_patch
 
 
 class Network:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from labelers.errors import UserError
-from labelers.paper import Sample
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.paper import Sample
 
 _PATIENCE_SECONDS = 600
 _Exchange = Future[tuple[list[np.ndarray] | UserError, Connection | None]]
@@ -68,8 +68,8 @@ class ServedNetwork:
         except Exception as error:
             exchange.set_exception(error)
 
-    def _lost(self, fault: str) -> UserError:
+    def _lost(self, error: str) -> UserError:
         return UserError(
-            f"The process that runs the teachers on {self._address.device} {fault}. "
+            f"The process that runs the teachers on {self._address.device} {error}. "
             "What was committed is safe: run this again to go on."
         )

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import cv2
 
-from labelers.faces import Image, Region
-from labelers.paper import Network
+from avgaze.labelers.faces import Image, Region
+from avgaze.labelers.paper import Network
 
 _WANTED_FACE_PX = 32  # twice the smallest anchor
 _MAX_SIDE_PX = 1920

@@ -6,11 +6,11 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.faces import Face, Floats, Image
-from labelers.geometry import camera_matrix, degrees_between, head_direction, rotation_matrix
-from labelers.paper import Network
-from labelers.paper.normalisation import LANDMARKS, fit_face, gaze_in_camera, normalised_patch, virtual_cameras
-from labelers.roles import GazeEstimator
+from avgaze.labelers.faces import Face, Floats, Image
+from avgaze.labelers.geometry import camera_matrix, degrees_between, head_direction, rotation_matrix
+from avgaze.labelers.paper import Network
+from avgaze.labelers.paper.normalisation import LANDMARKS, fit_face, gaze_in_camera, normalised_patch, virtual_cameras
+from avgaze.labelers.roles import GazeEstimator
 
 _MAX_HEAD_TURN_DEG = 80  # away from the lens; ETH-XGaze has no faces beyond it
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from labelers.errors import UserError
-from labelers.faces import Face, Floats, Image
-from labelers.geometry import rotation_matrix, rotation_vector
-from labelers.paper import Network
-from labelers.paper.weights import POSE_CONFIG_FILE, POSE_DEVIATION_FILE, POSE_MEAN_FILE, Files
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.faces import Face, Floats, Image
+from avgaze.labelers.geometry import rotation_matrix, rotation_vector
+from avgaze.labelers.paper import Network
+from avgaze.labelers.paper.weights import POSE_CONFIG_FILE, POSE_DEVIATION_FILE, POSE_MEAN_FILE, Files
 
 # Of poses in WIDER FACE, to four decimals. The network answers in these units.
 POSE_MEAN = (-0.0238, 0.0275, -0.0144, 0.0664, 0.2380, 3.4813)

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from labelers.faces import Face, Floats, Image, Region
-from labelers.paper import Network
-from labelers.patches import cut_patch, patch_to_image
+from avgaze.labelers.faces import Face, Floats, Image, Region
+from avgaze.labelers.paper import Network
+from avgaze.labelers.patches import cut_patch, patch_to_image
 
 _PATCH_PX = 256
 _PATCH_SIDE = 200 / 195  # × the box's width + height

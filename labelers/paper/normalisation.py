@@ -6,8 +6,8 @@ Pixel coordinates here are OpenCV's, which count from the centre of the first pi
 import cv2
 import numpy as np
 
-from labelers.faces import EYE_CORNERS, Floats, Image
-from labelers.geometry import gaze_from_angles, rotation_matrix, rotation_vector, unit
+from avgaze.labelers.faces import EYE_CORNERS, Floats, Image
+from avgaze.labelers.geometry import gaze_from_angles, rotation_matrix, rotation_vector, unit
 
 LANDMARKS = [*EYE_CORNERS, 31, 35]  # and the wings of the nose
 FACE_MODEL_MM = np.array(

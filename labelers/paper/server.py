@@ -21,10 +21,10 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from labelers.errors import UserError
-from labelers.opencv import opencv_explained
-from labelers.paper import Network, Sample
-from labelers.paper.client import Address
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.opencv import opencv_explained
+from avgaze.labelers.paper import Network, Sample
+from avgaze.labelers.paper.client import Address
 
 
 class Request(NamedTuple):
@@ -73,7 +73,7 @@ def answer_waiting(waiting: queue.SimpleQueue[Request], networks: Mapping[str, N
 def _start(
     waiting: queue.SimpleQueue[Request], names: list[str], weights_dir: Path | None, wanted_device: str
 ) -> tuple[Mapping[str, Network], Address, list[str]]:
-    from labelers.paper.networks.running import devices, load_network
+    from avgaze.labelers.paper.networks.running import devices, load_network
 
     device, *other_devices = devices(wanted_device)
     networks = {name: load_network(name, weights_dir, device) for name in names}

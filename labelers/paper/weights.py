@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from labelers.errors import UserError
+from avgaze.labelers.errors import UserError
 
 _SILENCE_SECONDS = 60
 
@@ -128,7 +128,7 @@ class Teacher:
         if found := self.find(weights_dir):
             return found
         if isinstance(self.source, str):
-            raise UserError(f"The weights of {self.name} cannot be downloaded by a program. {self.cure(weights_dir)}")
+            raise UserError(f"The weights of {self.name} cannot be downloaded by a program. {self.hint(weights_dir)}")
         try:
             return self.source.fetch()
         except Exception as error:  # the hub's client raises its own types and those of its HTTP library
@@ -137,10 +137,10 @@ class Teacher:
             system = getattr(getattr(error, "reason", error), "strerror", None)
             cause = f"HTTP {status}" if status else system or type(error).__name__
             raise UserError(
-                f"Could not download the weights of {self.name} ({cause}). {self.cure(weights_dir)}"
+                f"Could not download the weights of {self.name} ({cause}). {self.hint(weights_dir)}"
             ) from None
 
-    def cure(self, weights_dir: Path | None, file: Path | None = None) -> str:
+    def hint(self, weights_dir: Path | None, file: Path | None = None) -> str:
         """How to get this official file, or else the source's."""
         path = file.name if file and file.name in OFFICIAL_ADDRESSES else self.paths[-1]
         place = f"{weights_dir / path}." if weights_dir else f"DIR/{path}, and pass --weights DIR."

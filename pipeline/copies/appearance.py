@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.faces import Floats
-from pipeline.chunk import CROP_PX
+from avgaze.labelers.faces import Floats
+from avgaze.pipeline.chunk import CROP_PX
 
 REVISION = 1  # raise it when `thumbnail_of` changes, so that cached thumbnails are made again
 THUMBNAIL_PX = 24
@@ -90,9 +90,9 @@ def _blur(size: int, cells: int, deviation_cells: float) -> Floats:
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def _gradients(pictures: Floats, seen: NDArray[np.bool_]) -> Floats:
+def _gradients(frames: Floats, seen: NDArray[np.bool_]) -> Floats:
     """Pictures × (across, down) × height × width, each gradient shorter than 1, and 0 where it is not seen."""
-    falling, rising = pictures[:, 1:, 1:] - pictures[:, :-1, :-1], pictures[:, :-1, 1:] - pictures[:, 1:, :-1]
+    falling, rising = frames[:, 1:, 1:] - frames[:, :-1, :-1], frames[:, :-1, 1:] - frames[:, 1:, :-1]
     gradients = np.stack([falling + rising, falling - rising], axis=1)
     gradients *= (seen[:, 1:, 1:] & seen[:, :-1, :-1])[:, None]
     lengths = np.sqrt(gradients[:, 0] ** 2 + gradients[:, 1] ** 2)

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pipeline.copies.appearance import Thumbnails
-from pipeline.copies.search import PictureSearch
-from pipeline.copies.signatures import (
+from avgaze.pipeline.copies.appearance import Thumbnails
+from avgaze.pipeline.copies.search import FrameSearch
+from avgaze.pipeline.copies.signatures import (
     Signatures,
     digests_of,
     read_cached,
@@ -20,10 +20,10 @@ from pipeline.copies.signatures import (
     signatures_of,
     write_cached,
 )
-from pipeline.copies.stored_sound import SOUND_COLUMNS, read_sound, shares_sound
-from pipeline.corpus.manifest import SPLITS, Shard, Split
-from pipeline.corpus.reading import read_columns
-from pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.copies.stored_audio import AUDIO_COLUMNS, read_audio, shares_audio
+from avgaze.pipeline.corpus.manifest import SPLITS, Shard, Split
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,10 @@ class FootageIndex:
 
     def __init__(self, corpus: Snapshot) -> None:
         self._corpus = corpus
-        self._search: PictureSearch | None = None
+        self._search: FrameSearch | None = None
         self._shards_by_video: dict[str, list[Shard]] = defaultdict(list)
         self._added_thumbnails: dict[int, Thumbnails] = {}  # by digest
-        self._added_sound: dict[str, list[pa.Table]] = defaultdict(list)
+        self._added_audio: dict[str, list[pa.Table]] = defaultdict(list)
 
     def look_alikes(self, rows: Iterable[pa.Table]) -> list[LookAlike]:
         """Other videos that show the same face in the same shot as these rows: best first, and up to 16 a split."""
@@ -57,11 +57,11 @@ class FootageIndex:
         matches = search.matches(np.concatenate([part.thumbnails for part in parts]), without=own)
         return [LookAlike(match.video_id, match.split, match.similarity) for match in matches]
 
-    def shares_sound(self, video_id: str, rows: Iterable[pa.Table]) -> bool:
+    def shares_audio(self, video_id: str, rows: Iterable[pa.Table]) -> bool:
         """Whether these rows hold a stretch of the same recorded sound as that video. Reads it from its shards."""
         self._loaded()
-        stored = read_sound(self._corpus, self._shards_by_video.get(video_id, []), video_id)
-        return shares_sound(chain(stored, self._added_sound.get(video_id, [])), rows)
+        stored = read_audio(self._corpus, self._shards_by_video.get(video_id, []), video_id)
+        return shares_audio(chain(stored, self._added_audio.get(video_id, [])), rows)
 
     def add(self, rows: pa.Table, split: Split) -> None:
         """Take in rows that are not yet in any shard."""
@@ -69,7 +69,7 @@ class FootageIndex:
         self._loaded().add(signatures, split)
         self._added_thumbnails.update(zip(signatures.digests.tolist(), signatures.thumbnails, strict=True))
         for video_id in set(signatures.video_ids.tolist()):
-            self._added_sound[video_id].append(rows.select(SOUND_COLUMNS).filter(pc.field("video_id") == video_id))
+            self._added_audio[video_id].append(rows.select(AUDIO_COLUMNS).filter(pc.field("video_id") == video_id))
 
     def committed(self, corpus: Snapshot) -> None:
         """Move to a snapshot whose shards hold all the added rows."""
@@ -82,11 +82,11 @@ class FootageIndex:
             if stored != self._added_thumbnails.keys() or not before.keys() <= after.keys():
                 self._search = None  # the corpus has changed in some other way too
         self._added_thumbnails.clear()
-        self._added_sound.clear()
+        self._added_audio.clear()
 
-    def _loaded(self) -> PictureSearch:
+    def _loaded(self) -> FrameSearch:
         if self._search is None:
-            search = PictureSearch()
+            search = FrameSearch()
             self._shards_by_video.clear()
             seen = {split: np.zeros(0, np.uint64) for split in SPLITS}  # sorted digests
             manifest = self._corpus.manifest
@@ -99,7 +99,7 @@ class FootageIndex:
             self._search = search
         return self._search
 
-    def _load_unseen(self, search: PictureSearch, shard: Shard, seen: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    def _load_unseen(self, search: FrameSearch, shard: Shard, seen: NDArray[np.uint64]) -> NDArray[np.uint64]:
         """Add the shard's chunks that no earlier version had, and return their digests."""
         if len(seen) and _among(digests_of(read_columns(self._corpus, [shard], ["chunk_id"])), seen).all():
             return seen[:0]

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pipeline.copies.search import MOST_MATCHES, Match, PictureSearch
-from pipeline.copies.signatures import read_cached, shard_signatures
-from pipeline.copies.stored_sound import read_sound, shares_sound
-from pipeline.corpus.manifest import SPLITS, Shard, Split, Version
-from pipeline.corpus.reading import read_columns
-from pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.copies.search import MOST_MATCHES, FrameSearch, Match
+from avgaze.pipeline.copies.signatures import read_cached, shard_signatures
+from avgaze.pipeline.copies.stored_audio import read_audio, shares_audio
+from avgaze.pipeline.corpus.manifest import SPLITS, Shard, Split, Version
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.snapshot import Snapshot
 
 # Fewer than a build is told of: it searched with chunks that it did not keep, and those may have ranked others higher.
 _MOST_PAIRS = MOST_MATCHES // 2
@@ -35,11 +35,11 @@ class Reupload:
     one: Appearance  # in the earlier split of train, validation and test
     other: Appearance
     similarity: float
-    same_sound: bool  # if not, it may be another recording of the same person in the same place
+    same_audio: bool  # if not, it may be another recording of the same person in the same place
 
     def __str__(self) -> str:
         one, other = (f"{side.video_id} ({side.source}, {side.split})" for side in (self.one, self.other))
-        return f"{one} and {other} look {'and sound ' if self.same_sound else ''}like the same footage"
+        return f"{one} and {other} look {'and sound ' if self.same_audio else ''}like the same footage"
 
 
 def find_reuploads(corpus: Snapshot, version: Version) -> list[Reupload]:
@@ -56,13 +56,13 @@ def find_reuploads(corpus: Snapshot, version: Version) -> list[Reupload]:
     for other in sorted(videos.rows):
         for split in SPLITS[: SPLITS.index(other[0])]:
             for rank, match in enumerate(videos.matches(other, split)):
-                same_sound = videos.are_copies((split, match.video_id), other)
+                same_audio = videos.are_copies((split, match.video_id), other)
                 # Or a thousand videos of one studio would each be listed many times.
-                if same_sound or rank == 0:
-                    pairs.append((match.stored_row, videos.rows[other][match.query_row], match.similarity, same_sound))
+                if same_audio or rank == 0:
+                    pairs.append((match.stored_row, videos.rows[other][match.query_row], match.similarity, same_audio))
     named = videos.appearances(row for pair in pairs for row in pair[:2])
     found = [Reupload(named[one], named[other], similarity, same) for one, other, similarity, same in pairs]
-    return sorted(found, key=lambda pair: (not pair.same_sound, -pair.similarity))
+    return sorted(found, key=lambda pair: (not pair.same_audio, -pair.similarity))
 
 
 class _Videos:
@@ -70,7 +70,7 @@ class _Videos:
 
     def __init__(self, corpus: Snapshot, shards: list[Shard]) -> None:
         self._corpus, self._shards = corpus, shards
-        self._search = PictureSearch()
+        self._search = FrameSearch()
         self._starts = []
         self._shards_by_video: dict[_Video, list[Shard]] = defaultdict(list)
         self._found: dict[tuple[_Video, Split], set[str]] = {}
@@ -95,8 +95,8 @@ class _Videos:
             self._found[one, other[0]] = {match.video_id for match in self.matches(one, other[0])}
         return (
             other[1] in self._found[one, other[0]]
-            and shares_sound(self._sound(one), self._sound(other))
-            and shares_sound(self._sound(other), self._sound(one))
+            and shares_audio(self._audio(one), self._audio(other))
+            and shares_audio(self._audio(other), self._audio(one))
         )
 
     def appearances(self, rows: Iterable[int]) -> dict[int, Appearance]:
@@ -110,5 +110,5 @@ class _Videos:
                 }
         return found
 
-    def _sound(self, video: _Video) -> Iterator[pa.Table]:
-        return read_sound(self._corpus, self._shards_by_video[video], video[1])
+    def _audio(self, video: _Video) -> Iterator[pa.Table]:
+        return read_audio(self._corpus, self._shards_by_video[video], video[1])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.copies.appearance import (
+from avgaze.pipeline.copies.appearance import (
     LEAST_SIMILARITY,
     LEAST_SUMMARY_SIMILARITY,
     SUMMARY_SIZE,
@@ -16,10 +16,10 @@ from pipeline.copies.appearance import (
     summaries_of,
     summary_similarities,
 )
-from pipeline.copies.neighbours import Neighbours, keys_of
-from pipeline.copies.signatures import Signatures
-from pipeline.copies.thumbnail_store import ThumbnailStore
-from pipeline.corpus.manifest import SPLITS, Split
+from avgaze.pipeline.copies.neighbours import Neighbours, keys_of
+from avgaze.pipeline.copies.signatures import Signatures
+from avgaze.pipeline.copies.thumbnail_store import ThumbnailStore
+from avgaze.pipeline.corpus.manifest import SPLITS, Split
 
 MOST_MATCHES = 16  # videos, in each split
 
@@ -38,7 +38,7 @@ class Match(NamedTuple):
     stored_row: int  # in the order of adding
 
 
-class PictureSearch:
+class FrameSearch:
     def __init__(self) -> None:
         self.thumbnails = ThumbnailStore()
         self._buffer = bytearray()  # grows in place, where a growing array is briefly held twice

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from labelers.errors import UserError
-from pipeline.chunk import TARGET_FRAME
-from pipeline.copies import appearance
-from pipeline.copies.appearance import THUMBNAIL_PX, Thumbnails, thumbnail_of
-from pipeline.corpus.files import atomic_file
-from pipeline.corpus.manifest import Shard
-from pipeline.corpus.reading import read_columns, row_groups
-from pipeline.corpus.snapshot import Snapshot
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.chunk import TARGET_FRAME
+from avgaze.pipeline.copies import appearance
+from avgaze.pipeline.copies.appearance import THUMBNAIL_PX, Thumbnails, thumbnail_of
+from avgaze.pipeline.corpus.files import atomic_file
+from avgaze.pipeline.corpus.manifest import Shard
+from avgaze.pipeline.corpus.reading import read_columns, row_groups
+from avgaze.pipeline.corpus.snapshot import Snapshot
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 

@@ -7,7 +7,7 @@ from tempfile import SpooledTemporaryFile
 
 import numpy as np
 
-from pipeline.copies.appearance import THUMBNAIL_PX, Thumbnails
+from avgaze.pipeline.copies.appearance import THUMBNAIL_PX, Thumbnails
 
 _MOST_BYTES_IN_MEMORY = 64 << 20
 _THUMBNAIL_BYTES = THUMBNAIL_PX**2

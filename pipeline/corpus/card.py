@@ -3,7 +3,7 @@
 import json
 import posixpath
 
-from pipeline.corpus.manifest import SET_ASIDE, SPLITS, Manifest, Version
+from avgaze.pipeline.corpus.manifest import SET_ASIDE, SPLITS, Manifest, Version
 
 CARD_NAME = "README.md"
 ROOT_CARD_NAME = ".huggingface.yaml"  # `datasets` reads it as a card, and the root's README.md stays the user's

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from labelers.faces import Face
-from pipeline.chunk import CHUNK_SAMPLES, FBANK_SHAPE, FRAMES, Chunk, Labels, pose_std
-from pipeline.filterbank import log_filterbank
+from avgaze.labelers.faces import Face
+from avgaze.pipeline.chunk import CHUNK_SAMPLES, FBANK_SHAPE, FRAMES, Chunk, Labels, pose_std
+from avgaze.pipeline.filterbank import log_filterbank
 
 
 def _array(kind: pa.DataType, *shape: int | None) -> pa.DataType:

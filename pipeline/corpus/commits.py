@@ -11,10 +11,10 @@ from pathlib import Path
 
 from upath import UPath
 
-from labelers.errors import UserError
-from pipeline.corpus.files import unfinished_name
-from pipeline.corpus.layout import MANIFEST_COPY, MARKER, is_local, numbered_files
-from pipeline.corpus.manifest import FORMAT, Manifest, manifest_path
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.files import unfinished_name
+from avgaze.pipeline.corpus.layout import MANIFEST_COPY, MARKER, is_local, numbered_files
+from avgaze.pipeline.corpus.manifest import FORMAT, Manifest, manifest_path
 
 
 def manifest_numbers(root: UPath | Path) -> list[int]:

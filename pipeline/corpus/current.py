@@ -7,10 +7,10 @@ import contextlib
 import shutil
 from pathlib import Path
 
-from pipeline.corpus.card import CARD_NAME, dataset_card
-from pipeline.corpus.files import short_digest, unfinished
-from pipeline.corpus.layout import CURRENT, VIEWS
-from pipeline.corpus.manifest import SPLITS, Manifest
+from avgaze.pipeline.corpus.card import CARD_NAME, dataset_card
+from avgaze.pipeline.corpus.files import short_digest, unfinished
+from avgaze.pipeline.corpus.layout import CURRENT, VIEWS
+from avgaze.pipeline.corpus.manifest import SPLITS, Manifest
 
 _OURS = ".avgaze-view"  # tells our folder from a user's, even after a copy has turned the links into files
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from pipeline.corpus.commits import is_uncommitted, read_manifest
-from pipeline.corpus.files import sha256_of
-from pipeline.corpus.layout import COPY_MARKER, is_local, numbered_files
-from pipeline.corpus.manifest import Shard, StoredFile, manifest_path
-from pipeline.corpus.snapshot import Damage, DamagedCorpus, Snapshot
+from avgaze.pipeline.corpus.commits import is_uncommitted, read_manifest
+from avgaze.pipeline.corpus.files import sha256_of
+from avgaze.pipeline.corpus.layout import COPY_MARKER, is_local, numbered_files
+from avgaze.pipeline.corpus.manifest import Shard, StoredFile, manifest_path
+from avgaze.pipeline.corpus.snapshot import Damage, DamagedCorpus, Snapshot
 
 MISSING = "missing"
 

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from upath import UPath
 
-from pipeline.corpus.manifest import StoredFile
+from avgaze.pipeline.corpus.manifest import StoredFile
 
 UNFINISHED = ".unfinished"
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from pipeline.corpus.damage import damaged_files
-from pipeline.corpus.files import atomic_file, describe
-from pipeline.corpus.manifest import Funnel, Manifest, Split, StoredFile
-from pipeline.corpus.snapshot import DamagedCorpus, Snapshot
+from avgaze.pipeline.corpus.damage import damaged_files
+from avgaze.pipeline.corpus.files import atomic_file, describe
+from avgaze.pipeline.corpus.manifest import Funnel, Manifest, Split, StoredFile
+from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
 
 DONE = "done"
 FORGOTTEN = "forgotten"

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from labelers.choice import Fingerprint, LabelerChoice
+from avgaze.labelers.choice import Fingerprint, LabelerChoice
 
 FORMAT = 1
 

@@ -51,6 +51,6 @@ OUTCOMES = {
     "forgotten": "removed by `avgaze forget`",
 } | WINDOW_REASONS
 
-WORKER_FAULTS = ("hung", "crashed", "error")  # the machine may be to blame as well as the clip
+WORKER_ERRORS = ("hung", "crashed", "error")  # the machine may be to blame as well as the clip
 
 RETRIABLE = OUTCOMES.keys() - {"done", "forgotten", "recovered"}

@@ -5,8 +5,8 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 from upath import UPath
 
-from pipeline.corpus.files import atomic_file
-from pipeline.corpus.snapshot import Damage, DamagedCorpus
+from avgaze.pipeline.corpus.files import atomic_file
+from avgaze.pipeline.corpus.snapshot import Damage, DamagedCorpus
 
 PLACES = "places.json"
 

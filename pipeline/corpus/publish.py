@@ -7,14 +7,14 @@ from pathlib import Path
 
 from upath import UPath
 
-from labelers.errors import UserError
-from pipeline.corpus.card import CARD_NAME, ROOT_CARD_NAME, dataset_card, root_card
-from pipeline.corpus.commits import manifest_numbers
-from pipeline.corpus.damage import require_no_evident_damage
-from pipeline.corpus.layout import COPY_MARKER, commit_number
-from pipeline.corpus.manifest import Manifest, Shard, Version, manifest_path
-from pipeline.corpus.reading import read_columns
-from pipeline.corpus.snapshot import Damage, DamagedCorpus, Snapshot, open_corpus, without_secrets
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.card import CARD_NAME, ROOT_CARD_NAME, dataset_card, root_card
+from avgaze.pipeline.corpus.commits import manifest_numbers
+from avgaze.pipeline.corpus.damage import require_no_evident_damage
+from avgaze.pipeline.corpus.layout import COPY_MARKER, commit_number
+from avgaze.pipeline.corpus.manifest import Manifest, Shard, Version, manifest_path
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.snapshot import Damage, DamagedCorpus, Snapshot, open_corpus, without_secrets
 
 _UNFINISHED = ".part"
 

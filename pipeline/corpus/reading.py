@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from labelers.errors import UserError
-from pipeline.corpus.columns import SCHEMA
-from pipeline.corpus.manifest import Shard
-from pipeline.corpus.snapshot import Snapshot
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.corpus.manifest import Shard
+from avgaze.pipeline.corpus.snapshot import Snapshot
 
 
 @contextmanager

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from pipeline.corpus.ledger import ClipRecord
-from pipeline.corpus.manifest import Split
-from pipeline.sources.recordings import possible_id, recording_in_path
+from avgaze.pipeline.corpus.ledger import ClipRecord
+from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.sources.recordings import possible_id, recording_in_path
 
 
 def named_recording(record: ClipRecord) -> str:

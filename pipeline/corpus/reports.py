@@ -3,11 +3,11 @@
 import struct
 from pathlib import Path
 
-from labelers.errors import UserError
-from pipeline.corpus.files import atomic_file
-from pipeline.corpus.layout import MARKER
-from pipeline.corpus.snapshot import Snapshot, open_corpus
-from pipeline.outputs import Output, first_bytes
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.files import atomic_file
+from avgaze.pipeline.corpus.layout import MARKER
+from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
+from avgaze.pipeline.outputs import Output, first_bytes
 
 REPORTS = "reports"
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pipeline.corpus.layout import WORK
-from pipeline.corpus.manifest import Manifest
+from avgaze.pipeline.corpus.layout import WORK
+from avgaze.pipeline.corpus.manifest import Manifest
 
 _RESERVE = f"{WORK}/reserve"
 _LEAST_BYTES = 256 * 1024

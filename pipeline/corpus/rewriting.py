@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from labelers.errors import UserError
-from pipeline.corpus.damage import require_intact
-from pipeline.corpus.files import finish, unfinished
-from pipeline.corpus.manifest import SPLITS, Manifest, Shard, Split
-from pipeline.corpus.reading import read_columns, row_groups
-from pipeline.corpus.reserve import is_disk_full
-from pipeline.corpus.shards import ROW_GROUP_CHUNKS, parquet_writer, shard_name
-from pipeline.corpus.snapshot import Snapshot
-from pipeline.corpus.staging import open_stage
-from pipeline.corpus.writer import CorpusWriter
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.damage import require_intact
+from avgaze.pipeline.corpus.files import finish, unfinished
+from avgaze.pipeline.corpus.manifest import SPLITS, Manifest, Shard, Split
+from avgaze.pipeline.corpus.reading import read_columns, row_groups
+from avgaze.pipeline.corpus.reserve import is_disk_full
+from avgaze.pipeline.corpus.shards import ROW_GROUP_CHUNKS, parquet_writer, shard_name
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.corpus.staging import open_stage
+from avgaze.pipeline.corpus.writer import CorpusWriter
 
 Moves = Mapping[str, Split | None]  # by video: its new split, or None to delete its rows
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.corpus.columns import SCHEMA
-from pipeline.corpus.files import describe, finish, unfinished
-from pipeline.corpus.manifest import SET_ASIDE, Shard, Split
+from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.corpus.files import describe, finish, unfinished
+from avgaze.pipeline.corpus.manifest import SET_ASIDE, Shard, Split
 
 ROW_GROUP_CHUNKS = 32
 SHARD_CHUNKS = 64 * ROW_GROUP_CHUNKS

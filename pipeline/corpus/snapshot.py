@@ -10,12 +10,12 @@ from urllib.parse import unquote
 
 from upath import UPath
 
-from labelers.errors import UserError
-from pipeline.corpus.commits import highest_proven_commit, manifest_numbers, read_manifest, read_manifest_copy
-from pipeline.corpus.layout import COPY_MARKER
-from pipeline.corpus.manifest import Manifest, manifest_path
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.commits import highest_proven_commit, manifest_numbers, read_manifest, read_manifest_copy
+from avgaze.pipeline.corpus.layout import COPY_MARKER
+from avgaze.pipeline.corpus.manifest import Manifest, manifest_path
 
-_FAULTS_SHOWN = 20
+_ERRORS_SHOWN = 20
 _SECRET = re.compile(r"(?<=://)[^\s]*@|\?\S+")  # a URL's user and password, and its query
 
 
@@ -82,14 +82,14 @@ class Damage(NamedTuple):
 class DamagedCorpus(UserError):
     """Names the files, and the cure."""
 
-    def __init__(self, root: UPath, faults: Sequence[Damage | str]) -> None:
+    def __init__(self, root: UPath, errors: Sequence[Damage | str]) -> None:
         where = without_secrets(str(root), str(root))
-        lines = [str(fault) for fault in faults[:_FAULTS_SHOWN]]
-        lines += [f"and {len(faults) - _FAULTS_SHOWN:,} more"] * (len(faults) > _FAULTS_SHOWN)
-        cure = f"Restore any lost file from a backup, or run: avgaze repair {shlex.quote(where)}"
+        lines = [str(error) for error in errors[:_ERRORS_SHOWN]]
+        lines += [f"and {len(errors) - _ERRORS_SHOWN:,} more"] * (len(errors) > _ERRORS_SHOWN)
+        hint = f"Restore any lost file from a backup, or run: avgaze repair {shlex.quote(where)}"
         if (root / COPY_MARKER).exists():
-            cure = "This is a published copy: delete the damaged files from it, and publish to it again."
-        super().__init__("\n  ".join([f"{where} is damaged.", *lines]) + f"\n{cure}")
+            hint = "This is a published copy: delete the damaged files from it, and publish to it again."
+        super().__init__("\n  ".join([f"{where} is damaged.", *lines]) + f"\n{hint}")
 
     def __reduce__(self) -> tuple[type[UserError], tuple[str]]:
         return UserError, (str(self),)

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.manifest import Split
 
 
 def split_of(video_id: str, pin: str = "any") -> Split:

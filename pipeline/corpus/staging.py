@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pipeline.corpus.layout import STAGING
-from pipeline.corpus.manifest import Shard, Version
-from pipeline.corpus.shards import ShardWriter
-from pipeline.corpus.writer import CorpusWriter
+from avgaze.pipeline.corpus.layout import STAGING
+from avgaze.pipeline.corpus.manifest import Shard, Version
+from avgaze.pipeline.corpus.shards import ShardWriter
+from avgaze.pipeline.corpus.writer import CorpusWriter
 
 
 class Stage:

@@ -5,8 +5,8 @@ from importlib import metadata
 
 import imageio_ffmpeg
 
-from labelers.choice import PRESETS, Fingerprint, LabelerChoice
-from pipeline.corpus.manifest import Manifest, Version
+from avgaze.labelers.choice import PRESETS, Fingerprint, LabelerChoice
+from avgaze.pipeline.corpus.manifest import Manifest, Version
 
 _LIBRARIES = [
     "avgaze",

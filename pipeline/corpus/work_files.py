@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pipeline.corpus.files import atomic_file
-from pipeline.corpus.layout import ANSWERS, JOURNAL
+from avgaze.pipeline.corpus.files import atomic_file
+from avgaze.pipeline.corpus.layout import ANSWERS, JOURNAL
 
 _ARROW_END = b"ARROW1"
 _CHECKSUM_BYTES = 8

@@ -13,16 +13,16 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from upath import UPath
 
-from labelers.errors import UserError
-from pipeline.corpus.card import CARD_NAME, ROOT_CARD_NAME, dataset_card, root_card
-from pipeline.corpus.commits import is_uncommitted, manifest_numbers, read_manifest_copy
-from pipeline.corpus.current import update_current
-from pipeline.corpus.damage import evident_damage, require_no_evident_damage
-from pipeline.corpus.files import UNFINISHED, finish, flush_folder, unfinished, write_if_changed
-from pipeline.corpus.layout import COPY_MARKER, MANIFEST_COPY, MARKER, SIGNATURES, WORK, numbered_files
-from pipeline.corpus.manifest import Manifest, manifest_path
-from pipeline.corpus.reserve import fill_reserve, unless_disk_full
-from pipeline.corpus.snapshot import Snapshot, holds_corpus, open_corpus
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.card import CARD_NAME, ROOT_CARD_NAME, dataset_card, root_card
+from avgaze.pipeline.corpus.commits import is_uncommitted, manifest_numbers, read_manifest_copy
+from avgaze.pipeline.corpus.current import update_current
+from avgaze.pipeline.corpus.damage import evident_damage, require_no_evident_damage
+from avgaze.pipeline.corpus.files import UNFINISHED, finish, flush_folder, unfinished, write_if_changed
+from avgaze.pipeline.corpus.layout import COPY_MARKER, MANIFEST_COPY, MARKER, SIGNATURES, WORK, numbered_files
+from avgaze.pipeline.corpus.manifest import Manifest, manifest_path
+from avgaze.pipeline.corpus.reserve import fill_reserve, unless_disk_full
+from avgaze.pipeline.corpus.snapshot import Snapshot, holds_corpus, open_corpus
 
 _LITTER = {"lost+found", ".DS_Store"}
 _MARKER_TEXT = b"This folder is a corpus written by avgaze. `avgaze status` describes it.\n"

@@ -17,7 +17,7 @@ from pathlib import Path
 import certifi
 import imageio_ffmpeg
 
-from pipeline.download.host import Host
+from avgaze.pipeline.download.host import Host
 
 # Sections keep their source's timestamps plus this, since Matroska would shift negative ones unseen.
 HEADROOM_SECONDS = 1000
@@ -143,12 +143,12 @@ def _arguments(host: Host, sections: Sequence[Span], folder: Path, silence_secon
         return [*defaults, *host.options, *required, "--output", "whole.%(ext)s"]
     # Pictures are copied from the keyframe before each section, and their timestamps say where that was.
     # Sound is decoded, since ffmpeg stamps copied sound with its decoding time, which in some MP4s is early.
-    sound = "-c:a flac -sample_fmt s16 -frame_size 1024"
+    audio = "-c:a flac -sample_fmt s16 -frame_size 1024"
     copy = f"-copyts -start_at_zero -output_ts_offset {HEADROOM_SECONDS} -sn -dn -f matroska"
     required += [
         *("--output", "%(section_start)d.%(ext)s", "--no-force-keyframes-at-cuts", "--fixup", "never"),
         *("--downloader-args", f"ffmpeg_i:-rw_timeout {round(silence_seconds * 1e6)}"),
-        *("--downloader-args", f"ffmpeg_o:{copy} {sound} -loglevel level+info -nostats"),
+        *("--downloader-args", f"ffmpeg_o:{copy} {audio} -loglevel level+info -nostats"),
     ]
     for start, end in sections:
         required += ["--download-sections", f"*{start:.3f}-{end:.3f}"]

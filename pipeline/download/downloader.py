@@ -8,28 +8,28 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from pipeline.download import media
-from pipeline.download.call import Call, Closed, Span, call_yt_dlp, folder_bytes
-from pipeline.download.faults import (
+from avgaze.pipeline.download import media
+from avgaze.pipeline.download.call import Call, Closed, Span, call_yt_dlp, folder_bytes
+from avgaze.pipeline.download.errors import (
     BAD_ID,
     FAILED,
     PAST_END,
     THROTTLED,
     TOO_LARGE,
-    FailureRun,
-    HostFault,
+    CircuitBreaker,
+    HostError,
     diagnose,
     is_vague,
 )
-from pipeline.download.host import Host
-from pipeline.download.kept import keep_download, start_record
-from pipeline.download.media import Download
-from pipeline.download.pace import Pacer
-from pipeline.download.settings import DownloadSettings
-from pipeline.sources.clips import ClipError, Footage, Segment
-from pipeline.sources.local import cut_name, whole_name
+from avgaze.pipeline.download.host import Host
+from avgaze.pipeline.download.kept import keep_download, start_record
+from avgaze.pipeline.download.media import Download
+from avgaze.pipeline.download.rate_limit import RateLimiter
+from avgaze.pipeline.download.settings import DownloadSettings
+from avgaze.pipeline.sources.clips import ClipError, Footage, Segment
+from avgaze.pipeline.sources.local import cut_name, whole_name
 
-__all__ = ["Closed", "Downloader", "HostFault"]
+__all__ = ["Closed", "Downloader", "HostError"]
 
 RETRY_SECONDS = 1.0
 _TRIES = 2
@@ -51,11 +51,11 @@ class Downloader:
         self._notify = notify
         self._host = Host(settings)
         self._closed = threading.Event()
-        self._pacer = Pacer(settings.seconds_between_videos, self._closed)
-        self._failures = FailureRun(self._host, host_proven)
+        self._rate_limiter = RateLimiter(settings.seconds_between_videos, self._closed)
+        self._failures = CircuitBreaker(self._host, host_proven)
         self._lock = threading.Lock()
         self._rescues = 0  # videos that only the whole route could fetch, less those whose sections came
-        self._stop: HostFault | None = None
+        self._stop: HostError | None = None
         self._told_of_taken_name = False
         self._scratch = scratch.absolute()
         self._scratch.mkdir(parents=True, exist_ok=True)
@@ -78,7 +78,7 @@ class Downloader:
         """The videos whose failure may be the host's: those since a download last worked."""
         return self._failures.video_ids
 
-    def explain_failures(self) -> HostFault | None:
+    def explain_failures(self) -> HostError | None:
         """Cause and cure for those failures, for a list too short to be stopped by them."""
         return self._failures.explain()
 
@@ -90,21 +90,21 @@ class Downloader:
     def fetch(self, segments: Sequence[Segment], failed_before: bool = False) -> Iterator[list[Footage | ClipError]]:
         """One entry for each segment of one video. A file may hold several segments, and more than was listed.
 
-        Pass `failed_before` for a video that failed, or that a HostFault named, in an earlier run. Its failure
+        Pass `failed_before` for a video that failed, or that a HostError named, in an earlier run. Its failure
         then does not count towards a stop, so videos that always fail cannot block the rest of the list.
-        Raises HostFault, UserError for bad settings, OSError for a full disk, and Closed.
+        Raises HostError, UserError for bad settings, OSError for a full disk, and Closed.
         """
         video_id = segments[0].video_id
         with tempfile.TemporaryDirectory(prefix="download-", dir=self._scratch, ignore_cleanup_errors=True) as folder:
             try:
                 results = self._fetch(segments, Path(folder), failed_before)
-            except HostFault as stop:
+            except HostError as stop:
                 self._stop = self._stop or stop
                 self.close()
-                raise HostFault(str(self._stop), self._stop.video_ids | stop.video_ids) from None
+                raise HostError(str(self._stop), self._stop.video_ids | stop.video_ids) from None
             except Closed:
                 if self._stop:  # whichever thread is heard first tells why
-                    raise HostFault(str(self._stop), self._stop.video_ids | self.suspect_video_ids) from None
+                    raise HostError(str(self._stop), self._stop.video_ids | self.suspect_video_ids) from None
                 raise
             downloads = {result[0] for result in results.values() if not isinstance(result, ClipError)}
             paths = {download: self._keep(video_id, download) for download in downloads}
@@ -125,28 +125,28 @@ class Downloader:
         auto = route == "auto" and self._host.suits_sections and self._rescues < _RESCUES_BEFORE_WHOLE
         tries = throttles = 0
         while pending:
-            asked_at = self._pacer.wait_turn()
+            asked_at = self._rate_limiter.wait_turn()
             by_sections = route == "section" or (auto and not tries)
             results |= self._attempt(pending, by_sections, Path(tempfile.mkdtemp(dir=folder)))
-            faults = {segment: fault for segment in pending if isinstance(fault := results[segment], ClipError)}
-            outcomes = {fault.outcome for fault in faults.values()}
-            if len(faults) < len(pending) or PAST_END in outcomes:
+            errors = {segment: error for segment in pending if isinstance(error := results[segment], ClipError)}
+            outcomes = {error.outcome for error in errors.values()}
+            if len(errors) < len(pending) or PAST_END in outcomes:
                 self._failures.worked()
-                self._pacer.served(asked_at)
-            if auto and not faults:
+                self._rate_limiter.served(asked_at)
+            if auto and not errors:
                 self._count_rescue(not by_sections)
-            pending = [segment for segment, fault in faults.items() if fault.outcome in (FAILED, THROTTLED)]
+            pending = [segment for segment, error in errors.items() if error.outcome in (FAILED, THROTTLED)]
             if THROTTLED in outcomes:
                 throttles += 1
-                self._pause(video_id, faults[pending[0]], asked_at)
+                self._pause(video_id, errors[pending[0]], asked_at)
             elif pending:
-                tries = _TRIES if is_vague(faults[pending[0]]) else tries + 1
+                tries = _TRIES if is_vague(errors[pending[0]]) else tries + 1
             if tries == _TRIES or throttles == _THROTTLED_TRIES:
                 break
             if pending and self._closed.wait(RETRY_SECONDS):
                 raise Closed
         failures = [result for result in results.values() if isinstance(result, ClipError)]
-        if len(failures) == len(results) and all(fault.outcome != PAST_END for fault in failures):
+        if len(failures) == len(results) and all(error.outcome != PAST_END for error in failures):
             self._failures.failed(video_id, failures[0], failed_before)
         return results
 
@@ -178,14 +178,14 @@ class Downloader:
             shutil.rmtree(folder)
         return results
 
-    def _pause(self, video_id: str, fault: ClipError, asked_at: float) -> None:
-        seconds = self._pacer.throttled(asked_at)
-        if self._pacer.throttled_seconds > self._settings.throttle_hours * 3600:
-            self._failures.failed(video_id, fault, failed_before=True)
+    def _pause(self, video_id: str, error: ClipError, asked_at: float) -> None:
+        seconds = self._rate_limiter.throttled(asked_at)
+        if self._rate_limiter.throttled_seconds > self._settings.throttle_hours * 3600:
+            self._failures.failed(video_id, error, failed_before=True)
             if stop := self._failures.explain():
                 raise stop
         if seconds:
-            self._notify(f"{self._host.name} is throttling ({fault.detail}). Downloads pause for {seconds:g} s.")
+            self._notify(f"{self._host.name} is throttling ({error.detail}). Downloads pause for {seconds:g} s.")
 
     def _count_rescue(self, rescued: bool) -> None:
         with self._lock:

@@ -7,8 +7,8 @@ import urllib.request
 from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from labelers.errors import UserError
-from pipeline.download.settings import DownloadSettings
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.download.settings import DownloadSettings
 
 _YOUTUBE = "https://www.youtube.com/watch?v={id}"
 

@@ -14,8 +14,8 @@ import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
-from pipeline.corpus.files import sha256_of
-from pipeline.sources.local import files_of, whole_name
+from avgaze.pipeline.corpus.files import sha256_of
+from avgaze.pipeline.sources.local import files_of, whole_name
 
 RECORD = ".avgaze-downloads"
 OVERFLOW = "avgaze-downloads"  # the subfolder for downloads whose names are taken

@@ -11,13 +11,13 @@ import av
 import ffmpeg
 import imageio_ffmpeg
 
-from pipeline.download.call import HEADROOM_SECONDS, Span
-from pipeline.download.faults import FAILED, PAST_END
-from pipeline.sources.clips import ClipError, Segment
-from pipeline.video.container import VideoInfo, open_container, packets_from, probe
+from avgaze.pipeline.download.call import HEADROOM_SECONDS, Span
+from avgaze.pipeline.download.errors import FAILED, PAST_END
+from avgaze.pipeline.sources.clips import ClipError, Segment
+from avgaze.pipeline.video.container import VideoInfo, open_container, packets_from, probe
 
 _SLACK_SECONDS = 0.2  # streams of one video rarely start and end together
-_VIDEOS_OWN_FAULTS = ("no_audio", "too_large", "too_long", "clock_restarts")  # which another download would not mend
+_VIDEOS_OWN_ERRORS = ("no_audio", "too_large", "too_long", "clock_restarts")  # which another download would not mend
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def open_section(raw: Path) -> Download:
     """Restamp a section to start at 0, as players expect, and note how far its first picture moved."""
     path = raw.with_name(f"section-{raw.stem}.mkv")
     with _blaming_the_transfer():
-        picture_in_video = _first_picture_seconds(raw) - HEADROOM_SECONDS
+        frame_in_video = _first_frame_seconds(raw) - HEADROOM_SECONDS
         try:
             copy = ffmpeg.input(f"file:{raw}").output(f"file:{path}", c="copy").global_args("-nostdin")
             copy.run(imageio_ffmpeg.get_ffmpeg_exe(), quiet=True, overwrite_output=True)
@@ -47,8 +47,8 @@ def open_section(raw: Path) -> Download:
             raise ClipError(FAILED, "it cannot be copied") from None
         raw.unlink()
         info = probe(path)
-        picture_in_file = _first_picture_seconds(path) - info.origin_seconds
-    return Download(path, round(picture_in_video - picture_in_file, 6), info, is_whole=False)
+        frame_in_file = _first_frame_seconds(path) - info.origin_seconds
+    return Download(path, round(frame_in_video - frame_in_file, 6), info, is_whole=False)
 
 
 def check_starts_in_video(segment: Segment, video_seconds: float | None) -> None:
@@ -96,7 +96,7 @@ def _decode(download: Download, index: int, start_seconds: float, end_seconds: f
     return first, last
 
 
-def _first_picture_seconds(path: Path) -> float:
+def _first_frame_seconds(path: Path) -> float:
     with open_container(path) as container:
         for packet in container.demux():
             if packet.stream.type == "video" and packet.is_keyframe and packet.pts is not None:
@@ -109,6 +109,6 @@ def _blaming_the_transfer() -> Iterator[None]:
     try:
         yield
     except ClipError as error:
-        if error.outcome in _VIDEOS_OWN_FAULTS:
+        if error.outcome in _VIDEOS_OWN_ERRORS:
             raise
         raise ClipError(FAILED, f"the download is unusable: {error.detail}") from None

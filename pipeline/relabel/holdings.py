@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from pipeline.corpus.manifest import Shard
-from pipeline.corpus.reading import read_columns
-from pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.corpus.manifest import Shard
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.snapshot import Snapshot
 
 
 def chunk_ids(corpus: Snapshot, shards: Iterable[Shard]) -> set[str]:

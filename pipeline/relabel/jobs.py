@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from labelers.faces import Box
-from labelers.roles import Labelers
-from pipeline.chunk import Labels
-from pipeline.chunk_labelling import label_again
-from pipeline.corpus.columns import labels_of, with_labels
-from pipeline.corpus.files import short_digest
-from pipeline.corpus.layout import ANSWERS
-from pipeline.corpus.manifest import Version
-from pipeline.corpus.work_files import discard_damaged, read_work_file, write_work_file
-from pipeline.teacher_trial import Sample, Trial
+from avgaze.labelers.faces import Box
+from avgaze.labelers.roles import Labelers
+from avgaze.pipeline.chunk import Labels
+from avgaze.pipeline.corpus.columns import labels_of, with_labels
+from avgaze.pipeline.corpus.files import short_digest
+from avgaze.pipeline.corpus.layout import ANSWERS
+from avgaze.pipeline.corpus.manifest import Version
+from avgaze.pipeline.corpus.work_files import discard_damaged, read_work_file, write_work_file
+from avgaze.pipeline.quality.teacher_check import Sample, Trial
+from avgaze.pipeline.stages.label import label_again
 
 _KEPT_COLUMNS = ["video_id", "landmarks", "face_presence", "head_pose", "gaze", "gaze_measured", "confidence"]
 _SAMPLES = b"trial_samples"
@@ -38,9 +38,9 @@ class Answer:
     trial_samples: list[Sample] = field(default_factory=list)  # one a chunk, or none
 
 
-def relabel_chunks(job: Job, labelers: Labelers, beat: Callable[[], None]) -> Answer:
+def relabel_chunks(job: Job, labelers: Labelers, heartbeat: Callable[[], None]) -> Answer:
     labels = label_again(labelers, job.jpegs, job.crop_boxes, job.stored, job.roles)
-    beat()
+    heartbeat()
     return Answer(labels, job.trial.sample(labelers, job.jpegs) if job.trial else [])
 
 

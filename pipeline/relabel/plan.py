@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from labelers.choice import ROLES
-from labelers.errors import UserError
-from labelers.loading import fingerprints
-from pipeline.chunk_labelling import LABELLING_ROLES
-from pipeline.corpus.manifest import POSE_STD_BIN, Manifest, Shard, Version
-from pipeline.corpus.places import read_places
-from pipeline.corpus.snapshot import Snapshot
-from pipeline.corpus.versions import new_version, next_name
-from pipeline.relabel.holdings import chunk_ids
-from pipeline.relabel.settings import RelabelSettings
+from avgaze.labelers.choice import ROLES
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.loading import fingerprints
+from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, Manifest, Shard, Version
+from avgaze.pipeline.corpus.places import read_places
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.corpus.versions import new_version, next_name
+from avgaze.pipeline.relabel.holdings import chunk_ids
+from avgaze.pipeline.relabel.settings import RelabelSettings
+from avgaze.pipeline.stages.label import LABELLING_ROLES
 
 
 @dataclass(frozen=True)

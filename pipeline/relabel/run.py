@@ -11,23 +11,24 @@ from typing import Literal
 
 import pyarrow as pa
 
-from labelers.errors import UserError
-from pipeline.chunk_labelling import BATCH_CHUNKS, is_kept
-from pipeline.corpus.columns import jpegs_of, labels_of, with_labels
-from pipeline.corpus.damage import require_intact
-from pipeline.corpus.manifest import Shard, Version
-from pipeline.corpus.places import remember_places
-from pipeline.corpus.reading import row_groups
-from pipeline.corpus.shards import ShardWriter
-from pipeline.corpus.snapshot import Snapshot, open_corpus
-from pipeline.corpus.staging import clear_stage, open_stage
-from pipeline.corpus.writer import CorpusWriter, open_writer
-from pipeline.pools import OpenPool, Runner, local_pool
-from pipeline.relabel.drift import Drift, measure_drift
-from pipeline.relabel.gate import objections
-from pipeline.relabel.history import made_current
-from pipeline.relabel.jobs import Answer, Answers, Job, read_answer, relabel_chunks, write_answer
-from pipeline.relabel.plan import (
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.columns import jpegs_of, labels_of, with_labels
+from avgaze.pipeline.corpus.damage import require_intact
+from avgaze.pipeline.corpus.manifest import Shard, Version
+from avgaze.pipeline.corpus.places import remember_places
+from avgaze.pipeline.corpus.reading import row_groups
+from avgaze.pipeline.corpus.shards import ShardWriter
+from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
+from avgaze.pipeline.corpus.staging import clear_stage, open_stage
+from avgaze.pipeline.corpus.writer import CorpusWriter, open_writer
+from avgaze.pipeline.execution.executor import OpenPool, Runner, local_pool
+from avgaze.pipeline.execution.local import Pool
+from avgaze.pipeline.quality.drift import Drift, measure_drift
+from avgaze.pipeline.quality.drift_gate import objections
+from avgaze.pipeline.quality.teacher_check import TeacherCheck
+from avgaze.pipeline.relabel.history import made_current
+from avgaze.pipeline.relabel.jobs import Answer, Answers, Job, read_answer, relabel_chunks, write_answer
+from avgaze.pipeline.relabel.plan import (
     Source,
     changes,
     draft_version,
@@ -37,10 +38,9 @@ from pipeline.relabel.plan import (
     looser_limit_note,
     stale_roles,
 )
-from pipeline.relabel.settings import RelabelSettings
-from pipeline.sources.clips import ClipError
-from pipeline.teacher_trial import Jury
-from pipeline.workers import Pool
+from avgaze.pipeline.relabel.settings import RelabelSettings
+from avgaze.pipeline.sources.clips import ClipError
+from avgaze.pipeline.stages.label import BATCH_CHUNKS, is_kept
 
 _BATCHES_AHEAD_PER_THREAD = 2
 
@@ -177,7 +177,7 @@ class Relabel:
 
     def _label_into(self, shards: ShardWriter, answers: Answers, needs_labelers: bool, runner: Runner) -> None:
         settings, version = self._settings, self._draft
-        jury = Jury(version, settings.weights, settings.teacher_check and needs_labelers)
+        teacher_check = TeacherCheck(version, settings.weights, settings.teacher_check and needs_labelers)
         with ExitStack() as stack:
             pool = stack.enter_context(self._open_pool(version.labelers, settings)) if needs_labelers else None
             count = pool.count + 1 if pool else 1
@@ -191,16 +191,16 @@ class Relabel:
             def write_down_to(most_ahead: int) -> None:
                 while len(ahead) > most_ahead:
                     shard, rows, future = ahead.popleft()
-                    self._write(shards, shard, rows, future.result(), jury)
+                    self._write(shards, shard, rows, future.result(), teacher_check)
 
             for source, rows in self._batches():
-                future = threads.submit(_answer, rows, source.roles, answers, jury, pool, runner)
+                future = threads.submit(_answer, rows, source.roles, answers, teacher_check, pool, runner)
                 ahead.append((source.shard, rows, future))
                 write_down_to(count * _BATCHES_AHEAD_PER_THREAD)
             write_down_to(0)
-        jury.deliberate()
-        version.teachers_checked = jury.passed
-        if jury.undecided:
+        teacher_check.validate()
+        version.teachers_checked = teacher_check.passed
+        if teacher_check.undecided:
             self._notify("The teacher check found no fault, but these chunks are too few or too alike to pass it.")
 
     def _batches(self) -> Iterator[tuple[Source, pa.Table]]:
@@ -210,9 +210,11 @@ class Relabel:
                 rows = rows.filter([name in source.chunk_ids for name in rows["chunk_id"].to_pylist()])
                 yield from ((source, rows.slice(at, BATCH_CHUNKS)) for at in range(0, len(rows), BATCH_CHUNKS))
 
-    def _write(self, shards: ShardWriter, origin: Shard, rows: pa.Table, answer: Answer, jury: Jury) -> None:
+    def _write(
+        self, shards: ShardWriter, origin: Shard, rows: pa.Table, answer: Answer, teacher_check: TeacherCheck
+    ) -> None:
         for video_id, sample in zip(rows["video_id"].to_pylist(), answer.trial_samples, strict=False):
-            jury.hear(video_id, [sample])
+            teacher_check.add_samples(video_id, [sample])
         rows = with_labels(rows, answer.labels)
         kept = [is_kept(labels, self._draft.max_pose_std) for labels in answer.labels]
         shards.add(rows.filter(kept), origin.split)
@@ -221,14 +223,19 @@ class Relabel:
 
 
 def _answer(
-    rows: pa.Table, roles: tuple[str, ...], answers: Answers, jury: Jury, pool: Pool | None, runner: Runner
+    rows: pa.Table,
+    roles: tuple[str, ...],
+    answers: Answers,
+    teacher_check: TeacherCheck,
+    pool: Pool | None,
+    runner: Runner,
 ) -> Answer:
     """Thread-safe."""
     if not (roles and pool):
         return Answer(labels_of(rows))
     path, name = answers.path(rows, roles), rows["chunk_id"][0].as_py()
     if not path.exists():
-        job = Job(jpegs_of(rows), rows["crop_box"].to_pylist(), labels_of(rows), roles, jury.trial)
+        job = Job(jpegs_of(rows), rows["crop_box"].to_pylist(), labels_of(rows), roles, teacher_check.trial)
         try:
             runner(name, lambda: write_answer(path, rows, pool.run(relabel_chunks, job)))
         except ClipError as error:

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pipeline.build.settings import BuildJobSettings
+from avgaze.pipeline.stages.settings import BuildJobSettings
 
 
 class GateSettings(BaseModel):

@@ -1,8 +1,8 @@
 """A relabel's outcome and its drift in words, for a terminal or a Markdown page."""
 
-from pipeline.corpus.manifest import Manifest
-from pipeline.relabel.drift import Angles, Drift
-from pipeline.relabel.run import Outcome
+from avgaze.pipeline.corpus.manifest import Manifest
+from avgaze.pipeline.quality.drift import Angles, Drift
+from avgaze.pipeline.relabel.run import Outcome
 
 
 def verdict(outcome: Outcome, manifest: Manifest) -> str:

@@ -9,11 +9,11 @@ import imageio_ffmpeg
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.faces import Image
-from pipeline.chunk import SAMPLE_RATE_HZ
-from pipeline.rendering.picture import render_frame
-from pipeline.rendering.scene import Scene
-from pipeline.rendering.sound import render_audio
+from avgaze.labelers.faces import Image
+from avgaze.pipeline.chunk import SAMPLE_RATE_HZ
+from avgaze.pipeline.rendering.audio import render_audio
+from avgaze.pipeline.rendering.frame import render_frame
+from avgaze.pipeline.rendering.scene import Scene
 
 
 def render_clip(
@@ -27,10 +27,10 @@ def render_clip(
     with tempfile.TemporaryDirectory() as folder:
         samples = Path(folder, "sound.pcm")
         (render_audio(scene) if audio is None else audio).astype("<i2").tofile(samples)
-        picture = ffmpeg.input("pipe:", f="rawvideo", pix_fmt="rgb24", s="{}x{}".format(*scene.size_px), r=scene.fps)
+        frame = ffmpeg.input("pipe:", f="rawvideo", pix_fmt="rgb24", s="{}x{}".format(*scene.size_px), r=scene.fps)
         sound = ffmpeg.input(str(samples), f="s16le", ar=SAMPLE_RATE_HZ, ac=1)
         encoding = {"vcodec": "libx264", "preset": "superfast", "crf": 18, "pix_fmt": "yuv420p", "acodec": "aac"}
-        command = ffmpeg.output(picture, sound, f"file:{path}", threads=1, fflags="+bitexact", **encoding)
+        command = ffmpeg.output(frame, sound, f"file:{path}", threads=1, fflags="+bitexact", **encoding)
         with command.global_args("-v", "error").run_async(
             imageio_ffmpeg.get_ffmpeg_exe(), pipe_stdin=True, pipe_stderr=True, overwrite_output=True
         ) as encoder:

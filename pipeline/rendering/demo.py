@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.rendering.scene import Pose, Scene
+from avgaze.pipeline.rendering.scene import Pose, Scene
 
 _SECONDS = 4.0
 _FORMATS = (((480, 360), 25), ((640, 360), 30), ((360, 480), 24))

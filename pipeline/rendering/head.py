@@ -5,9 +5,9 @@ from functools import cache, lru_cache
 import cv2
 import numpy as np
 
-from labelers.faces import Floats, Image
-from pipeline.rendering.portraits import CENTRE_TEXELS, TEXELS_PER_FACE, TEXTURE_TEXELS, load_portrait
-from pipeline.rendering.scene import PortraitName
+from avgaze.labelers.faces import Floats, Image
+from avgaze.pipeline.rendering.portraits import CENTRE_TEXELS, TEXELS_PER_FACE, TEXTURE_TEXELS, load_portrait
+from avgaze.pipeline.rendering.scene import PortraitName
 
 REACH_FACES = 1.7  # no part of the head is seen farther than this from the face's centre
 JAW_DROP_FACES = 0.11

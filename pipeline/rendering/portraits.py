@@ -10,8 +10,8 @@ from importlib.metadata import distribution
 import cv2
 import numpy as np
 
-from labelers.faces import Floats, Image
-from pipeline.rendering.scene import PortraitName
+from avgaze.labelers.faces import Floats, Image
+from avgaze.pipeline.rendering.scene import PortraitName
 
 TEXELS_PER_FACE = 160
 CENTRE_TEXELS = np.array([176, 248])  # of the face

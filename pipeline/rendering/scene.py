@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from labelers.faces import Floats
+from avgaze.labelers.faces import Floats
 
 PortraitName = Literal["astronaut", "hopper"]
 

@@ -5,7 +5,7 @@ import mmap
 from collections.abc import Iterable
 from pathlib import Path
 
-from pipeline.corpus.layout import DAMAGED
+from avgaze.pipeline.corpus.layout import DAMAGED
 
 _SUFFIX = ".damaged"  # so that no reader takes one for a shard
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pipeline.copies.reuploads import find_reuploads
-from pipeline.corpus.leaks import find_leaks
-from pipeline.corpus.ledger import SPLIT_CONFLICT, ClipRecord, read_ledger, replace_ledger
-from pipeline.corpus.manifest import Split
-from pipeline.corpus.reading import read_columns
-from pipeline.corpus.rewriting import count_rows_of, rewrite_shards
-from pipeline.corpus.snapshot import Snapshot
-from pipeline.corpus.writer import CorpusWriter
+from avgaze.pipeline.copies.reuploads import find_reuploads
+from avgaze.pipeline.corpus.ledger import SPLIT_CONFLICT, ClipRecord, read_ledger, replace_ledger
+from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.rewriting import count_rows_of, rewrite_shards
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.corpus.writer import CorpusWriter
+from avgaze.pipeline.quality.leaks import find_leaks
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def find_misplaced(
     moves: dict[str, Split | None] = dict.fromkeys(sorted(stored & set(manifest.forgotten)))
     steps = [f"Delete the rows of {video_id}, which was forgotten." for video_id in moves]
     found = find_reuploads(corpus, manifest.version)
-    copies = {*known_copies, *((pair.one.video_id, pair.other.video_id) for pair in found if pair.same_sound)}
+    copies = {*known_copies, *((pair.one.video_id, pair.other.video_id) for pair in found if pair.same_audio)}
     for leak in find_leaks(records, copies):
         is_pinned = "test" in manifest.input_splits.values() and any(video.split == "test" for video in leak.videos)
         split = "test" if is_pinned else leak.videos[0].split

@@ -7,18 +7,18 @@ from pathlib import Path, PurePosixPath
 import pyarrow as pa
 from upath import UPath
 
-from labelers.errors import UserError
-from pipeline.corpus.commits import (
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.commits import (
     highest_proven_commit,
     is_uncommitted,
     manifest_numbers,
     read_manifest,
     read_manifest_copy,
 )
-from pipeline.corpus.damage import MISSING, damaged_files, damaged_history, evident_damage
-from pipeline.corpus.files import describe
-from pipeline.corpus.layout import numbered_files
-from pipeline.corpus.ledger import (
+from avgaze.pipeline.corpus.damage import MISSING, damaged_files, damaged_history, evident_damage
+from avgaze.pipeline.corpus.files import describe
+from avgaze.pipeline.corpus.layout import numbered_files
+from avgaze.pipeline.corpus.ledger import (
     FORGOTTEN,
     RECOVERED,
     REOPENED,
@@ -27,15 +27,15 @@ from pipeline.corpus.ledger import (
     recovered_key,
     tally,
 )
-from pipeline.corpus.manifest import SET_ASIDE, SPLITS, Funnel, Manifest, Shard, manifest_path
-from pipeline.corpus.places import PLACES, read_places
-from pipeline.corpus.reading import read_columns
-from pipeline.corpus.recordings import named_recording, recording_of
-from pipeline.corpus.row_checks import row_faults
-from pipeline.corpus.snapshot import DamagedCorpus, Snapshot
-from pipeline.corpus.work_files import is_damaged, work_files
-from pipeline.sources.digests import is_digest
-from pipeline.takedown.names import Names
+from avgaze.pipeline.corpus.manifest import SET_ASIDE, SPLITS, Funnel, Manifest, Shard, manifest_path
+from avgaze.pipeline.corpus.places import PLACES, read_places
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.recordings import named_recording, recording_of
+from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
+from avgaze.pipeline.corpus.work_files import is_damaged, work_files
+from avgaze.pipeline.quality.row_checks import row_errors
+from avgaze.pipeline.sources.digests import is_digest
+from avgaze.pipeline.takedown.names import Names
 
 
 @dataclass
@@ -161,8 +161,8 @@ def _fit_shard(plan: RepairPlan, path: str, held: set[str]) -> Shard | str:
     try:
         rows = read_columns(plan.corpus, [shard], ["chunk_id", "video_id"])
         shard.chunks = len(rows)
-        if fault := next(row_faults(plan.corpus, plan.manifest.versions[name], shard), None):
-            return fault
+        if error := next(row_errors(plan.corpus, plan.manifest.versions[name], shard), None):
+            return error
     except (UserError, pa.ArrowException, OSError, KeyError):
         return "it cannot be read"
     chunk_ids, video_ids = (set(column.to_pylist()) for column in rows.columns[:2])

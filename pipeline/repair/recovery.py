@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pipeline.corpus.commits import read_manifest
-from pipeline.corpus.damage import evident_damage
-from pipeline.corpus.files import write_if_changed
-from pipeline.corpus.ledger import replace_ledger
-from pipeline.corpus.manifest import manifest_path
-from pipeline.corpus.reading import read_columns
-from pipeline.corpus.reserve import release_reserve
-from pipeline.corpus.snapshot import DamagedCorpus, open_corpus
-from pipeline.corpus.writer import CorpusWriter, lock_corpus, manifest_bytes
-from pipeline.repair.damaged_folder import mentions, move_aside
-from pipeline.repair.plan import RepairPlan, plan_repair
+from avgaze.pipeline.corpus.commits import read_manifest
+from avgaze.pipeline.corpus.damage import evident_damage
+from avgaze.pipeline.corpus.files import write_if_changed
+from avgaze.pipeline.corpus.ledger import replace_ledger
+from avgaze.pipeline.corpus.manifest import manifest_path
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.reserve import release_reserve
+from avgaze.pipeline.corpus.snapshot import DamagedCorpus, open_corpus
+from avgaze.pipeline.corpus.writer import CorpusWriter, lock_corpus, manifest_bytes
+from avgaze.pipeline.repair.damaged_folder import mentions, move_aside
+from avgaze.pipeline.repair.plan import RepairPlan, plan_repair
 
 
 def recover(plan: RepairPlan) -> None:

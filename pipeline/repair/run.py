@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from pipeline.corpus.snapshot import Snapshot, open_corpus
-from pipeline.corpus.writer import CorpusWriter, lock_corpus
-from pipeline.repair.misplaced import find_misplaced, move_rows
-from pipeline.repair.plan import plan_repair
-from pipeline.repair.recovery import recover
+from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
+from avgaze.pipeline.corpus.writer import CorpusWriter, lock_corpus
+from avgaze.pipeline.repair.misplaced import find_misplaced, move_rows
+from avgaze.pipeline.repair.plan import plan_repair
+from avgaze.pipeline.repair.recovery import recover
 
 
 def repair_corpus(

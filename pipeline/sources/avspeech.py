@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from labelers.errors import UserError
-from pipeline.sources.clips import Segment
-from pipeline.sources.list_layout import MAX_SEGMENT_SECONDS, VIDEO_ID, Layout, find_layout
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.sources.clips import Segment
+from avgaze.pipeline.sources.list_layout import MAX_SEGMENT_SECONDS, VIDEO_ID, Layout, find_layout
 
 _SAMPLE_CHARACTERS = 1 << 16
 _SAMPLE_LINES = 200

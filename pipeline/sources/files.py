@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from labelers.errors import UserError
-from pipeline.corpus.files import short_digest
-from pipeline.corpus.layout import MARKER
-from pipeline.sources.digests import stamp_of
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.files import short_digest
+from avgaze.pipeline.corpus.layout import MARKER
+from avgaze.pipeline.sources.digests import stamp_of
 
 _LIST_SUFFIXES = {".csv", ".tsv", ".txt"}
 _SHEET_SUFFIXES = {".xlsx", ".xls", ".ods", ".numbers"}

@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from labelers.errors import UserError
-from pipeline.sources.clips import ClipError, Footage, Segment
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.sources.clips import ClipError, Footage, Segment
 
 # Best first, where one name has several.
 _SUFFIXES = (".mp4", ".mkv", ".webm", ".mov", ".m4v", ".avi", ".mpg", ".mpeg", ".ts", ".flv", ".wmv", ".ogv", ".3gp")

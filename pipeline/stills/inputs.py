@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from labelers.errors import UserError
-from labelers.faces import Box
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.faces import Box
 
 BOX_COLUMNS = ("x0", "y0", "x1", "y1")
 HEAD_COLUMNS = ("pitch_deg", "yaw_deg", "roll_deg")
 GAZE_COLUMNS = ("gaze_pitch_deg", "gaze_yaw_deg")
 
-_PICTURE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm"}
+_FRAME_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm"}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt"}
 _HEADER_WITHIN_ROWS = 20
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
@@ -36,7 +36,7 @@ def list_stills(inputs: Sequence[Path]) -> list[Still]:
     stills: list[Still] = []
     for path in inputs:
         if path.is_dir():
-            found = [Still(str(file), file) for file in sorted(path.rglob("*")) if _is_picture(file, path)]
+            found = [Still(str(file), file) for file in sorted(path.rglob("*")) if _is_frame(file, path)]
         elif not path.exists():
             raise UserError(f"{path} does not exist.")
         else:
@@ -47,9 +47,9 @@ def list_stills(inputs: Sequence[Path]) -> list[Still]:
     return stills
 
 
-def _is_picture(file: Path, folder: Path) -> bool:
+def _is_frame(file: Path, folder: Path) -> bool:
     hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-    return file.suffix.lower() in _PICTURE_SUFFIXES and not hidden and file.is_file()
+    return file.suffix.lower() in _FRAME_SUFFIXES and not hidden and file.is_file()
 
 
 def _read_table(path: Path) -> Iterator[Still]:

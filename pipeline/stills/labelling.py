@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from labelers.faces import Box, Face, Image, Region
-from labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks, search
-from labelers.roles import Labelers
-from pipeline.crops import crop_image, decode_jpeg, encode_jpeg, padded_share
-from pipeline.stills.inputs import Still
-from pipeline.stills.pictures import UnusableStillError, read_picture
+from avgaze.labelers.faces import Box, Face, Image, Region
+from avgaze.labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks, search
+from avgaze.labelers.roles import Labelers
+from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg, padded_share
+from avgaze.pipeline.stills.images import UnusableStillError, read_frame
+from avgaze.pipeline.stills.inputs import Still
 
 SCHEMA = pa.schema(
     {
@@ -41,7 +41,7 @@ class StillLabel:
     confidence: float = 0.0
     crop_box: Box | None = None
     problem: str | None = None
-    picture_read: bool = True  # not stored: a file that could not be read says nothing about a labeler
+    frame_read: bool = True  # not stored: a file that could not be read says nothing about a labeler
 
 
 def label_stills(labelers: Labelers, stills: Iterable[Still]) -> Iterator[StillLabel]:
@@ -63,10 +63,10 @@ def _label_batch(labelers: Labelers, stills: Sequence[Still]) -> list[StillLabel
     for i, still in enumerate(stills):
         image = None
         try:
-            image = read_picture(still.path)
+            image = read_frame(still.path)
             face = _face_in_box(labelers, image, still.box_px) if still.box_px else _largest_face(labelers, image)
         except UnusableStillError as error:
-            labels[i] = StillLabel(names[i], problem=str(error), picture_read=image is not None)
+            labels[i] = StillLabel(names[i], problem=str(error), frame_read=image is not None)
             continue
         boxes[i] = face.crop_box_px()
         clips.append([decode_jpeg(encode_jpeg(crop_image(image, boxes[i])))])

@@ -5,8 +5,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.outputs import Output
-from pipeline.stills.labelling import SCHEMA
+from avgaze.pipeline.outputs import Output
+from avgaze.pipeline.stills.labelling import SCHEMA
 
 LABELERS_KEY = b"labelers"  # in the table's metadata
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from labelers.faces import Floats
-from labelers.geometry import degrees_between, gaze_angles_deg, gaze_from_angles, head_angles_deg
-from pipeline.stills.inputs import Still
-from pipeline.stills.labelling import StillLabel
+from avgaze.labelers.faces import Floats
+from avgaze.labelers.geometry import degrees_between, gaze_angles_deg, gaze_from_angles, head_angles_deg
+from avgaze.pipeline.stills.inputs import Still
+from avgaze.pipeline.stills.labelling import StillLabel
 
 _YAW_EDGES_DEG = (0, 10, 30, 60, 181)
 _TRUSTED_SHARE = 0.8
@@ -21,7 +21,7 @@ class ScoreRow:
     """Mean errors in degrees."""
 
     group: str
-    pictures: int
+    frames: int
     error: float
     constant_error: float
     axis_errors: list[float]
@@ -37,7 +37,7 @@ class Score:
 
 def score(stills: Sequence[Still], labels: Sequence[StillLabel]) -> list[Score]:
     """A score for each kind of truth that the stills have. A picture with no label counts as the constant answer."""
-    pairs = [(still, label) for still, label in zip(stills, labels, strict=True) if label.picture_read]
+    pairs = [(still, label) for still, label in zip(stills, labels, strict=True) if label.frame_read]
     scores = []
     if heads := [(still.true_head_deg, label) for still, label in pairs if still.true_head_deg]:
         true = np.array([angles for angles, _ in heads])

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from labelers.errors import UserError
-from pipeline.corpus.ledger import ClipRecord
-from pipeline.corpus.recordings import named_recording
-from pipeline.sources.digests import hash_file
-from pipeline.sources.files import place_of, printable
-from pipeline.sources.local import ids_of_file
-from pipeline.sources.recordings import YOUTUBE_ID, recording_in_path
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.ledger import ClipRecord
+from avgaze.pipeline.corpus.recordings import named_recording
+from avgaze.pipeline.sources.digests import hash_file
+from avgaze.pipeline.sources.files import place_of, printable
+from avgaze.pipeline.sources.local import ids_of_file
+from avgaze.pipeline.sources.recordings import YOUTUBE_ID, recording_in_path
 
 _ID = re.compile(r"[A-Za-z0-9_-]+")
 _CHUNK_ID = re.compile(r"(.+)_\d{8,}_x\d\dy\d\d")

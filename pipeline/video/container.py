@@ -10,8 +10,8 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition, Stream
 
-from pipeline.sources.clips import ClipError
-from pipeline.video.lengths import missing_bytes
+from avgaze.pipeline.sources.clips import ClipError
+from avgaze.pipeline.video.lengths import missing_bytes
 
 MAX_PIXELS = 4096 * 4096
 MAX_SECONDS = 24 * 3600
@@ -65,19 +65,19 @@ def _refusal(path: Path, error: av.FFmpegError) -> ClipError:
     return ClipError("not_video", f"not a video container: {error.strerror}")
 
 
-def probe(path: Path, beat: Callable[[], None] = lambda: None, needs_sound: bool = True) -> VideoInfo:
+def probe(path: Path, heartbeat: Callable[[], None] = lambda: None, needs_audio: bool = True) -> VideoInfo:
     """Read every packet's time, decoding none: headers misstate the length of cut and unfinished files."""
     with open_container(path) as container:
         _require_whole(path)
         video, audio = _choose_streams(container)
-        if needs_sound and audio is None:
+        if needs_audio and audio is None:
             raise ClipError("no_audio", "it has no sound track that can be decoded")
         streams = [video] if audio is None else [video, audio]
         first: dict[int, float] = {}
         last: dict[int, float] = {}
         decoded_at = {stream.index: float("-inf") for stream in streams}
         for packet in container.demux():
-            beat()
+            heartbeat()
             stamp = packet.dts if packet.pts is None else packet.pts
             if stamp is None or packet.is_discard or packet.time_base is None:
                 continue
@@ -90,7 +90,7 @@ def probe(path: Path, beat: Callable[[], None] = lambda: None, needs_sound: bool
         if video.index not in last:
             raise ClipError("truncated", "it holds no pictures")
         if audio is not None and audio.index not in last:
-            if needs_sound:
+            if needs_audio:
                 raise ClipError("no_audio", "its sound track is empty")
             audio, streams = None, [video]
         # A stream's stated start leaves out the encoder's priming, which its first packet includes.

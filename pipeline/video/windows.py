@@ -13,13 +13,13 @@ from pathlib import Path
 import av
 import numpy as np
 
-from pipeline.chunk import CHUNK_SAMPLES, CHUNK_SECONDS, FRAME_RATE_HZ, FRAMES
-from pipeline.sources.clips import ClipError, Footage
-from pipeline.video.container import MAX_PIXELS, VideoInfo, open_container, packets_from
-from pipeline.video.picture import Orientation, Picture
-from pipeline.video.sound import Samples, read_sound
+from avgaze.pipeline.chunk import CHUNK_SAMPLES, CHUNK_SECONDS, FRAME_RATE_HZ, FRAMES
+from avgaze.pipeline.sources.clips import ClipError, Footage
+from avgaze.pipeline.video.audio import Samples, read_audio
+from avgaze.pipeline.video.container import MAX_PIXELS, VideoInfo, open_container, packets_from
+from avgaze.pipeline.video.frame import Frame, Orientation
 
-MAX_PICTURE_OFFSET_SECONDS = 0.04
+MAX_FRAME_OFFSET_SECONDS = 0.04
 _ROUNDING_SECONDS = 1e-3  # Matroska's clock ticks in milliseconds
 _SILENT_RUN_SAMPLES = CHUNK_SAMPLES // 2
 _MOST_REORDERED = 16  # pictures, in H.264 and HEVC
@@ -28,20 +28,20 @@ _MOST_REORDERED = 16  # pictures, in H.264 and HEVC
 @dataclass(frozen=True)
 class Window:
     index: int
-    pictures: list[Picture | None]  # None where no picture lies near enough to the slot
-    sound: Samples  # NaN where the file has none
+    frames: list[Frame | None]  # None where no picture lies near enough to the slot
+    audio: Samples  # NaN where the file has none
 
     @property
     def start_seconds(self) -> float:
         return window_start_seconds(self.index)
 
     @property
-    def sound_fault(self) -> str | None:
-        if np.isnan(self.sound).any():
+    def audio_error(self) -> str | None:
+        if np.isnan(self.audio).any():
             return "sound_missing"
         # Codecs and dither turn digital silence into the lowest bit or so.
-        audible = np.flatnonzero(np.abs(self.sound) >= 1.5)
-        longest_silence = np.diff(audible, prepend=-1, append=len(self.sound)).max() - 1
+        audible = np.flatnonzero(np.abs(self.audio) >= 1.5)
+        longest_silence = np.diff(audible, prepend=-1, append=len(self.audio)).max() - 1
         return "silent" if longest_silence >= _SILENT_RUN_SAMPLES else None
 
 
@@ -56,42 +56,46 @@ def windows_within(start_seconds: float, end_seconds: float) -> range:
 
 
 def read_windows(
-    footage: Footage, info: VideoInfo, indices: range, beat: Callable[[], None] = lambda: None, only_heard: bool = False
+    footage: Footage,
+    info: VideoInfo,
+    indices: range,
+    heartbeat: Callable[[], None] = lambda: None,
+    only_heard: bool = False,
 ) -> Iterator[Window]:
     """Stream these windows. Only their sound is read ahead, at 64 kB a second; `beat` is called at each packet.
 
     With `only_heard`, no picture is decoded before the first window that has sound, or after the last.
     """
     start_seconds = window_start_seconds(indices.start)
-    sound = read_sound(footage.path, info, start_seconds - footage.offset_seconds, len(indices) * CHUNK_SAMPLES)
+    audio = read_audio(footage.path, info, start_seconds - footage.offset_seconds, len(indices) * CHUNK_SAMPLES)
     blind = [
-        Window(index, [None] * FRAMES, sound[at * CHUNK_SAMPLES :][:CHUNK_SAMPLES]) for at, index in enumerate(indices)
+        Window(index, [None] * FRAMES, audio[at * CHUNK_SAMPLES :][:CHUNK_SAMPLES]) for at, index in enumerate(indices)
     ]
-    wanted = [window.index for window in blind if not (only_heard and window.sound_fault)]
+    wanted = [window.index for window in blind if not (only_heard and window.audio_error)]
     seen = range(wanted[0], wanted[-1] + 1) if wanted else range(0)
-    from_seconds = window_start_seconds(seen.start) - MAX_PICTURE_OFFSET_SECONDS
-    pictures = _decode(footage.path, info, footage.offset_seconds, from_seconds, beat)
-    slots = _nearest(pictures, range(seen.start * FRAMES, seen.stop * FRAMES))
+    from_seconds = window_start_seconds(seen.start) - MAX_FRAME_OFFSET_SECONDS
+    frames = _decode(footage.path, info, footage.offset_seconds, from_seconds, heartbeat)
+    slots = _nearest(frames, range(seen.start * FRAMES, seen.stop * FRAMES))
     for window in blind:
-        yield replace(window, pictures=[next(slots) for _ in range(FRAMES)]) if window.index in seen else window
+        yield replace(window, frames=[next(slots) for _ in range(FRAMES)]) if window.index in seen else window
 
 
-def _nearest(pictures: Iterator[Picture], slots: range) -> Iterator[Picture | None]:
-    before, after = None, next(pictures, None)
+def _nearest(frames: Iterator[Frame], slots: range) -> Iterator[Frame | None]:
+    before, after = None, next(frames, None)
     for slot in slots:
         seconds = slot / FRAME_RATE_HZ
         while after and after.seconds <= seconds:
-            before, after = after, next(pictures, None)
+            before, after = after, next(frames, None)
         behind = seconds - before.seconds if before else math.inf
         ahead = after.seconds - seconds if after else math.inf
         # A tie goes to the picture on screen, whichever way its timestamp was rounded.
-        offset, picture = (behind, before) if behind <= ahead + _ROUNDING_SECONDS else (ahead, after)
-        yield picture if round(offset, 6) <= MAX_PICTURE_OFFSET_SECONDS else None
+        offset, frame = (behind, before) if behind <= ahead + _ROUNDING_SECONDS else (ahead, after)
+        yield frame if round(offset, 6) <= MAX_FRAME_OFFSET_SECONDS else None
 
 
 def _decode(
-    path: Path, info: VideoInfo, offset_seconds: float, start_seconds: float, beat: Callable[[], None]
-) -> Iterator[Picture]:
+    path: Path, info: VideoInfo, offset_seconds: float, start_seconds: float, heartbeat: Callable[[], None]
+) -> Iterator[Frame]:
     shift_seconds = offset_seconds - info.origin_seconds
     with open_container(path) as container:
         stream = container.streams[info.video_stream]
@@ -102,7 +106,7 @@ def _decode(
         slots: deque[int] = deque(maxlen=_MOST_REORDERED + 1)
         can_skip = stream.codec_context.name == "h264" and container.format.name.startswith(("mov", "matroska"))
         for packet in packets_from(container, stream, start_seconds - shift_seconds):
-            beat()
+            heartbeat()
             if packet.dts is not None:
                 slots.append(packet.dts)
             if can_skip:
@@ -123,7 +127,7 @@ def _decode(
                     continue
                 orientation = orientation or Orientation.of(frame, float(stream.sample_aspect_ratio or 1))
                 latest_seconds = frame.time + shift_seconds
-                yield Picture(frame, orientation, latest_seconds)
+                yield Frame(frame, orientation, latest_seconds)
         if errors and orientation is None:
             raise ClipError("damaged", "none of its pictures can be decoded")
 

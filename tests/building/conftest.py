@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from pipeline.rendering import Pose, Scene, render_clip
+from avgaze.pipeline.rendering import Pose, Scene, render_clip
 from tests.corpora import build, rows
 
 

@@ -12,7 +12,7 @@ import time
 import psutil
 import pytest
 
-from pipeline.corpus import shards
+from avgaze.pipeline.corpus import shards
 from tests.corpora import AVGAZE, avgaze, build, rows
 from tests.video_host import STALL, VideoHost
 
@@ -50,7 +50,7 @@ def test_a_stopped_build_leaves_no_process_and_fetches_nothing_twice(rendered, c
     (path := tmp_path / "list.csv").write_text("".join(f"speaker_00{n},0,1.44,0.5,0.45\n" for n in range(3)))
     with VideoHost(rendered) as host:
         template = host.template(".mp4") + "?token=s3cr3t-t0ken"
-        host.faults["speaker_001"] = STALL
+        host.errors["speaker_001"] = STALL
         command = [AVGAZE, "build", path, "--out", corpus, "--labelers", "embedded", "--url-template", template]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
             process = psutil.Process(running.pid)
@@ -63,7 +63,7 @@ def test_a_stopped_build_leaves_no_process_and_fetches_nothing_twice(rendered, c
         assert ("run the same command" in errors) == (stop == signal.SIGINT)
         assert server.laddr.ip == "127.0.0.1" and children
         wait_for(lambda: all(map(ended, children)))
-        host.faults.clear()
+        host.errors.clear()
         host.requests.clear()
         build(corpus, path, url_template=template)
         assert set(host.requests) == {"speaker_001"} and len(rows(corpus)) == 15
@@ -105,7 +105,9 @@ def test_a_prefect_server_that_is_not_there_is_a_clear_error(rendered, corpus, t
 def test_a_command_that_ran_a_server_keeps_its_exit_code_and_skips_the_interpreters_teardown():
     script = """
 import os, sys
-from flows import cli, main, prefect_api
+from avgaze.flows.cli import app as cli
+from avgaze.flows.cli import main
+from avgaze.flows import prefect_api
 class Witness:
     def __del__(self, write=os.write):
         write(1, b"torn down")

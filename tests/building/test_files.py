@@ -6,13 +6,13 @@ from collections import Counter
 
 import pytest
 
-from labelers.errors import UserError
-from pipeline.build import gather, settle
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.corpus.verification import verify_corpus
-from pipeline.corpus.writer import open_writer
-from pipeline.sources.clips import ClipError
-from pipeline.workers import Workers
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.corpus.writer import open_writer
+from avgaze.pipeline.execution.local import Workers
+from avgaze.pipeline.quality.verification import verify_corpus
+from avgaze.pipeline.sources.clips import ClipError
+from avgaze.pipeline.stages import gather, settle
 from tests.corpora import build, ffmpeg, outcomes, rows
 from tests.relabel.stand_ins import forget
 
@@ -23,7 +23,7 @@ def test_rows_do_not_depend_on_workers_or_commits(rendered, reference, corpus, m
     assert len(reference) == 19 and rows(corpus) == reference
     snapshot = open_corpus(corpus)
     assert snapshot.manifest.funnel.windows_dropped == {"unstable": 1}
-    assert not verify_corpus(snapshot).faults
+    assert not verify_corpus(snapshot).errors
     assert not list(corpus.glob("work/journal/*/*.arrow"))
 
 
@@ -165,7 +165,7 @@ def break_workers(monkeypatch):
     run = Workers.run
 
     def failing(self, function, job):
-        if function is gather.harvest:
+        if function is gather.extract_chunks:
             raise ClipError("error", "MemoryError")
         return run(self, function, job)
 

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from flows.settings import Settings
-from labelers.errors import UserError
-from pipeline.build.estimate import estimate
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.corpus.verification import verify_corpus
+from avgaze.flows.settings import Settings
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.quality.verification import verify_corpus
+from avgaze.pipeline.stages.estimate import estimate
 from tests.corpora import build, outcomes, rows
 from tests.video_host import VideoHost
 
@@ -55,7 +55,7 @@ def test_each_row_has_an_outcome_and_no_chunk_comes_twice(listing, corpus, rende
     expected = ["done", "done", "done", "duplicate", "no_face_at_point", "past_video_end", "bad_row"]
     assert by_line(corpus) == ["not_in_folder", *expected] and sum(clips_of(corpus).values()) == 9
     assert [row["start_seconds"] for row in rows(corpus)][:5] == [0, 0.28, 0.56, 0.84, 1.12]
-    assert len(rows(corpus)) == 9 and not verify_corpus(open_corpus(corpus)).faults
+    assert len(rows(corpus)) == 9 and not verify_corpus(open_corpus(corpus)).errors
 
 
 def test_a_mended_row_and_a_file_that_arrives_later_are_taken_up(listing, corpus, clips):
@@ -68,7 +68,7 @@ def test_a_mended_row_and_a_file_that_arrives_later_are_taken_up(listing, corpus
 
 def test_failures_are_told_apart_and_asked_again_by_their_kind(listing, corpus, host):
     path = listing("speaker_000", "gone_4_good", "speaker_001")
-    host.faults["speaker_001"] = 500
+    host.errors["speaker_001"] = 500
     asked = []
     for _ in range(3):
         fetch(corpus, path, host, max_attempts=2, route="whole")
@@ -76,7 +76,7 @@ def test_failures_are_told_apart_and_asked_again_by_their_kind(listing, corpus, 
         host.requests.clear()
     assert by_line(corpus) == ["done", "unavailable", "download_failed"]
     assert asked[1:] == [{"speaker_001"}, set()]
-    host.faults.clear()
+    host.errors.clear()
     fetch(corpus, path, host, max_attempts=2, retry=["download_failed"])
     assert by_line(corpus) == ["done", "unavailable", "done"]
     assert not list(corpus.rglob("*.mp4"))
@@ -93,10 +93,10 @@ def test_a_mistyped_template_buries_nothing(listing, corpus, host):
 
 def test_a_dead_host_stops_the_build_and_costs_no_attempt(listing, corpus, host):
     names = [f"video_{number:05d}" for number in range(7)]
-    host.faults = dict.fromkeys(names, 500)
+    host.errors = dict.fromkeys(names, 500)
     with pytest.raises(UserError, match="500"):
         fetch(corpus, listing(*names), host, max_attempts=1, route="whole")
-    host.faults.clear()
+    host.errors.clear()
     fetch(corpus, listing(*names, "speaker_000"), host, max_attempts=1, route="whole")
     assert clips_of(corpus) == {"done": 1, "unavailable": 7}
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.build.picking import Candidate, Taken, pick, spread
-from pipeline.corpus.splits import split_of
+from avgaze.pipeline.corpus.splits import split_of
+from avgaze.pipeline.stages.picking import Candidate, Taken, pick, spread
 
 
 @settings(derandomize=True, database=None, deadline=None)

@@ -4,22 +4,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline.corpus.columns import SCHEMA
-from pipeline.corpus.files import describe
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.corpus.verification import verify_corpus
+from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.corpus.files import describe
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.quality.verification import verify_corpus
 from tests.corpora import build
 
 
 @pytest.fixture(scope="module")
-def sound(rendered, tmp_path_factory):
+def audio(rendered, tmp_path_factory):
     build(corpus := tmp_path_factory.mktemp("sound"), rendered / "speaker_000.mp4")
     return corpus
 
 
 @pytest.fixture
-def copy(sound, corpus):
-    return open_corpus(shutil.copytree(sound, corpus))
+def copy(audio, corpus):
+    return open_corpus(shutil.copytree(audio, corpus))
 
 
 def test_a_flipped_byte_and_a_missing_file_are_found(copy, corpus):
@@ -28,7 +28,7 @@ def test_a_flipped_byte_and_a_missing_file_are_found(copy, corpus):
     content[len(content) // 2] ^= 1
     shard.write_bytes(content)
     (corpus / copy.manifest.ledger[0].path).unlink()
-    assert [fault.split(": ")[1] for fault in verify_corpus(copy).faults] == ["missing", "its checksum is wrong"]
+    assert [error.split(": ")[1] for error in verify_corpus(copy).errors] == ["missing", "its checksum is wrong"]
 
 
 @pytest.mark.parametrize(
@@ -41,11 +41,11 @@ def test_a_flipped_byte_and_a_missing_file_are_found(copy, corpus):
         ("start_seconds", 0.28, "repeats a chunk"),
     ],
 )
-def test_a_wrong_row_is_found_under_a_right_checksum(copy, corpus, column, value, fault):
+def test_a_wrong_row_is_found_under_a_right_checksum(copy, corpus, column, value, error):
     shard = copy.manifest.version.shards[0]
     rows = pq.read_table(corpus / shard.path).to_pylist()
     rows[0][column] = value
     pq.write_table(pa.Table.from_pylist(rows, SCHEMA), corpus / shard.path)
     written = describe(corpus, corpus / shard.path)
     shard.sha256, shard.size_bytes = written.sha256, written.size_bytes
-    assert fault in verify_corpus(copy).faults[0]
+    assert error in verify_corpus(copy).errors[0]

@@ -4,14 +4,14 @@ import time
 
 import pytest
 
-from labelers.choice import PRESETS
-from labelers.errors import UserError
-from labelers.serving import LabelerAccess
-from pipeline.sources.clips import ClipError
-from pipeline.workers import Workers
+from avgaze.labelers.choice import PRESETS
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.serving import LabelerAccess
+from avgaze.pipeline.execution.local import Workers
+from avgaze.pipeline.sources.clips import ClipError
 
 
-def act(job, labelers, beat):
+def act(job, labelers, heartbeat):
     if job == "crash":
         os.kill(os.getpid(), signal.SIGKILL)
     elif job == "hang":
@@ -21,7 +21,7 @@ def act(job, labelers, beat):
     elif job == "slow":
         for _ in range(50):
             time.sleep(0.1)
-            beat()
+            heartbeat()
     elif job != "fine" and not job.exists():
         job.touch()
         os._exit(1)
@@ -51,12 +51,12 @@ def test_slow_work_that_shows_progress_is_not_hung(workers):
 
 
 class Refusing:
-    def connect(self, index, beat):
+    def connect(self, index, heartbeat):
         raise MemoryError
 
 
 class Dying:
-    def connect(self, index, beat):
+    def connect(self, index, heartbeat):
         os._exit(3)
 
 
@@ -68,7 +68,7 @@ def test_a_worker_that_cannot_start_is_never_blamed_on_a_job(access, text):
                 workers.run(act, "fine")
 
 
-def blocks_ctrl_c(job, labelers, beat):
+def blocks_ctrl_c(job, labelers, heartbeat):
     return signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, [])
 
 

@@ -9,10 +9,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
-from pipeline.sources.clips import ClipError
+from avgaze.pipeline.sources.clips import ClipError
 
 
-def act(job, labelers, beat):
+def act(job, labelers, heartbeat):
     if job == "crash":
         os.kill(os.getpid(), signal.SIGKILL)
     if job == "hang":
@@ -23,9 +23,9 @@ def act(job, labelers, beat):
 
 
 def drive(address):
-    from flows.settings import Settings
-    from flows.venue import Venue
-    from labelers.errors import UserError
+    from avgaze.flows.settings import Settings
+    from avgaze.flows.venue import Venue
+    from avgaze.labelers.errors import UserError
     from tests.cluster import jobs
 
     settings, seen = Settings(ray=address, stall_seconds=10, workers=1), {"notes": []}
@@ -45,11 +45,11 @@ def drive(address):
         with venue.open_pool(settings.choice(), settings) as pool, ThreadPoolExecutor(4) as threads:
             seen["first"] = list(threads.map(attempt, [pool] * 4, ["work"] * 4))
             seen["then"] = [attempt(pool, job) for job in ("hang", "crash", "work")]
-        from flows.cluster.pool import fingerprints
+        from avgaze.flows.cluster.pool import fingerprints
 
         prints = fingerprints(settings.choice(), None, "cpu")
         prints["gaze"] = prints["gaze"].model_copy(update={"weights_sha256": {"iris": "other weights"}})
-        other_weights = mock.patch("flows.cluster.pool.fingerprints", return_value=prints)
+        other_weights = mock.patch("avgaze.flows.cluster.pool.fingerprints", return_value=prints)
         try:
             with other_weights, venue.open_pool(settings.choice(), settings):
                 seen["refusal"] = None

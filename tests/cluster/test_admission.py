@@ -6,11 +6,11 @@ from importlib.util import find_spec
 
 import pytest
 
-from flows.cluster.nodes import device_on_nodes, require_api_for, usable_nodes
-from flows.cluster.station import Station, Terms, library_versions
-from labelers.choice import PRESETS
-from labelers.errors import UserError
-from labelers.loading import fingerprints
+from avgaze.flows.cluster.nodes import device_on_nodes, require_api_for, usable_nodes
+from avgaze.flows.cluster.station import Station, Terms, library_versions
+from avgaze.labelers.choice import PRESETS
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.loading import fingerprints
 from tests.corpora import avgaze
 from tests.video_host import VideoHost
 

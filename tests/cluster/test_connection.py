@@ -9,7 +9,7 @@ import pytest
 PRINT_THE_JOBS_NAME = """
 import inspect
 import ray
-from flows.cluster.connection import connected
+from avgaze.flows.cluster.connection import connected
 
 assert "entrypoint=ray._private.utils.get_entrypoint_name()" in inspect.getsource(ray._private.worker)
 ray.init = lambda *_, **__: print(ray._private.utils.get_entrypoint_name())

@@ -4,12 +4,12 @@ import socket
 
 import pytest
 
-from flows.cluster import lending
-from flows.cluster.lending import LINK_LOST, Lender, run_packed
-from pipeline.extraction.piece import survey
-from pipeline.sources.clips import ClipError, Footage
-from pipeline.video.container import probe
-from pipeline.video.windows import read_windows
+from avgaze.flows.cluster import lending
+from avgaze.flows.cluster.lending import LINK_LOST, Lender, run_packed
+from avgaze.pipeline.sources.clips import ClipError, Footage
+from avgaze.pipeline.stages.extract import probe_job
+from avgaze.pipeline.video.container import probe
+from avgaze.pipeline.video.windows import read_windows
 from tests.corpora import ffmpeg
 
 
@@ -19,23 +19,23 @@ def lender():
         yield lender
 
 
-def lent(lender, function, job, beat=lambda: None):
+def lent(lender, function, job, heartbeat=lambda: None):
     with lender.pack(function, job) as (packed, _):
-        return pickle.loads(run_packed(packed, None, beat))
+        return pickle.loads(run_packed(packed, None, heartbeat))
 
 
 def noisy_video(path, seconds):
-    picture, sound = "testsrc2=s=96x64,noise=alls=60:allf=t", "anoisesrc=r=44100:seed=1"
-    ffmpeg("-f", "lavfi", "-i", picture, "-f", "lavfi", "-i", sound, "-t", seconds, "-g", 25, "-q:v", 2, path)
+    frame, audio = "testsrc2=s=96x64,noise=alls=60:allf=t", "anoisesrc=r=44100:seed=1"
+    ffmpeg("-f", "lavfi", "-i", frame, "-f", "lavfi", "-i", audio, "-t", seconds, "-g", 25, "-q:v", 2, path)
     return path
 
 
-def decode(job, labelers, beat):
-    windows = read_windows(*job, beat)
-    return [(w.sound.tobytes(), [p and (p.seconds, p.thumbnail.tobytes()) for p in w.pictures]) for w in windows]
+def decode(job, labelers, heartbeat):
+    windows = read_windows(*job, heartbeat)
+    return [(w.audio.tobytes(), [p and (p.seconds, p.thumbnail.tobytes()) for p in w.frames]) for w in windows]
 
 
-def read_at(job, labelers, beat):
+def read_at(job, labelers, heartbeat):
     path, places = job
     with path.open("rb") as file:
         return [(file.seek(offset, whence), file.read(count)) for offset, whence, count in places]
@@ -45,7 +45,7 @@ def read_at(job, labelers, beat):
 def test_a_lent_video_decodes_as_the_file_does(lender, tmp_path, suffix):
     path = noisy_video(tmp_path / f"video.{suffix}", 6)
     info = probe(path)
-    assert lent(lender, survey, path) == info
+    assert lent(lender, probe_job, path) == info
     job = Footage(path, "video"), info, range(12, 20)
     assert lent(lender, decode, job) == decode(job, None, lambda: None)
 
@@ -81,7 +81,7 @@ def test_a_broken_link_is_never_taken_for_a_short_video(lender, tmp_path, monkey
 
     monkeypatch.setattr(socket, "create_connection", failing)
     with pytest.raises(ClipError) as caught:
-        lent(lender, survey, path)
+        lent(lender, probe_job, path)
     assert caught.value.outcome == LINK_LOST
 
 
@@ -104,5 +104,5 @@ def test_a_bad_file_has_the_outcome_that_it_has_locally(lender, tmp_path, conten
     with pytest.raises(ClipError) as here:
         probe(path)
     with pytest.raises(ClipError) as there:
-        lent(lender, survey, path)
+        lent(lender, probe_job, path)
     assert there.value.args == here.value.args

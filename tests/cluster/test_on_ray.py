@@ -13,7 +13,7 @@ from importlib.util import find_spec
 import psutil
 import pytest
 
-from pipeline.rendering import Scene, render_clip
+from avgaze.pipeline.rendering import Scene, render_clip
 from tests.cluster.running import cluster_of, family
 from tests.corpora import AVGAZE, avgaze, build, ffmpeg, outcomes, rows
 

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
-from pipeline.chunk import CHUNK_SAMPLES, CHUNK_SECONDS, SAMPLE_RATE_HZ
-from pipeline.corpus.columns import SCHEMA
-from pipeline.rendering import demo_scenes, render_audio
+from avgaze.pipeline.chunk import CHUNK_SAMPLES, CHUNK_SECONDS, SAMPLE_RATE_HZ
+from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.rendering import demo_scenes, render_audio
 from tests.made_corpora import rendered_jpeg, video_rows
 
 SCENES = demo_scenes()
@@ -23,9 +23,9 @@ def compressed(frame):
     return cv2.imdecode(cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 60])[1], cv2.IMREAD_COLOR)
 
 
-def windows_of(sound, start_seconds=0.0):
-    sound = sound[round(start_seconds * SAMPLE_RATE_HZ) :]
-    return sound[: len(sound) // CHUNK_SAMPLES * CHUNK_SAMPLES].reshape(-1, CHUNK_SAMPLES).astype(np.int16)
+def windows_of(audio, start_seconds=0.0):
+    audio = audio[round(start_seconds * SAMPLE_RATE_HZ) :]
+    return audio[: len(audio) // CHUNK_SAMPLES * CHUNK_SAMPLES].reshape(-1, CHUNK_SAMPLES).astype(np.int16)
 
 
 @cache

@@ -5,10 +5,10 @@ import cv2
 import numpy as np
 import pytest
 
-from pipeline.copies.appearance import LEAST_SIMILARITY, similarities, thumbnail_of
-from pipeline.copies.search import PictureSearch
-from pipeline.copies.signatures import Signatures, signatures_of
-from pipeline.crops import crop_image, decode_jpeg, encode_jpeg
+from avgaze.pipeline.copies.appearance import LEAST_SIMILARITY, similarities, thumbnail_of
+from avgaze.pipeline.copies.search import FrameSearch
+from avgaze.pipeline.copies.signatures import Signatures, signatures_of
+from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg
 from tests.copies.footage import SCENES, footage
 from tests.made_corpora import rendered_jpeg
 from tests.portraits import astronaut_crop
@@ -33,7 +33,7 @@ CHANGES = {
 
 
 def found(stored, crop):
-    search = PictureSearch()
+    search = FrameSearch()
     thumbnail = thumbnail_of(encode_jpeg(stored))[None]
     search.add(Signatures(np.array(["stored"]), np.ones(1, np.uint64), thumbnail), "train")
     return bool(search.matches(thumbnail_of(encode_jpeg(np.ascontiguousarray(crop, np.uint8)))[None]))

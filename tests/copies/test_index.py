@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from labelers.errors import UserError
-from pipeline.copies import appearance, signatures
-from pipeline.copies.index import FootageIndex
-from pipeline.corpus.snapshot import open_corpus
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.copies import appearance, signatures
+from avgaze.pipeline.copies.index import FootageIndex
+from avgaze.pipeline.corpus.snapshot import open_corpus
 from tests.copies.footage import SCENES, compressed, footage
 from tests.made_corpora import commit_version, commit_without, video_rows
 
@@ -36,7 +36,7 @@ def cache_files(tmp_path):
 
 def answers(index):
     return [
-        (one, index.shares_sound(one.video_id, [COPY])) for one in index.look_alikes([COPY[:2], COPY[2:2], COPY[2:]])
+        (one, index.shares_audio(one.video_id, [COPY])) for one in index.look_alikes([COPY[:2], COPY[2:2], COPY[2:]])
     ]
 
 
@@ -56,8 +56,8 @@ def test_the_videos_of_the_query_are_left_out(corpus):
 def test_no_rows_and_an_unknown_video_match_nothing(corpus):
     index = FootageIndex(corpus)
     assert index.look_alikes([]) == index.look_alikes([COPY[:0]]) == []
-    assert not index.shares_sound("first", [COPY[:0]])
-    assert not index.shares_sound("unknown", [COPY])
+    assert not index.shares_audio("first", [COPY[:0]])
+    assert not index.shares_audio("unknown", [COPY])
 
 
 def test_answers_are_the_same_before_a_commit_after_it_and_on_resuming(corpus, tmp_path):
@@ -105,18 +105,18 @@ def test_a_later_build_decodes_no_stored_picture(tmp_path, decoded):
 
 
 @pytest.mark.parametrize("fault", ["missing", "empty", "truncated", "flipped", "swapped", "revision"])
-def test_a_bad_cache_file_is_made_again(corpus, tmp_path, fault, decoded, monkeypatch):
+def test_a_bad_cache_file_is_made_again(corpus, tmp_path, error, decoded, monkeypatch):
     expected = answers(FootageIndex(corpus))
     path, other = cache_files(tmp_path)
     data = path.read_bytes()
-    if fault == "missing":
+    if error == "missing":
         path.unlink()
-    elif fault == "revision":
+    elif error == "revision":
         monkeypatch.setattr(appearance, "REVISION", appearance.REVISION + 1)
     else:
         flipped = data[:-900] + bytes([data[-900] ^ 1]) + data[-899:]
         path.write_bytes(
-            {"empty": b"", "truncated": data[:999], "flipped": flipped, "swapped": other.read_bytes()}[fault]
+            {"empty": b"", "truncated": data[:999], "flipped": flipped, "swapped": other.read_bytes()}[error]
         )
     for decodes in (True, False):
         decoded.clear()

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from pipeline.copies import thumbnail_store
-from pipeline.copies.neighbours import REACH, TABLES, Neighbours, keys_of
-from pipeline.copies.search import MOST_MATCHES, PictureSearch
-from pipeline.copies.signatures import Signatures
+from avgaze.pipeline.copies import thumbnail_store
+from avgaze.pipeline.copies.neighbours import REACH, TABLES, Neighbours, keys_of
+from avgaze.pipeline.copies.search import MOST_MATCHES, FrameSearch
+from avgaze.pipeline.copies.signatures import Signatures
 
 
 def random_keys(random, count):
@@ -40,11 +40,11 @@ def test_a_query_meets_a_fixed_number_of_rows_and_its_near_copy_among_them():
 
 
 def test_thousands_of_one_picture_give_a_short_answer_that_leaves_out_no_split():
-    picture = np.random.default_rng(0).integers(1, 256, (1, 24, 24), np.uint8)
-    search = PictureSearch()
-    search.add(videos_of(picture.repeat(5000, 0), "train"), "train")
-    search.add(videos_of(picture, "test"), "test")
-    matches = search.matches(picture.repeat(40, 0))
+    frame = np.random.default_rng(0).integers(1, 256, (1, 24, 24), np.uint8)
+    search = FrameSearch()
+    search.add(videos_of(frame.repeat(5000, 0), "train"), "train")
+    search.add(videos_of(frame, "test"), "test")
+    matches = search.matches(frame.repeat(40, 0))
     assert {match.split for match in matches} == {"train", "test"}
     assert len(matches) <= MOST_MATCHES + 1
 

@@ -4,9 +4,9 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 
-from pipeline.chunk import SAMPLE_RATE_HZ
-from pipeline.copies.sound import SoundMatcher
-from pipeline.rendering import Scene, render_audio
+from avgaze.pipeline.chunk import SAMPLE_RATE_HZ
+from avgaze.pipeline.copies.audio import AudioMatcher
+from avgaze.pipeline.rendering import Scene, render_audio
 from tests.copies.footage import windows_of
 
 VOICE = render_audio(Scene(seed=0))
@@ -30,15 +30,15 @@ def decoded(source, data=b""):
     return np.frombuffer(ffmpeg("-i", source, "-ac", 1, "-ar", SAMPLE_RATE_HZ, "-f", "s16le", "-", data=data), np.int16)
 
 
-def reencoded(sound, bitrate):
+def reencoded(audio, bitrate):
     raw = ("-f", "s16le", "-ar", SAMPLE_RATE_HZ, "-i", "-")
     return decoded(
-        "-", ffmpeg(*raw, "-ar", 44100, "-b:a", bitrate, "-f", "adts", "-", data=sound.astype("<i2").tobytes())
+        "-", ffmpeg(*raw, "-ar", 44100, "-b:a", bitrate, "-f", "adts", "-", data=audio.astype("<i2").tobytes())
     )
 
 
 def same(one, other, shift_seconds=0.0):
-    return SoundMatcher(windows_of(one)).matches(windows_of(other, shift_seconds))
+    return AudioMatcher(windows_of(one)).matches(windows_of(other, shift_seconds))
 
 
 @pytest.mark.parametrize("shift_seconds", [0, 0.003, 0.07, 0.14, 0.21, 1.277])
@@ -53,9 +53,9 @@ def test_other_words_do_not_match():
 
 @pytest.mark.parametrize("name", STEADY)
 def test_a_steady_or_periodic_sound_does_not_match_even_itself(name):
-    for sound in (STEADY[name], reencoded(STEADY[name], "64k")):
-        assert not same(sound, sound)
-        assert not same(sound, sound, 0.1)
+    for audio in (STEADY[name], reencoded(STEADY[name], "64k")):
+        assert not same(audio, audio)
+        assert not same(audio, audio, 0.1)
 
 
 def test_no_stored_sound_matches_nothing():

@@ -10,9 +10,9 @@ import typer.main
 import yaml
 from prefect.settings import Settings as PrefectSettings
 
-from flows.cli import app
-from flows.prefect_api import NO_TELEMETRY
-from flows.settings import load_settings
+from avgaze.flows.cli import app
+from avgaze.flows.prefect_api import NO_TELEMETRY
+from avgaze.flows.settings import load_settings
 
 ROOT = Path(__file__).parents[2]
 DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()

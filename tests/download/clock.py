@@ -7,7 +7,7 @@ import imageio_ffmpeg
 import numpy as np
 from scipy.signal import correlate
 
-from pipeline.sources.clips import Segment
+from avgaze.pipeline.sources.clips import Segment
 
 SECONDS = 24
 RATE = 48000
@@ -31,16 +31,16 @@ def sweep(times):
 
 def write_clock(path, fps, *encoding):
     """The frame's number as black and white bars, a rising tone, and a keyframe every five seconds."""
-    sound = path.with_suffix(".f32")
-    sweep(np.arange(SECONDS * RATE) / RATE).astype("<f4").tofile(sound)
+    audio = path.with_suffix(".f32")
+    sweep(np.arange(SECONDS * RATE) / RATE).astype("<f4").tofile(audio)
     bits = np.arange(round(SECONDS * fps))[:, None] >> np.arange(BITS) & 1
     frames = (bits * 255).astype(np.uint8).repeat(16, axis=1)[:, None].repeat(32, axis=1)
     ffmpeg(
         *("-f", "rawvideo", "-pix_fmt", "gray", "-s", f"{16 * BITS}x32", "-r", fps, "-i", "-"),
-        *("-f", "f32le", "-ar", RATE, "-i", sound, "-pix_fmt", "yuv420p", "-g", round(5 * fps), *encoding, path),
+        *("-f", "f32le", "-ar", RATE, "-i", audio, "-pix_fmt", "yuv420p", "-g", round(5 * fps), *encoding, path),
         feed=frames.tobytes(),
     )
-    sound.unlink()
+    audio.unlink()
 
 
 def clock_errors(footage, wanted, fps):

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from pipeline.download.downloader import Downloader
-from pipeline.download.settings import DownloadSettings
+from avgaze.pipeline.download.downloader import Downloader
+from avgaze.pipeline.download.settings import DownloadSettings
 from tests.download.clock import H264, VP9, ffmpeg, write_clock
 from tests.video_host import VideoHost
 
@@ -44,8 +44,8 @@ def notes():
 @pytest.fixture
 def downloader(host, tmp_path, notes, monkeypatch):
     """Makes a Downloader for the host, with short pauses."""
-    monkeypatch.setattr("pipeline.download.downloader.RETRY_SECONDS", 0)
-    monkeypatch.setattr("pipeline.download.pace.FIRST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr("avgaze.pipeline.download.downloader.RETRY_SECONDS", 0)
+    monkeypatch.setattr("avgaze.pipeline.download.rate_limit.FIRST_PAUSE_SECONDS", 0.01)
 
     def make(proven=False, **settings):
         settings = DownloadSettings(**{"url_template": host.template(), **settings})

@@ -6,13 +6,13 @@ import threading
 import pytest
 from pydantic import ValidationError
 
-from labelers.errors import UserError
-from pipeline.download.call import Call
-from pipeline.download.faults import FailureRun, HostFault, diagnose
-from pipeline.download.host import Host
-from pipeline.download.pace import Pacer
-from pipeline.download.settings import DownloadSettings
-from pipeline.sources.clips import ClipError
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.download.call import Call
+from avgaze.pipeline.download.errors import CircuitBreaker, HostError, diagnose
+from avgaze.pipeline.download.host import Host
+from avgaze.pipeline.download.rate_limit import RateLimiter
+from avgaze.pipeline.download.settings import DownloadSettings
+from avgaze.pipeline.sources.clips import ClipError
 from tests.download.clock import segment
 
 YOUTUBE = Host(DownloadSettings())
@@ -41,29 +41,29 @@ def test_outcomes(tmp_path, text, outcome):
 
 
 def test_a_full_disk_is_no_fault_of_the_clip(tmp_path):
-    with pytest.raises(OSError) as fault:
+    with pytest.raises(OSError) as error:
         diagnose(Call("ERROR: unable to write data: [Errno 28] No space left on device", 1, tmp_path), YOUTUBE)
-    assert fault.value.errno == errno.ENOSPC
+    assert error.value.errno == errno.ENOSPC
 
 
-def fail(run, fault, videos, failed_before=False):
+def fail(run, error, videos, failed_before=False):
     for video in videos:
-        run.failed(f"video{video}", fault, failed_before)
+        run.failed(f"video{video}", error, failed_before)
 
 
 def test_gone_videos_stop_only_an_unproven_host():
-    proven = FailureRun(YOUTUBE, True)
+    proven = CircuitBreaker(YOUTUBE, True)
     fail(proven, GONE, range(500))
     fail(proven, ClipError("needs_account", "confirm your age"), range(500))
     assert not proven.video_ids
-    with pytest.raises(HostFault) as stop:
-        fail(FailureRun(YOUTUBE, False), GONE, range(500))
+    with pytest.raises(HostError) as stop:
+        fail(CircuitBreaker(YOUTUBE, False), GONE, range(500))
     assert len(stop.value.video_ids) == 25
 
 
 def test_gone_videos_between_them_do_not_hide_identical_failures():
-    run = FailureRun(YOUTUBE, True)
-    with pytest.raises(HostFault, match="Update yt-dlp") as stop:
+    run = CircuitBreaker(YOUTUBE, True)
+    with pytest.raises(HostError, match="Update yt-dlp") as stop:
         for video in range(0, 40, 2):
             fail(run, OUTDATED, [video])
             fail(run, GONE, [video + 1])
@@ -71,7 +71,7 @@ def test_gone_videos_between_them_do_not_hide_identical_failures():
 
 
 def test_a_download_that_works_ends_the_run():
-    run = FailureRun(YOUTUBE, False)
+    run = CircuitBreaker(YOUTUBE, False)
     for first in range(0, 100, 20):
         fail(run, OUTDATED, range(first, first + 5))
         fail(run, ClipError("download_failed", "Video unavailable"), range(first + 5, first + 20))
@@ -80,9 +80,9 @@ def test_a_download_that_works_ends_the_run():
 
 
 def test_videos_that_always_fail_do_not_block_a_rerun():
-    run = FailureRun(YOUTUBE, True)
+    run = CircuitBreaker(YOUTUBE, True)
     fail(run, OUTDATED, range(100), failed_before=True)
-    with pytest.raises(HostFault) as stop:
+    with pytest.raises(HostError) as stop:
         fail(run, OUTDATED, range(100, 200))
     assert len(stop.value.video_ids) == 106
 
@@ -98,16 +98,19 @@ class Clock(threading.Event):
 
 def test_pauses_double_to_half_an_hour_and_start_again_after_a_success():
     clock = Clock()
-    pacer = Pacer(12, clock, lambda: clock.now)
-    assert [pacer.wait_turn() for _ in range(3)] == [0, 12, 24]
-    assert [pacer.throttled(pacer.wait_turn()) for _ in range(12)] == [2**n for n in range(1, 11)] + [1800, 1800]
+    rate_limiter = RateLimiter(12, clock, lambda: clock.now)
+    assert [rate_limiter.wait_turn() for _ in range(3)] == [0, 12, 24]
+    assert [rate_limiter.throttled(rate_limiter.wait_turn()) for _ in range(12)] == [2**n for n in range(1, 11)] + [
+        1800,
+        1800,
+    ]
     paused_at = clock.now
-    assert pacer.throttled(paused_at - 1) is None
-    pacer.served(paused_at - 1)  # an older download that has only now finished
-    assert pacer.throttled_seconds > 3600
-    assert pacer.wait_turn() == paused_at + 1800
-    pacer.served(clock.now)
-    assert (pacer.throttled_seconds, pacer.throttled(pacer.wait_turn())) == (0, 2)
+    assert rate_limiter.throttled(paused_at - 1) is None
+    rate_limiter.served(paused_at - 1)  # an older download that has only now finished
+    assert rate_limiter.throttled_seconds > 3600
+    assert rate_limiter.wait_turn() == paused_at + 1800
+    rate_limiter.served(clock.now)
+    assert (rate_limiter.throttled_seconds, rate_limiter.throttled(rate_limiter.wait_turn())) == (0, 2)
 
 
 def test_only_youtube_is_paced_by_default():
@@ -152,13 +155,13 @@ def test_a_bare_video_unavailable_costs_one_request(downloader, monkeypatch):
         calls.append(video_id)
         return Call(f"ERROR: [youtube] {video_id}: Video unavailable", 1, folder)
 
-    monkeypatch.setattr("pipeline.download.downloader.call_yt_dlp", answer)
-    with downloader().fetch([segment("a", 1, 4), segment("a", 50, 54)]) as faults:
-        assert [(fault.outcome, fault.detail) for fault in faults] == [("download_failed", "Video unavailable")] * 2
+    monkeypatch.setattr("avgaze.pipeline.download.downloader.call_yt_dlp", answer)
+    with downloader().fetch([segment("a", 1, 4), segment("a", 50, 54)]) as errors:
+        assert [(error.outcome, error.detail) for error in errors] == [("download_failed", "Video unavailable")] * 2
     assert calls == ["a"]
 
 
 def test_a_mangled_id_costs_no_request(downloader, monkeypatch):
-    monkeypatch.setattr("pipeline.download.downloader.call_yt_dlp", None)
-    with downloader(url_template=None).fetch([segment("1234", 1, 4)]) as (fault,):
-        assert fault.outcome == "not_a_youtube_id"
+    monkeypatch.setattr("avgaze.pipeline.download.downloader.call_yt_dlp", None)
+    with downloader(url_template=None).fetch([segment("1234", 1, 4)]) as (error,):
+        assert error.outcome == "not_a_youtube_id"

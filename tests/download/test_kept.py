@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from pipeline.download.kept import OVERFLOW, RECORD, kept_downloads
+from avgaze.pipeline.download.kept import OVERFLOW, RECORD, kept_downloads
 from tests.download.clock import segment
 
 ID = "-clockclip1"

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from labelers.errors import UserError
-from pipeline.download.downloader import Closed, HostFault
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.download.downloader import Closed, HostError
 from tests.download.clock import clock_errors, segment
 from tests.video_host import DROP, NO_RANGE, STALL
 
@@ -45,36 +45,36 @@ def test_404_is_asked_once_and_is_suspect_until_a_download_works(downloader, hos
 
 
 def test_429_to_yt_dlp_or_to_ffmpeg_is_waited_out(downloader, host, notes):
-    host.faults[ID] = [429, None, 429]
+    host.errors[ID] = [429, None, 429]
     assert fetch_one(downloader()) is True
     assert [note.split()[-2] for note in notes] == ["0.01", "0.02"]
 
 
 def test_a_video_that_is_always_throttled_is_left_open(downloader, host, monkeypatch):
-    monkeypatch.setattr("pipeline.download.downloader._THROTTLED_TRIES", 2)
-    host.faults[ID] = 429
+    monkeypatch.setattr("avgaze.pipeline.download.downloader._THROTTLED_TRIES", 2)
+    host.errors[ID] = 429
     assert fetch_one(downloader()) == "throttled"
-    with pytest.raises(HostFault, match="throttling") as stop:
+    with pytest.raises(HostError, match="throttling") as stop:
         fetch_one(downloader(throttle_hours=1e-7))
     assert stop.value.video_ids == {ID}
 
 
 @pytest.mark.parametrize(("route", "suffix"), [("section", ".webm"), ("section", ".mp4"), ("whole", ".webm")])
 def test_a_dropped_connection_gives_no_footage(downloader, host, route, suffix):
-    host.faults[ID] = DROP
+    host.errors[ID] = DROP
     fetcher = downloader(route=route, url_template=host.template(suffix))
     assert fetch_one(fetcher, segment(ID, 3, 9)) == "download_failed"
 
 
 def test_a_404_on_one_stream_is_tried_again_whole(downloader, host):
-    host.faults["sound"] = [404]
+    host.errors["sound"] = [404]
     with downloader(url_template=host.template(".mpd")).fetch([WANTED]) as (footage,):
         assert footage.detail.startswith("whole")
 
 
 def test_a_host_without_ranges_ends_up_on_the_whole_route(downloader, host, notes, monkeypatch):
-    monkeypatch.setattr("pipeline.download.downloader._RESCUES_BEFORE_WHOLE", 1)
-    host.faults[ID] = NO_RANGE
+    monkeypatch.setattr("avgaze.pipeline.download.downloader._RESCUES_BEFORE_WHOLE", 1)
+    host.errors[ID] = NO_RANGE
     fetcher = downloader(url_template=host.template(".mp4"))
     assert fetch_one(fetcher) is True
     host.requests.clear()
@@ -84,7 +84,7 @@ def test_a_host_without_ranges_ends_up_on_the_whole_route(downloader, host, note
 
 
 def test_a_stall_ends_at_the_deadline(downloader, host):
-    host.faults[ID] = STALL
+    host.errors[ID] = STALL
     assert fetch_one(downloader(download_seconds=1.5)) == "download_failed"
 
 
@@ -94,19 +94,19 @@ def test_a_file_over_the_limit(downloader, route):
 
 
 def test_no_network_stops_the_build(downloader, host, monkeypatch):
-    monkeypatch.setattr("pipeline.download.faults._SAME_FAULT_LIMIT", 2)
+    monkeypatch.setattr("avgaze.pipeline.download.errors._SAME_ERROR_LIMIT", 2)
     fetcher = downloader(proven=True)
     host.__exit__()
     assert fetch_one(fetcher, failed_before=True) == "download_failed"
-    with pytest.raises(HostFault, match=r"refused.*Check the network") as stop:
+    with pytest.raises(HostError, match=r"refused.*Check the network") as stop:
         fetch_one(fetcher, segment("other", 1, 4))
     assert stop.value.video_ids == {ID, "other"}
-    with pytest.raises(HostFault):
+    with pytest.raises(HostError):
         fetch_one(fetcher)
 
 
 def test_close_kills_yt_dlp_and_ffmpeg_and_wakes_sleepers(downloader, host):
-    host.faults[ID] = [None, STALL]
+    host.errors[ID] = [None, STALL]
     fetcher = downloader(pace_seconds=3600)
     before = set(psutil.Process().children(recursive=True))
     with ThreadPoolExecutor() as pool:
@@ -120,10 +120,12 @@ def test_close_kills_yt_dlp_and_ffmpeg_and_wakes_sleepers(downloader, host):
 
 
 def test_children_die_with_a_killed_parent_and_the_next_run_clears_up(downloader, host, tmp_path):
-    host.faults[ID] = [None, STALL]
+    host.errors[ID] = [None, STALL]
     program = """
 import pathlib, sys
-from pipeline.download.downloader import Downloader, DownloadSettings, Segment
+from avgaze.pipeline.download.downloader import Downloader
+from avgaze.pipeline.download.downloader import DownloadSettings
+from avgaze.pipeline.download.downloader import Segment
 downloader = Downloader(DownloadSettings(url_template=sys.argv[1]), pathlib.Path(sys.argv[2]), False, print)
 with downloader.fetch([Segment(sys.argv[3], 1, 4, (0, 0), 1)]):
     pass
@@ -148,7 +150,7 @@ def test_secrets_reach_the_host_and_nothing_else(downloader, host, tmp_path, not
     fetcher = downloader(
         url_template=address + "?token=SECRETquery", cookies=jar, yt_dlp_options="--add-headers 'X-Key: SECRETheader'"
     )
-    host.faults = {"other": [429, 500, 500], ID: [None, None, STALL]}
+    host.errors = {"other": [429, 500, 500], ID: [None, None, STALL]}
     with fetcher.fetch([WANTED]) as good, fetcher.fetch([segment("other", 1, 4)]) as bad:
         said = repr([good, bad, notes, fetcher.explain_failures()])
     with ThreadPoolExecutor() as pool:

@@ -6,15 +6,15 @@ import subprocess
 import av
 import pytest
 
-from pipeline.sources.clips import Footage
-from pipeline.sources.local import LocalVideos, parse_cut_name
+from avgaze.pipeline.sources.clips import Footage
+from avgaze.pipeline.sources.local import LocalVideos, parse_cut_name
 from tests.download.clock import clock_errors, ffmpeg, segment
 from tests.video_host import VideoHost
 
 ID = "-clockclip1"
 
 
-def pictures(path):
+def frames(path):
     with av.open(path) as container:
         return {bytes(frame.to_ndarray()) for frame in container.decode(video=0)}
 
@@ -32,7 +32,7 @@ def test_picture_and_sound_keep_their_time(downloader, host, clocks, tmp_path, s
             assert max(clock_errors(footage, wanted, 30)) < 0.002
             assert footage.detail.startswith(route)
             assert footage.source == host.template(suffix, "localhost").replace("{id}", ID)
-        assert pictures(found[0].path) <= pictures(clocks / (ID + suffix.replace("mpd", "mp4")))  # not re-encoded
+        assert frames(found[0].path) <= frames(clocks / (ID + suffix.replace("mpd", "mp4")))  # not re-encoded
     assert fetcher.host_proven
     kept = LocalVideos(tmp_path / "kept")
     for footage, wanted in zip(found, segments, strict=True):
@@ -57,8 +57,8 @@ def test_a_section_stays_upright(downloader, host, clocks):
 
 
 def test_a_silent_video_is_no_failure_of_the_download(downloader, host):
-    with downloader(url_template=host.template(".mp4")).fetch([segment("picture", 6, 8)]) as (fault,):
-        assert fault.outcome == "no_audio"
+    with downloader(url_template=host.template(".mp4")).fetch([segment("picture", 6, 8)]) as (error,):
+        assert error.outcome == "no_audio"
 
 
 def test_a_source_that_hides_its_start(downloader, host, clocks):
@@ -73,7 +73,7 @@ def test_a_source_that_hides_its_start(downloader, host, clocks):
 def test_by_default_only_sections_are_fetched_and_then_deleted(downloader, tmp_path):
     with downloader().fetch([segment(ID, 11, 12), segment(ID, 12.5, 13)]) as (first, second):
         assert first.path == second.path
-        assert len(pictures(first.path)) < 4 * 30
+        assert len(frames(first.path)) < 4 * 30
     assert not list((tmp_path / "scratch 100%").iterdir())
 
 

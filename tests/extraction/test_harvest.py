@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from labelers.embedded import load_embedded
-from labelers.geometry import head_angles_deg
-from pipeline.extraction.piece import Piece, harvest
-from pipeline.rendering import Pose, Scene, draw_speaker, render_audio, render_clip, render_frame
-from pipeline.sources.clips import ClipError, Footage, Segment
-from pipeline.video.container import probe
-from pipeline.video.windows import windows_within
+from avgaze.labelers.embedded import load_embedded
+from avgaze.labelers.geometry import head_angles_deg
+from avgaze.pipeline.rendering import Pose, Scene, draw_speaker, render_audio, render_clip, render_frame
+from avgaze.pipeline.sources.clips import ClipError, Footage, Segment
+from avgaze.pipeline.stages.extract import ExtractTask, extract_chunks
+from avgaze.pipeline.video.container import probe
+from avgaze.pipeline.video.windows import windows_within
 from tests.corpora import ffmpeg
 
 LEFT = Scene("hopper", seconds=3, size_px=(640, 360), face_at=(0.25, 0.45), face_px=80, seed=1)
@@ -29,7 +29,9 @@ def run(labelers, tmp_path):
         path = render_clip(scene, tmp_path / "clip.mp4", frame_at=frame_at, audio=audio)
         listed = point and Segment("video", start, scene.seconds, point, 1)
         windows = windows_within(start, scene.seconds)
-        got = harvest(Piece(Footage(path, "clip.mp4"), probe(path), "video", windows, 0.1, listed), labelers)
+        got = extract_chunks(
+            ExtractTask(Footage(path, "clip.mp4"), probe(path), "video", windows, 0.1, listed), labelers
+        )
         assert len(got.rows) + got.windows_dropped.total() == len(windows)
         return got.rows.to_pylist(), +got.windows_dropped
 
@@ -174,8 +176,10 @@ def test_a_cut_in_the_rows_first_window_does_not_hand_the_point_to_the_next_pers
 def test_a_gap_in_the_pictures_does_not_hide_a_cut(labelers, tmp_path):
     whole = render_clip(LEFT, tmp_path / "whole.mp4", frame_at=cut_to(SAME_PLACE, 1.3))
     ffmpeg("-i", whole, "-vf", "select='not(between(t,1,1.8))'", "-fps_mode", "vfr", path := tmp_path / "gap.mp4")
-    piece = Piece(Footage(path, ""), probe(path), "video", range(10), 0.1, Segment("video", 0, 3, LEFT.face_at, 1))
-    assert harvest(piece, labelers).rows["start_seconds"].to_pylist() == [0, 0.28, 0.56]
+    piece = ExtractTask(
+        Footage(path, ""), probe(path), "video", range(10), 0.1, Segment("video", 0, 3, LEFT.face_at, 1)
+    )
+    assert extract_chunks(piece, labelers).rows["start_seconds"].to_pylist() == [0, 0.28, 0.56]
 
 
 def test_two_cuts_in_one_window_do_not_mask_each_other(run):
@@ -196,6 +200,8 @@ def test_the_listed_speakers_of_real_avspeech_clips(labelers, shared):
         start, end, x, y = map(float, numbers)
         [path] = (shared / "data/video").glob(f"{video_id}_*")
         listed = Segment(video_id, start, end, (x, y), 1)
-        piece = Piece(Footage(path, "", start), probe(path), video_id, windows_within(start, start + 2), 100, listed)
-        x0, y0, x1, y1 = harvest(piece, labelers).rows["crop_box"][0].as_py()
+        piece = ExtractTask(
+            Footage(path, "", start), probe(path), video_id, windows_within(start, start + 2), 100, listed
+        )
+        x0, y0, x1, y1 = extract_chunks(piece, labelers).rows["crop_box"][0].as_py()
         assert x0 < x * 1280 < x1 and y0 < y * 720 < y1, video_id

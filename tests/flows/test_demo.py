@@ -1,4 +1,4 @@
-from pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.corpus.snapshot import open_corpus
 from tests.corpora import avgaze
 
 

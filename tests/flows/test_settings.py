@@ -1,7 +1,7 @@
 import pytest
 
-from flows.settings import load_settings
-from labelers.errors import UserError
+from avgaze.flows.settings import load_settings
+from avgaze.labelers.errors import UserError
 from tests.corpora import avgaze
 
 

@@ -4,9 +4,9 @@ import PIL.Image
 import pytest
 from typer.testing import CliRunner
 
-from flows.cli import app
-from labelers.embedded.weights import SHA256
-from labelers.errors import UserError
+from avgaze.flows.cli import app
+from avgaze.labelers.embedded.weights import SHA256
+from avgaze.labelers.errors import UserError
 from tests.made_corpora import commit_version, video_rows
 
 

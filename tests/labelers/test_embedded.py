@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from skimage import data
 
-from labelers import geometry
-from labelers.faces import Face, Region
-from labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks, settle
-from pipeline.crops import crop_image
-from pipeline.rendering import Scene, render_frame
+from avgaze.labelers import geometry
+from avgaze.labelers.faces import Face, Region
+from avgaze.labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks, refine_landmarks
+from avgaze.pipeline.crops import crop_image
+from avgaze.pipeline.rendering import Scene, render_frame
 from tests.portraits import ASTRONAUT_BOX, ASTRONAUT_CENTRE, astronaut, astronaut_crop, embedded
 
 
@@ -49,10 +49,10 @@ def test_the_detector_gives_place_and_roll():
 
 def test_tiles_find_each_tiny_face_once_even_on_their_seams():
     places = [(40, 40), (470, 300), (560, 520), (960, 480), (1400, 900), (1880, 1040)]
-    picture = np.full((1080, 1920, 3), 110, np.uint8)
+    frame = np.full((1080, 1920, 3), 110, np.uint8)
     for x, y in places:
-        picture[y - 32 : y + 32, x - 32 : x + 32] = cv2.resize(astronaut_crop(), (64, 64), interpolation=cv2.INTER_AREA)
-    [found] = embedded().detector.detect([picture], 30)
+        frame[y - 32 : y + 32, x - 32 : x + 32] = cv2.resize(astronaut_crop(), (64, 64), interpolation=cv2.INTER_AREA)
+    [found] = embedded().detector.detect([frame], 30)
     assert np.array(sorted(region.centre_px for region in found)) == pytest.approx(np.add(places, (0, 4)), abs=10)
 
 
@@ -62,10 +62,10 @@ def test_a_face_that_fills_the_picture_is_found():
 
 
 @pytest.mark.parametrize("picture", [data.coffee(), np.zeros((300, 300, 3), np.uint8)], ids=["coffee", "black"])
-def test_where_there_is_no_face_none_is_claimed(picture):
-    assert embedded().detector.detect([picture], 60) == [[]]
-    assert not settle(embedded().landmarks, [picture], [Region((100, 100, 220, 220))])[0].found
-    pose, gaze, _, confidence = label_one(crop_image(picture, (0, 0, 300, 300)))
+def test_where_there_is_no_face_none_is_claimed(frame):
+    assert embedded().detector.detect([frame], 60) == [[]]
+    assert not refine_landmarks(embedded().landmarks, [frame], [Region((100, 100, 220, 220))])[0].found
+    pose, gaze, _, confidence = label_one(crop_image(frame, (0, 0, 300, 300)))
     assert np.isfinite([*pose, *gaze]).all()
     assert confidence < 0.2
 
@@ -73,7 +73,7 @@ def test_where_there_is_no_face_none_is_claimed(picture):
 @pytest.mark.parametrize("change", [(-20, -20, 20, 20), (12, 12, -12, -12), (20, 0, 20, 0), (0, -20, 0, -20)])
 def test_a_rough_box_settles_on_the_same_face(change):
     regions = [Region(ASTRONAUT_BOX), Region(tuple(np.add(ASTRONAUT_BOX, change)))]
-    exact, rough = settle(embedded().landmarks, [astronaut()] * 2, regions)
+    exact, rough = refine_landmarks(embedded().landmarks, [astronaut()] * 2, regions)
     assert rough.found
     assert rough.crop_box_px() == pytest.approx(exact.crop_box_px(), abs=4)
 
@@ -99,7 +99,7 @@ def test_labels_roll_with_the_picture(degrees):
 def test_labels_mirror_with_the_picture():
     scene = Scene(eyes_deg=(0, 20))
     frame = render_frame(scene, 0)
-    [face] = settle(embedded().landmarks, [frame], embedded().detector.detect([frame], 60)[0])
+    [face] = refine_landmarks(embedded().landmarks, [frame], embedded().detector.detect([frame], 60)[0])
     crop = rolled(crop_image(frame, face.crop_box_px()), 20)
     (pose, gaze, *_), (other_pose, other_gaze, *_) = label_one(crop), label_one(crop[:, ::-1])
     assert gaze[0] < -0.15

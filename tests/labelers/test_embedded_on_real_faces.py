@@ -5,13 +5,13 @@ import av
 import numpy as np
 import pytest
 
-from labelers import geometry
-from labelers.faces import Region
-from labelers.labelling import find_gaze, find_head_pose, find_landmarks, settle
-from pipeline.crops import crop_image
-from pipeline.stills.inputs import Still, list_stills
-from pipeline.stills.labelling import label_stills
-from pipeline.stills.scores import score
+from avgaze.labelers import geometry
+from avgaze.labelers.faces import Region
+from avgaze.labelers.labelling import find_gaze, find_head_pose, find_landmarks, refine_landmarks
+from avgaze.pipeline.crops import crop_image
+from avgaze.pipeline.stills.inputs import Still, list_stills
+from avgaze.pipeline.stills.labelling import label_stills
+from avgaze.pipeline.stills.scores import score
 from tests.portraits import embedded
 
 
@@ -46,7 +46,7 @@ def test_gaze_on_a_whole_face_points_at_its_target(shared):
 
 def test_a_speaker_addresses_the_lens_between_blinks(shared):
     frames = frames_of(shared / "data/video/grid_swwp2s.mpg", 75)
-    [face] = settle(embedded().landmarks, frames[:1], embedded().detector.detect(frames[:1], 60)[0])
+    [face] = refine_landmarks(embedded().landmarks, frames[:1], embedded().detector.detect(frames[:1], 60)[0])
     clips = [[crop_image(frame, face.crop_box_px()) for frame in frames]]
     faces = find_landmarks(embedded(), clips)
     [(gaze, measured)] = find_gaze(embedded(), clips, faces, find_head_pose(embedded(), clips, faces))
@@ -56,7 +56,7 @@ def test_a_speaker_addresses_the_lens_between_blinks(shared):
 
 def test_narrow_but_open_eyes_are_measured(shared):
     frames = frames_of(shared / "data/video/news_grid.mp4", 60)[::3]
-    [face] = settle(embedded().landmarks, frames[:1], [Region((821, 388, 911, 476))])
+    [face] = refine_landmarks(embedded().landmarks, frames[:1], [Region((821, 388, 911, 476))])
     clips = [[crop_image(frame, face.crop_box_px()) for frame in frames]]
     faces = find_landmarks(embedded(), clips)
     [(_, measured)] = find_gaze(embedded(), clips, faces, find_head_pose(embedded(), clips, faces))
@@ -66,4 +66,4 @@ def test_narrow_but_open_eyes_are_measured(shared):
 def test_both_tiny_faces_of_a_wide_shot_are_found(shared):
     [frame] = frames_of(shared / "data/video/wide_shot.mp4", 1)
     [regions] = embedded().detector.detect([frame], 40)
-    assert sum(face.found for face in settle(embedded().landmarks, [frame] * len(regions), regions)) == 2
+    assert sum(face.found for face in refine_landmarks(embedded().landmarks, [frame] * len(regions), regions)) == 2

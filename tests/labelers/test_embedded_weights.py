@@ -6,8 +6,8 @@ from subprocess import run
 
 import pytest
 
-from labelers.embedded import weights
-from labelers.errors import UserError
+from avgaze.labelers.embedded import weights
+from avgaze.labelers.errors import UserError
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from labelers import geometry
+from avgaze.labelers import geometry
 
 ROTATIONS = Rotation.concatenate(
     [Rotation.random(200, 0), Rotation.from_rotvec([[0, 0, 0], [1e-9, 0, 0], [0, np.pi - 1e-7, 0]])]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from labelers.patches import cut_patch, patch_to_image
-from pipeline.crops import crop_image, decode_jpeg, encode_jpeg, padded_share
+from avgaze.labelers.patches import cut_patch, patch_to_image
+from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg, padded_share
 
 
 def with_spot(x, y, sigma, size=1500):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from python_speech_features import logfbank
 
-from pipeline.filterbank import log_filterbank
+from avgaze.pipeline.filterbank import log_filterbank
 
 
 @pytest.mark.parametrize("loudest, silent_samples", [(3, 0), (32767, 0), (500, 900)])

@@ -1,7 +1,7 @@
 import pytest
 
-from labelers.errors import UserError
-from pipeline.outputs import Output
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.outputs import Output
 
 
 def output_at(path):

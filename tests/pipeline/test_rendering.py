@@ -4,12 +4,12 @@ import av
 import numpy as np
 import pytest
 
-from labelers.choice import PRESETS
-from labelers.geometry import gaze_angles_deg, head_angles_deg
-from labelers.labelling import find_gaze, find_head_pose, find_landmarks, settle
-from labelers.loading import load_labelers
-from pipeline.crops import crop_image
-from pipeline.rendering import Pose, Scene, demo_scenes, render_audio, render_clip, render_frame
+from avgaze.labelers.choice import PRESETS
+from avgaze.labelers.geometry import gaze_angles_deg, head_angles_deg
+from avgaze.labelers.labelling import find_gaze, find_head_pose, find_landmarks, refine_landmarks
+from avgaze.labelers.loading import load_labelers
+from avgaze.pipeline.crops import crop_image
+from avgaze.pipeline.rendering import Pose, Scene, demo_scenes, render_audio, render_clip, render_frame
 
 both_portraits = pytest.mark.parametrize("portrait", ["astronaut", "hopper"])
 
@@ -20,7 +20,7 @@ def labelers():
 
 
 def face_in(labelers, frame):
-    return settle(labelers.landmarks, [frame], labelers.detector.detect([frame], 60)[0][:1])[0]
+    return refine_landmarks(labelers.landmarks, [frame], labelers.detector.detect([frame], 60)[0][:1])[0]
 
 
 def measured_angles(labelers, scene):

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from labelers.embedded import load_embedded
-from pipeline.rendering import Pose, Scene, render_clip
+from avgaze.labelers.embedded import load_embedded
+from avgaze.pipeline.rendering import Pose, Scene, render_clip
 from tests.corpora import build
 from tests.relabel.stand_ins import Teachers
 

@@ -8,9 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from flows.settings import Settings
-from pipeline.relabel.run import start_relabel
-from pipeline.rendering import Pose, Scene, render_clip
+from avgaze.flows.settings import Settings
+from avgaze.pipeline.relabel.run import start_relabel
+from avgaze.pipeline.rendering import Pose, Scene, render_clip
 from tests.corpora import build, rows
 from tests.relabel.stand_ins import forget
 

@@ -9,13 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from flows.settings import Settings
-from labelers.embedded import BlazeFace, FaceMesh, IrisGaze, MeshFit
-from labelers.roles import Labelers
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.corpus.verification import verify_corpus
-from pipeline.relabel.run import start_relabel
-from pipeline.takedown.erase import forget_videos
+from avgaze.flows.settings import Settings
+from avgaze.labelers.embedded import BlazeFace, FaceMesh, IrisGaze, MeshFit
+from avgaze.labelers.roles import Labelers
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.quality.verification import verify_corpus
+from avgaze.pipeline.relabel.run import start_relabel
+from avgaze.pipeline.takedown.erase import forget_videos
 
 _CLASSES = {"detector": BlazeFace, "landmarks": FaceMesh, "head_pose": MeshFit, "gaze": IrisGaze}
 
@@ -69,15 +69,15 @@ def flip_gaze(answers):
 def forget(corpus, *videos):
     done = forget_videos(corpus, videos)
     assert done.undeleted == []
-    return done.traces
+    return done.deletion
 
 
 def manifest(corpus):
     return open_corpus(corpus).manifest
 
 
-def faults(corpus):
-    return verify_corpus(open_corpus(corpus)).faults
+def errors(corpus):
+    return verify_corpus(open_corpus(corpus)).errors
 
 
 @contextmanager

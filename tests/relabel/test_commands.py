@@ -6,7 +6,7 @@ import PIL.Image
 import pytest
 
 from tests.corpora import AVGAZE, avgaze, rows
-from tests.relabel.stand_ins import faults, flip_gaze, manifest
+from tests.relabel.stand_ins import errors, flip_gaze, manifest
 
 
 def test_a_killed_relabel_is_resumed_by_the_same_command(corpus, built):
@@ -17,7 +17,7 @@ def test_a_killed_relabel_is_resumed_by_the_same_command(corpus, built):
         process.kill()
     assert rows(corpus) == rows(built)
     assert "is now current" in avgaze(*command).stdout
-    assert rows(corpus) == rows(built) and faults(corpus) == []
+    assert rows(corpus) == rows(built) and errors(corpus) == []
     assert (corpus / "reports" / f"{manifest(corpus).current}.html").exists()
     assert "Nothing has changed" in avgaze("relabel", corpus).stdout
 

@@ -2,19 +2,19 @@ import shutil
 
 import pytest
 
-from labelers.errors import UserError
-from pipeline.corpus.ledger import ClipRecord
-from pipeline.corpus.publish import publish
-from pipeline.corpus.reading import read_columns
-from pipeline.corpus.reports import save_report
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.corpus.writer import open_writer
-from pipeline.relabel.pictures import write_pictures
-from pipeline.report import write_report
-from pipeline.takedown.erase import forget_videos
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.ledger import ClipRecord
+from avgaze.pipeline.corpus.publish import publish
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.reports import save_report
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.corpus.writer import open_writer
+from avgaze.pipeline.quality.drift_sheet import write_frames
+from avgaze.pipeline.quality.report import write_report
+from avgaze.pipeline.takedown.erase import forget_videos
 from tests.corpora import build, outcomes, rows
 from tests.made_corpora import commit_version, video_rows
-from tests.relabel.stand_ins import faults, flip_gaze, forget, killed_at_each_step, manifest
+from tests.relabel.stand_ins import errors, flip_gaze, forget, killed_at_each_step, manifest
 from tests.video_host import VideoHost
 
 
@@ -39,13 +39,13 @@ def test_no_version_report_or_ledger_keeps_the_video(corpus, teachers, grace, ot
     teachers.revise("gaze", flip_gaze)
     outcome = teachers.relabel(corpus, max_pose_std=sorted(row["pose_std"] for row in grace)[len(grace) // 2])
     write_report(open_corpus(corpus))
-    write_pictures(open_corpus(corpus), outcome.drift)
+    write_frames(open_corpus(corpus), outcome.drift)
     assert {"_set_aside", "ledger", "reports", "test"} <= {path.parent.name for path in files_with(corpus, grace)}
 
-    traces = forget(corpus, grace[0]["video_id"])
-    assert sum(traces.rows.values()) == 2 * len(grace)
+    deletion = forget(corpus, grace[0]["video_id"])
+    assert sum(deletion.rows.values()) == 2 * len(grace)
     assert files_with(corpus, grace) == [] and not list(corpus.glob("reports/*"))
-    assert rows(corpus) == others and faults(corpus) == []
+    assert rows(corpus) == others and errors(corpus) == []
     assert manifest(corpus).funnel.clips == {"done": 1, "forgotten": 1}
     assert forget(corpus, grace[0]["video_id"]).is_empty
 
@@ -92,7 +92,7 @@ def test_a_build_keeps_it_out_under_any_name(corpus, clips, grace, others, tmp_p
     build(corpus, clips)
     assert manifest(corpus).funnel.clips == {"done": 1, "forgotten": 1} and files_with(corpus, grace) == []
     build(corpus, shutil.copy(clips / "grace.mp4", tmp_path / "AAAAAAAAAAA_0.0_4.6.mp4"), retry=["duplicate"])
-    assert rows(corpus) == others and faults(corpus) == []
+    assert rows(corpus) == others and errors(corpus) == []
 
 
 def test_a_youtube_id_also_means_the_file_of_that_name(corpus, built, later_clip, tmp_path):
@@ -130,7 +130,7 @@ def test_kept_downloads_and_a_builds_unfinished_work_go_too(clips, tmp_path):
         assert not list(corpus.glob("work/journal/*/*.arrow"))
         with pytest.raises(UserError, match="2 forgotten"):
             build(corpus, listed, renamed, **settings)
-    assert list(kept.glob("[!.]*")) == [neighbour] and faults(corpus) == []
+    assert list(kept.glob("[!.]*")) == [neighbour] and errors(corpus) == []
 
 
 def test_a_kill_at_any_step_leaves_the_corpus_as_it_was_or_as_it_should_be(corpus, built, teachers, grace, others):
@@ -140,7 +140,7 @@ def test_a_kill_at_any_step_leaves_the_corpus_as_it_was_or_as_it_should_be(corpu
         forget(corpus, grace[0]["video_id"])
     everything, committed = rows(built), []
     for copy in copies:
-        assert faults(copy) == []
+        assert errors(copy) == []
         committed.append(bool(manifest(copy).forgotten))
         with open_writer(copy, "build"):  # any writer clears up
             assert rows(copy) == (others if committed[-1] else everything)
@@ -158,7 +158,7 @@ def test_publishing_again_removes_it_from_the_copy(corpus, teachers, grace, othe
     assert len(files_with(copy, grace)) == 2
     forget(corpus, grace[0]["video_id"])
     publish(open_corpus(corpus), str(copy))
-    assert files_with(copy, grace) == [] and rows(copy) == others and faults(copy) == []
+    assert files_with(copy, grace) == [] and rows(copy) == others and errors(copy) == []
 
 
 def test_a_reader_of_an_earlier_manifest_is_told_why_its_shard_is_gone(corpus, grace):

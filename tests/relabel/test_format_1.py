@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.corpus.columns import jpegs_of, labels_of
-from pipeline.corpus.commits import manifest_numbers
-from pipeline.corpus.ledger import read_ledger
-from pipeline.corpus.reading import row_groups
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.crops import decode_jpeg
-from tests.relabel.stand_ins import faults, forget, manifest
+from avgaze.pipeline.corpus.columns import jpegs_of, labels_of
+from avgaze.pipeline.corpus.commits import manifest_numbers
+from avgaze.pipeline.corpus.ledger import read_ledger
+from avgaze.pipeline.corpus.reading import row_groups
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.crops import decode_jpeg
+from tests.relabel.stand_ins import errors, forget, manifest
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 
@@ -23,7 +23,7 @@ def test_it_opens_verifies_and_reads_whole():
     assert [(one.source, one.outcome, one.chunks) for one in read_ledger(corpus).values()] == [
         ("rendered.mp4", "done", 3)
     ]
-    assert faults(FORMAT_1) == []
+    assert errors(FORMAT_1) == []
     for version in corpus.manifest.versions.values():
         for shard in version.shards:
             (rows,) = row_groups(corpus, shard)
@@ -37,4 +37,4 @@ def test_it_can_be_labelled_again_and_emptied(tmp_path, teachers):
     corpus = shutil.copytree(FORMAT_1, tmp_path / "corpus")
     assert teachers.relabel(corpus, force=True, promote=True, max_pose_std=1).version.chunks == 3
     forget(corpus, "rendered.mp4")
-    assert not list(corpus.rglob("*.parquet")) and len(manifest(corpus).versions) == 3 and faults(corpus) == []
+    assert not list(corpus.rglob("*.parquet")) and len(manifest(corpus).versions) == 3 and errors(corpus) == []

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labelers.geometry import gaze_from_angles, rotation_from_head_angles
-from pipeline.chunk import FRAMES, Labels
-from pipeline.corpus.columns import labels_of, with_labels
-from pipeline.relabel.drift import measure_drift
-from pipeline.relabel.gate import objections
-from pipeline.relabel.settings import GateSettings
+from avgaze.labelers.geometry import gaze_from_angles, rotation_from_head_angles
+from avgaze.pipeline.chunk import FRAMES, Labels
+from avgaze.pipeline.corpus.columns import labels_of, with_labels
+from avgaze.pipeline.quality.drift import measure_drift
+from avgaze.pipeline.quality.drift_gate import objections
+from avgaze.pipeline.relabel.settings import GateSettings
 from tests.made_corpora import commit_version, video_rows
 
 CHUNKS = 60
@@ -54,10 +54,10 @@ def test_another_sound_teacher_passes(tmp_path, blank):
     list(enumerate(["Head pitch", "Head yaw", "Head roll", "Gaze pitch", "Gaze yaw", "Translation x"])),
 )
 @pytest.mark.parametrize(("gain", "fault"), [(-1, "is reversed"), (0, "has collapsed"), (4, "varies")])
-def test_one_broken_axis_fails(tmp_path, blank, axis, name, gain, fault):
+def test_one_broken_axis_fails(tmp_path, blank, axis, name, gain, error):
     values = TRUTH.copy()
     values[:, axis] *= gain
-    assert f"{name} {fault}" in " ".join(objections(drift_to(tmp_path, blank, values), GateSettings()))
+    assert f"{name} {error}" in " ".join(objections(drift_to(tmp_path, blank, values), GateSettings()))
 
 
 @pytest.mark.parametrize(

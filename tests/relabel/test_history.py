@@ -1,11 +1,11 @@
 import pytest
 
-from labelers.errors import UserError
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.relabel.history import prunable, prune_versions, use_version
-from pipeline.repair.recovery import open_writer_despite_damage
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.relabel.history import prunable, prune_versions, use_version
+from avgaze.pipeline.repair.recovery import open_writer_despite_damage
 from tests.corpora import build, rows
-from tests.relabel.stand_ins import faults, flip_gaze, killed_at_each_step, manifest
+from tests.relabel.stand_ins import errors, flip_gaze, killed_at_each_step, manifest
 
 
 def use(corpus, name):
@@ -40,7 +40,7 @@ def test_chunks_that_only_a_later_version_holds_outlast_a_rollback(corpus, built
         prune(corpus, "v0002")
     assert teachers.relabel(corpus).drift.gained == len(everything) - len(rows(built)) > 0
     prune(corpus, "v0001", "v0002")
-    assert rows(corpus) == everything and faults(corpus) == []
+    assert rows(corpus) == everything and errors(corpus) == []
     assert [path.name for path in corpus.glob("versions/*")] == ["v0003"]
 
 
@@ -57,7 +57,7 @@ def test_the_current_version_and_a_last_sound_copy_are_never_pruned(corpus, teac
     with pytest.raises(UserError, match="damaged"):
         use(corpus, "v0002")
     prune(corpus, "v0002")
-    assert faults(corpus) == []
+    assert errors(corpus) == []
 
 
 def test_a_pruned_version_that_was_held_back_is_not_made_again(corpus, teachers):
@@ -73,6 +73,6 @@ def test_a_killed_prune_is_finished_by_running_it_again(corpus, teachers):
         prune(corpus, "v0001")
     assert len(copies) > 2
     for copy in copies:
-        assert faults(copy) == []
+        assert errors(copy) == []
         prune(copy, "v0001")
         assert [path.name for path in copy.glob("versions/*")] == ["v0002"]

@@ -2,11 +2,11 @@
 
 import pytest
 
-from flows.settings import Settings
-from labelers.errors import UserError
-from pipeline.relabel.run import start_relabel
+from avgaze.flows.settings import Settings
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.relabel.run import start_relabel
 from tests.corpora import rows
-from tests.relabel.stand_ins import faults, manifest
+from tests.relabel.stand_ins import errors, manifest
 from tests.teachers import made_weights as made
 from tests.teachers.conftest import no_downloads  # noqa: F401
 
@@ -26,5 +26,5 @@ def test_a_backward_teacher_is_stopped_twice_and_once_promoted_is_inherited(corp
 
     relabel(corpus, promote=True, **switch)
     assert [row["head_pose"] for row in rows(corpus)] == [row["head_pose"] for row in rows(built)]
-    assert manifest(corpus).version.labelers.gaze == "xgaze-resnet18" and faults(corpus) == []
+    assert manifest(corpus).version.labelers.gaze == "xgaze-resnet18" and errors(corpus) == []
     assert relabel(corpus).state == "unchanged"  # with no folder of weights named

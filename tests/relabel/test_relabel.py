@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from flows.settings import Settings
-from labelers.errors import UserError
-from pipeline.chunk import FRAMES
-from pipeline.corpus.manifest import FORMAT, manifest_path
-from pipeline.corpus.places import remember_places
-from pipeline.corpus.writer import open_writer
-from pipeline.relabel.plan import draft_version
-from pipeline.sources.clips import ClipError
+from avgaze.flows.settings import Settings
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.chunk import FRAMES
+from avgaze.pipeline.corpus.manifest import FORMAT, manifest_path
+from avgaze.pipeline.corpus.places import remember_places
+from avgaze.pipeline.corpus.writer import open_writer
+from avgaze.pipeline.relabel.plan import draft_version
+from avgaze.pipeline.sources.clips import ClipError
 from tests.corpora import build, rows
-from tests.relabel.stand_ins import faults, flip_gaze, killed_at_each_step, manifest
+from tests.relabel.stand_ins import errors, flip_gaze, killed_at_each_step, manifest
 
 
 def median_pose_std(corpus):
@@ -32,7 +32,7 @@ def test_the_same_labelers_give_the_builds_very_rows(corpus, built, teachers):
     assert (outcome.state, manifest(corpus).current) == ("promoted", "v0002")
     assert teachers.crops.keys() == {"landmarks", "head_pose", "gaze"}
     assert len(rows(built)) > 20 and rows(corpus) == rows(built)
-    assert faults(corpus) == [] and not list(corpus.glob("work/*/*/*.arrow"))
+    assert errors(corpus) == [] and not list(corpus.glob("work/*/*/*.arrow"))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_build_goes_on_after_a_relabel(corpus, teachers, later_clip):
     build(corpus, later_clip)
     first, second = manifest(corpus).versions.values()
     assert second.chunks > first.chunks and second.max_pose_std == 0.2
-    assert faults(corpus) == []
+    assert errors(corpus) == []
 
 
 def test_set_aside_chunks_come_back_as_they_were(corpus, built, teachers):
@@ -65,7 +65,7 @@ def test_set_aside_chunks_come_back_as_they_were(corpus, built, teachers):
     assert teachers.relabel(corpus).state == "unchanged"  # the limit is inherited
     teachers.relabel(corpus, max_pose_std=0.0999)
     assert rows(corpus) == [row for row in rows(built) if row["pose_std"] <= 0.0999]
-    assert not teachers.crops and faults(corpus) == []
+    assert not teachers.crops and errors(corpus) == []
 
 
 def test_labels_that_exist_are_not_made_twice(corpus, teachers):
@@ -89,7 +89,7 @@ def test_chunks_in_which_a_labeler_sees_no_face_are_set_aside_and_not_lost(corpu
     teachers.revise(role, blind)
     assert "100% of the chunks were set aside" in teachers.relabel(corpus).reason
     teachers.relabel(corpus, promote=True)
-    assert rows(corpus) == [] and faults(corpus) == []
+    assert rows(corpus) == [] and errors(corpus) == []
     teachers.revise(role)
     teachers.relabel(corpus)
     assert rows(corpus) == rows(built)
@@ -100,7 +100,7 @@ def test_the_gate_stops_a_flipped_teacher_once_and_promote_overrides_it(corpus, 
     outcome = teachers.relabel(corpus)
     assert outcome.state == "held_back" and "Gaze yaw is reversed" in outcome.reason
     assert manifest(corpus).versions["v0002"].held_back == outcome.reason
-    assert rows(corpus) == rows(built) and faults(corpus) == []
+    assert rows(corpus) == rows(built) and errors(corpus) == []
 
     again = teachers.relabel(corpus)
     assert (again.state, again.made, again.reason) == ("held_back", False, outcome.reason)
@@ -122,7 +122,7 @@ def test_a_kill_at_any_step_shows_one_whole_version_and_loses_no_work(corpus, bu
         assert rows(copy) == expected
         teachers.relabel(copy)
         work_left.append(teachers.crops["gaze"] // FRAMES)
-        assert manifest(copy).current == "v0002" and rows(copy) == expected and faults(copy) == []
+        assert manifest(copy).current == "v0002" and rows(copy) == expected and errors(copy) == []
     assert work_left == sorted(work_left, reverse=True)
     assert work_left[0] == len(expected) and work_left[-1] == 0 and len(set(work_left)) > 2
 

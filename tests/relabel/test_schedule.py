@@ -8,7 +8,7 @@ import psutil
 from filelock import FileLock
 
 from tests.corpora import AVGAZE, avgaze
-from tests.relabel.stand_ins import faults, killed_at_each_step, manifest
+from tests.relabel.stand_ins import errors, killed_at_each_step, manifest
 
 EVERY_FIVE_SECONDS = "* * * * * */5"
 
@@ -43,7 +43,7 @@ def test_runs_fire_reread_their_settings_and_go_on_after_a_kill(corpus, tmp_path
         wait_for(" starts.", log.read_text().count(" starts.") + 1)
         if manifest(corpus).current != "v0003":  # or the kill came after its commit
             wait_for("v0003 is now current")
-        assert faults(corpus) == [] and "Traceback" not in log.read_text()
+        assert errors(corpus) == [] and "Traceback" not in log.read_text()
     finally:
         for process in [server, *server.children(recursive=True)]:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -52,11 +52,11 @@ def test_runs_fire_reread_their_settings_and_go_on_after_a_kill(corpus, tmp_path
 
 
 def test_a_run_that_is_killed_just_after_its_commit_leaves_training_to_the_next(corpus, monkeypatch):
-    from flows import schedule
+    from avgaze.flows import schedule
 
     trained = []
     trainer = SimpleNamespace(train_as_subflow=lambda root, _: trained.append(manifest(root).current))
-    monkeypatch.setitem(sys.modules, "flows.train", trainer)
+    monkeypatch.setitem(sys.modules, "avgaze.flows.train", trainer)
     monkeypatch.setattr(schedule, "finish_in_flow", lambda job, _: job.finish())
     schedule._run(corpus, None, {}, train=True)
     assert trained == []

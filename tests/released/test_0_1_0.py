@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from flows.settings import Settings
-from labelers.errors import UserError
-from pipeline.relabel.run import start_relabel
-from pipeline.repair.run import repair_corpus
+from avgaze.flows.settings import Settings
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.relabel.run import start_relabel
+from avgaze.pipeline.repair.run import repair_corpus
 from tests.corpora import build, ffmpeg, outcomes, rows
-from tests.relabel.stand_ins import faults, forget, manifest
+from tests.relabel.stand_ins import errors, forget, manifest
 
 RELEASED = Path(__file__).with_name("0.1.0")
 
@@ -39,11 +39,11 @@ def test_it_opens_and_extends_and_its_rows_keep_their_splits(corpus):
 
 def test_verify_names_its_leak_and_repair_mends_it(corpus):
     before = rows(corpus)
-    (fault,) = faults(corpus)
-    assert "(a_talk.mp4) in train" in fault and "(b_upload.mkv) in test" in fault
+    (error,) = errors(corpus)
+    assert "(a_talk.mp4) in train" in error and "(b_upload.mkv) in test" in error
     repair_corpus(corpus)
     assert rows(corpus) == [row | {"split": "train"} if row["split"] == "test" else row for row in before]
-    assert faults(corpus) == []
+    assert errors(corpus) == []
 
 
 def test_it_outlasts_the_loss_of_its_newest_manifest(corpus):
@@ -52,4 +52,4 @@ def test_it_outlasts_the_loss_of_its_newest_manifest(corpus):
     with pytest.raises(UserError, match=r"manifests/000002\.json: missing"):
         build(corpus, corpus.with_name("videos"))
     assert forget(corpus, "b_upload.mkv").chunks == 2
-    assert stored(corpus) == {name: row for name, row in before.items() if row[0] != "test"} and faults(corpus) == []
+    assert stored(corpus) == {name: row for name, row in before.items() if row[0] != "test"} and errors(corpus) == []

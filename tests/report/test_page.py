@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from playwright.sync_api import expect, sync_playwright
 
-from labelers.errors import UserError
-from pipeline.corpus.ledger import ClipRecord
-from pipeline.corpus.publish import publish
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.crops import encode_jpeg
-from pipeline.report import charts, write_report
-from pipeline.report.cautions import cautions
-from pipeline.report.funnel import window_stages
-from pipeline.report.survey import survey_version
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.ledger import ClipRecord
+from avgaze.pipeline.corpus.publish import publish
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.crops import encode_jpeg
+from avgaze.pipeline.quality.report import charts, write_report
+from avgaze.pipeline.quality.report.funnel import window_stages
+from avgaze.pipeline.quality.report.stats import corpus_stats
+from avgaze.pipeline.quality.report.warnings import quality_warnings
 from tests.made_corpora import commit_version, commit_without, video_rows
 
 HOSTILE = '"><img src=x onerror="window.hacked=1"></script>{{7*7}}&amp;' + "W" * 150
@@ -143,10 +143,10 @@ def test_a_sound_corpus_has_no_warnings_and_each_fault_has_its_own(tmp_path):
     splits = ["train"] * 18 + ["validation", "test"]
     corpus = commit_version(tmp_path, [(s, video_rows(str(n), 2, angles=(0, 3 * n, 0))) for n, s in enumerate(splits)])
     version = corpus.manifest.version
-    survey = survey_version(corpus, version)
+    stats = corpus_stats(corpus, version)
 
     def findings(**changes):
-        return [caution.finding for caution in cautions(version, replace(survey, **changes), [])]
+        return [caution.finding for caution in quality_warnings(version, replace(stats, **changes), [])]
 
     assert findings() == []
     assert findings(gaze_measured=np.arange(40) < 10) == ["In 75% of the chunks, gaze is only the head's direction."]

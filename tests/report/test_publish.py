@@ -13,13 +13,13 @@ import pytest
 from moto.server import ThreadedMotoServer
 from upath import UPath
 
-from labelers.errors import UserError
-from pipeline.corpus import publish as publishing
-from pipeline.corpus.files import sha256_of
-from pipeline.corpus.publish import publish
-from pipeline.corpus.reading import read_columns
-from pipeline.corpus.snapshot import open_corpus, without_secrets
-from pipeline.corpus.writer import open_writer
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus import publish as publishing
+from avgaze.pipeline.corpus.files import sha256_of
+from avgaze.pipeline.corpus.publish import publish
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.snapshot import open_corpus, without_secrets
+from avgaze.pipeline.corpus.writer import open_writer
 from tests.made_corpora import commit_version, commit_without, three_splits, video_rows
 
 

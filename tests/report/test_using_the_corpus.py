@@ -10,10 +10,10 @@ import PIL.Image
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline.corpus.card import COLUMNS
-from pipeline.corpus.columns import SCHEMA
-from pipeline.corpus.publish import publish
-from pipeline.corpus.writer import open_writer
+from avgaze.pipeline.corpus.card import COLUMNS
+from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.corpus.publish import publish
+from avgaze.pipeline.corpus.writer import open_writer
 from tests.made_corpora import commit_version, commit_without, three_splits, video_rows
 
 PAGE = (Path(__file__).parents[2] / "docs" / "using-the-corpus.md").read_text("utf-8")

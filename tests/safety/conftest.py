@@ -4,10 +4,10 @@ from contextlib import nullcontext
 
 import pytest
 
-from flows.settings import Settings
-from labelers.embedded import load_embedded
-from pipeline.build.run import start_build
-from pipeline.rendering import Pose, Scene, render_clip
+from avgaze.flows.settings import Settings
+from avgaze.labelers.embedded import load_embedded
+from avgaze.pipeline.rendering import Pose, Scene, render_clip
+from avgaze.pipeline.stages.run import start_build
 
 
 class InProcess:

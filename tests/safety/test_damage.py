@@ -7,20 +7,20 @@ from pathlib import Path
 
 import pytest
 
-from flows.settings import Settings
-from labelers.errors import UserError
-from pipeline.build import settle
-from pipeline.corpus.layout import MANIFEST_COPY
-from pipeline.corpus.publish import publish
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.corpus.verification import verify_corpus
-from pipeline.corpus.writer import open_writer
-from pipeline.relabel.history import prune_versions, use_version
-from pipeline.relabel.run import start_relabel
-from pipeline.repair.recovery import open_writer_despite_damage
-from pipeline.repair.run import repair_corpus
+from avgaze.flows.settings import Settings
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.layout import MANIFEST_COPY
+from avgaze.pipeline.corpus.publish import publish
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.corpus.writer import open_writer
+from avgaze.pipeline.quality.verification import verify_corpus
+from avgaze.pipeline.relabel.history import prune_versions, use_version
+from avgaze.pipeline.relabel.run import start_relabel
+from avgaze.pipeline.repair.recovery import open_writer_despite_damage
+from avgaze.pipeline.repair.run import repair_corpus
+from avgaze.pipeline.stages import settle
 from tests.corpora import avgaze, outcomes, rows
-from tests.relabel.stand_ins import faults, forget, killed_at_each_step, manifest
+from tests.relabel.stand_ins import errors, forget, killed_at_each_step, manifest
 
 NEEDED = ("manifests/", "ledger/", "pins/", "versions/v0001/t", "versions/v0001/va", "versions/v0002/t")
 
@@ -46,7 +46,7 @@ def shard_contents(corpus):
 
 def what_verify_says(corpus):
     try:
-        return "\n".join(faults(corpus))
+        return "\n".join(errors(corpus))
     except UserError as error:
         return str(error)
 
@@ -106,11 +106,11 @@ def test_any_one_file_can_be_lost(lived_in, tmp_path, accident):
         assert left <= shard_contents(corpus), name
 
         repair_corpus(corpus)
-        assert left <= shard_contents(corpus) and faults(corpus) == [], name
+        assert left <= shard_contents(corpus) and errors(corpus) == [], name
         assert manifest(corpus).forgotten == manifest(original).forgotten, name
         assert repair_corpus(corpus)[1] == [], name
         assert finish(corpus) == clean, name
-        assert verify_corpus(open_corpus(corpus)).faults == [], name
+        assert verify_corpus(open_corpus(corpus)).errors == [], name
         assert manifest(corpus).funnel.clips.keys() <= {"done", "forgotten"}, name
         shutil.rmtree(corpus)
 
@@ -142,7 +142,7 @@ def test_a_changed_byte_is_damage_too(small, build, rendered, corpus, kind):
     assert path.name in what_verify_says(corpus)
     repair_corpus(corpus)
     build(corpus, rendered)
-    assert rows(corpus) == rows(small) and faults(corpus) == [] and manifest(corpus).recipe.seed == 0
+    assert rows(corpus) == rows(small) and errors(corpus) == [] and manifest(corpus).recipe.seed == 0
 
 
 def test_a_lost_ledger_line_stores_nothing_twice(small, build, rendered, corpus):
@@ -159,7 +159,7 @@ def test_a_lost_ledger_line_stores_nothing_twice(small, build, rendered, corpus)
 def test_all_manifests_can_be_lost_while_the_copy_remains(small, corpus):
     shutil.rmtree(copy_of(small, corpus) / "manifests")
     repair_corpus(corpus)
-    assert rows(corpus) == rows(small) and faults(corpus) == []
+    assert rows(corpus) == rows(small) and errors(corpus) == []
     shutil.rmtree(as_released(corpus) / "manifests")
     with pytest.raises(UserError, match="no manifest that can be read"):
         repair_corpus(corpus)
@@ -182,7 +182,7 @@ def test_the_shards_and_ledger_alone_prove_a_lost_commit(small, build, rendered,
     with pytest.raises(UserError, match="avgaze repair"):
         build(corpus, rendered)
     repair_corpus(corpus)
-    assert rows(corpus) == expected and shard_contents(corpus) == left and faults(corpus) == []
+    assert rows(corpus) == expected and shard_contents(corpus) == left and errors(corpus) == []
     build(corpus, rendered)
     assert rows(corpus) == expected
 
@@ -193,7 +193,7 @@ def test_a_killed_build_is_no_damage_and_a_killed_repair_is_run_again(small, bui
     unlisted = [copy for copy in copies if list(copy.glob("versions/*/*/*.parquet")) and not manifest(copy).shards]
     assert unlisted
     for copy in unlisted:
-        assert faults(copy) == []
+        assert errors(copy) == []
         with open_writer(copy, "build"):
             assert not list(copy.glob("versions/*/*/*"))
 
@@ -204,7 +204,7 @@ def test_a_killed_build_is_no_damage_and_a_killed_repair_is_run_again(small, bui
         repair_corpus(broken)
     for copy in copies:
         repair_corpus(copy)
-        assert rows(copy) == rows(small) and faults(copy) == []
+        assert rows(copy) == rows(small) and errors(copy) == []
 
 
 def test_a_writer_deletes_no_file_that_it_cannot_prove_is_its_own(small, corpus):
@@ -219,7 +219,7 @@ def test_a_writer_deletes_no_file_that_it_cannot_prove_is_its_own(small, corpus)
             "mine.parquet",
         ]
     found = verify_corpus(open_corpus(corpus))
-    assert "000001-0007.parquet" in found.faults[0] and "mine.parquet" in found.warnings[-1]
+    assert "000001-0007.parquet" in found.errors[0] and "mine.parquet" in found.warnings[-1]
     repair_corpus(corpus)
     assert (folder / "mine.parquet").exists() and [path.read_text() for path in corpus.glob("damaged/*")] == ["mine"]
 
@@ -254,7 +254,7 @@ def test_a_published_copy_keeps_what_the_corpus_lost_and_can_give_it_back(small,
 
     shutil.copy(Path(url, shard), corpus / shard)
     repair_corpus(corpus)
-    assert rows(corpus) == rows(small) and faults(corpus) == []
+    assert rows(corpus) == rows(small) and errors(corpus) == []
     assert publish(open_corpus(corpus), url).shards_removed == 0
     assert publish(open_corpus(given_up), url, drop_lost=True).shards_removed == 1
 
@@ -289,7 +289,7 @@ def test_clips_built_under_a_stricter_limit_are_taken_up_again(small, build, ren
     relabel(corpus)
     assert len(rows(corpus)) < len(rows(small))
     build(corpus, rendered)
-    assert rows(corpus) == rows(small) and faults(corpus) == []
+    assert rows(corpus) == rows(small) and errors(corpus) == []
     number = manifest(corpus).number
     build(corpus, rendered)
     assert manifest(corpus).number == number

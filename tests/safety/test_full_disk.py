@@ -7,7 +7,7 @@ import pytest
 
 from tests.corpora import AVGAZE, rows
 from tests.made_corpora import commit_version, video_rows
-from tests.relabel.stand_ins import faults, manifest
+from tests.relabel.stand_ins import errors, manifest
 
 PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
 
@@ -51,18 +51,18 @@ def two_versions(request, corpus):
 def test_forget(two_versions, on_a_full_disk):
     after = on_a_full_disk(two_versions, "forget", "--yes", "b")
     assert rows(after) == [row for row in rows(two_versions) if row["video_id"] != "b"]
-    assert faults(after) == [] and manifest(after).forgotten == ["b"]
+    assert errors(after) == [] and manifest(after).forgotten == ["b"]
     assert not any(b"b.mp4" in path.read_bytes() for path in after.rglob("*") if path.is_file())
 
 
 def test_prune(two_versions, on_a_full_disk):
     after = on_a_full_disk(two_versions, "versions", "--prune", "v1")
     assert [path.name for path in after.glob("versions/*")] == ["v2"]
-    assert rows(after) == rows(two_versions) and faults(after) == []
+    assert rows(after) == rows(two_versions) and errors(after) == []
 
 
 @pytest.mark.parametrize("two_versions", ["with its reserve"], indirect=True)
 def test_forget_on_a_corpus_that_is_damaged_too(two_versions, on_a_full_disk):
     max(two_versions.glob("manifests/*.json")).unlink()
     after = on_a_full_disk(two_versions, "forget", "--yes", "b")
-    assert {row["video_id"] for row in rows(after)} == {"a", "c"} and faults(after) == []
+    assert {row["video_id"] for row in rows(after)} == {"a", "c"} and errors(after) == []

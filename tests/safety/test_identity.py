@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
-from pipeline.build import gather
-from pipeline.extraction.piece import Piece
-from pipeline.sources.clips import ClipError
-from pipeline.sources.digests import hash_file
+from avgaze.pipeline.sources.clips import ClipError
+from avgaze.pipeline.sources.digests import hash_file
+from avgaze.pipeline.stages import gather
+from avgaze.pipeline.stages.extract import ExtractTask
 from tests.corpora import ffmpeg, outcomes, rows
-from tests.relabel.stand_ins import faults, forget, manifest
+from tests.relabel.stand_ins import errors, forget, manifest
 
 
 def starts(corpus):
@@ -24,7 +24,7 @@ def test_a_file_that_is_overwritten_after_hashing(build, pool, clips, corpus, mo
     old_id, stat = hash_file(path).digest, path.stat()
 
     def overwrite(job):
-        if isinstance(job, Piece) and job.footage.path == path:
+        if isinstance(job, ExtractTask) and job.footage.path == path:
             path.write_bytes(other.ljust(stat.st_size, b"\0"))
             if keeps_its_stamp:
                 os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
@@ -44,7 +44,7 @@ def test_an_open_file_is_finished_under_its_new_name(build, clips, corpus, twin_
     shutil.copy(path, twin)
     if twin_was_seen:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(gather, "survey", unreadable(path, gather.survey))
+            patch.setattr(gather, "probe_job", unreadable(path, gather.probe_job))
             build(corpus, path, twin, clips / "speaker_001.mp4")
         assert outcomes(corpus)["twin.mp4"] == "duplicate"
     else:
@@ -52,14 +52,14 @@ def test_an_open_file_is_finished_under_its_new_name(build, clips, corpus, twin_
     path.unlink()
     build(corpus, twin)
     assert outcomes(corpus) == {"twin.mp4": "done", "speaker_001.mp4": "done"}
-    assert len(rows(corpus)) == 10 and faults(corpus) == []
+    assert len(rows(corpus)) == 10 and errors(corpus) == []
 
 
-def unreadable(path, survey):
+def unreadable(path, probe_job):
     def refusing(asked, *more):
         if asked == path:
             raise ClipError("unreadable", "Permission denied")
-        return survey(asked, *more)
+        return probe_job(asked, *more)
 
     return refusing
 
@@ -67,7 +67,7 @@ def unreadable(path, survey):
 @pytest.mark.parametrize("stalled, kept", [({1}, [0, 2, 3, 4]), ({0, 2, 3}, [1])])
 def test_the_finished_pieces_of_a_file_that_stalls_are_kept(build, pool, clips, corpus, monkeypatch, stalled, kept):
     def stall(job):
-        if isinstance(job, Piece) and job.windows.start in stalled:
+        if isinstance(job, ExtractTask) and job.windows.start in stalled:
             raise ClipError("hung", "no progress")
 
     monkeypatch.setattr(gather, "PIECE_WINDOWS", 1)
@@ -77,7 +77,7 @@ def test_the_finished_pieces_of_a_file_that_stalls_are_kept(build, pool, clips, 
     assert starts(corpus) == pytest.approx([0.28 * window for window in kept])
     assert manifest(corpus).funnel.windows_dropped == {"hung": 5 - len(kept)}
     build(corpus, clips / "speaker_000.mp4", retry=["hung"])
-    assert len(starts(corpus)) == 5 and manifest(corpus).funnel.clips == {"done": 1} and faults(corpus) == []
+    assert len(starts(corpus)) == 5 and manifest(corpus).funnel.clips == {"done": 1} and errors(corpus) == []
 
 
 @pytest.fixture(params=[".ts", ".mpg", ".flv", ".mkv"])
@@ -104,7 +104,7 @@ def test_a_file_that_has_grown_is_stored_once(build, recording, corpus, tmp_path
         assert 0 < len(rows(corpus)) < len(rows(tmp_path / "clean"))
     partial.rename(path).write_bytes(whole)
     build(corpus, path.parent)
-    assert starts(corpus) == starts(tmp_path / "clean") and faults(corpus) == []
+    assert starts(corpus) == starts(tmp_path / "clean") and errors(corpus) == []
     assert len({row["split"] for row in rows(corpus)}) == 1
     assert forget(corpus, str(path)).chunks == len(rows(tmp_path / "clean"))
 

@@ -8,16 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labelers.errors import UserError
-from pipeline.copies.index import FootageIndex
-from pipeline.corpus.ledger import read_ledger
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.corpus.splits import split_of
-from pipeline.repair.run import repair_corpus
-from pipeline.sources.digests import hash_file
-from pipeline.sources.recordings import recording_in_path
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.copies.index import FootageIndex
+from avgaze.pipeline.corpus.ledger import read_ledger
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.corpus.splits import split_of
+from avgaze.pipeline.repair.run import repair_corpus
+from avgaze.pipeline.sources.digests import hash_file
+from avgaze.pipeline.sources.recordings import recording_in_path
 from tests.corpora import ffmpeg, outcomes, rows
-from tests.relabel.stand_ins import faults, manifest
+from tests.relabel.stand_ins import errors, manifest
 
 LAYOUTS = [
     "{id}_{start:.6f}_{end:.6f}.mp4",
@@ -83,7 +83,7 @@ def test_pieces_share_their_recordings_split_and_quota(build, clips, corpus, by_
     build(corpus, clips / "a", chunks_per_video=6)
     assert len(splits(corpus)) == 3  # the quota is spread over them
     build(corpus, clips / "b")
-    assert all_splits(corpus) == {"test"} and len(rows(corpus)) == 6 and faults(corpus) == []
+    assert all_splits(corpus) == {"test"} and len(rows(corpus)) == 6 and errors(corpus) == []
 
 
 @pytest.mark.parametrize("list_first", [False, True])
@@ -111,7 +111,7 @@ def test_copies_keep_their_chunks_and_join_the_first(build, rendered, corpus, tm
     for number, change in enumerate(["hflip", "scale=240:180", "crop=280:210", "hue=s=0.6,eq=gamma=1.2"]):
         remuxed_for("train", first, folder / f"upload{number}.mp4", "-vf", change)
     build(corpus, folder)
-    assert all_splits(corpus) == {"test"} and manifest(corpus).funnel.clips == {"done": 6} and faults(corpus) == []
+    assert all_splits(corpus) == {"test"} and manifest(corpus).funnel.clips == {"done": 6} and errors(corpus) == []
 
 
 @pytest.mark.parametrize("first, second", [("train", "test"), ("test", "train"), (None, "test")])
@@ -129,7 +129,7 @@ def test_a_copy_whose_pin_conflicts_is_dropped(build, rendered, corpus, tmp_path
     assert "1 clips were left out as split_conflict" in build(corpus, tmp_path / "b", split=second)[0]
     assert splits(corpus).keys() == {"talk.mp4", "other.mp4"} and splits(corpus)["talk.mp4"] == {first or "train"}
     assert (splits(corpus)["other.mp4"] == {"test"}) == (second == "test")
-    assert manifest(corpus).funnel.clips == {"done": 2, "split_conflict": 1} and faults(corpus) == []
+    assert manifest(corpus).funnel.clips == {"done": 2, "split_conflict": 1} and errors(corpus) == []
     number = manifest(corpus).number
     build(corpus, tmp_path / "b")
     build(corpus, tmp_path / "b")
@@ -141,7 +141,7 @@ def test_another_take_in_the_same_shot_follows_its_own_pin(build, rendered, corp
     ffmpeg("-i", rendered / "speaker_000.mp4", "-i", rendered / "speaker_001.mp4", "-map", "0:v", "-map", "1:a", take)
     build(corpus, rendered / "speaker_000.mp4", split="train")
     build(corpus, take, split="test")
-    assert splits(corpus)["take.mp4"] == {"test"} and faults(corpus) == []
+    assert splits(corpus)["take.mp4"] == {"test"} and errors(corpus) == []
 
 
 def test_a_pin_outlasts_a_move_and_a_rename_and_binds_nothing_else(build, clips, corpus, tmp_path, by_names_alone):
@@ -233,8 +233,8 @@ def test_verify_names_a_leak_and_repair_mends_it(build, rendered, corpus, tmp_pa
         patch.setattr(FootageIndex, "look_alikes", lambda self, rows: [])
         build(corpus, first, *copies)
     before = rows(corpus)
-    (fault,) = faults(corpus)
-    assert "one recording lies in 3 splits" in fault and "first.mp4" in fault
+    (error,) = errors(corpus)
+    assert "one recording lies in 3 splits" in error and "first.mp4" in error
     repair_corpus(corpus)
-    assert rows(corpus) == [row | {"split": "validation"} for row in before] and faults(corpus) == []
+    assert rows(corpus) == [row | {"split": "validation"} for row in before] and errors(corpus) == []
     assert {record.split for record in read_ledger(open_corpus(corpus)).values()} == {"validation"}

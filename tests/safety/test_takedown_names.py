@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from labelers.errors import UserError
-from pipeline.repair.run import repair_corpus
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.repair.run import repair_corpus
 from tests.corpora import avgaze, ffmpeg, outcomes, rows
 from tests.made_corpora import commit_version, video_rows
-from tests.relabel.stand_ins import faults, forget, manifest
+from tests.relabel.stand_ins import errors, forget, manifest
 
 EVERYONE = {f"speaker_{number:03d}" for number in range(4)}
 
@@ -53,9 +53,9 @@ def videos(corpus):
 def test_a_video_that_came_through_a_list(copy, rendered, tmp_path, name):
     renamed = shutil.copy(rendered / "speaker_001.mp4", tmp_path / "holiday.mp4")
     chunk_id = next(row["chunk_id"] for row in rows(copy) if row["video_id"] == "speaker_001")
-    traces = forget(copy, name.format(rendered=rendered, renamed=renamed, chunk_id=chunk_id))
-    assert (traces.chunks, traces.unknown) == (5, [])
-    assert videos(copy) == EVERYONE - {"speaker_001"} and faults(copy) == []
+    deletion = forget(copy, name.format(rendered=rendered, renamed=renamed, chunk_id=chunk_id))
+    assert (deletion.chunks, deletion.unknown) == (5, [])
+    assert videos(copy) == EVERYONE - {"speaker_001"} and errors(copy) == []
 
 
 def test_its_bytes_stay_out_by_any_route(copy, build, clips, tmp_path):
@@ -116,7 +116,7 @@ def test_a_takedown_works_on_a_damaged_corpus(copy, listed, build, rendered, kin
         repair_corpus(copy)
     forget(copy, "speaker_001.mp4")
     contents = [path.read_bytes() for path in copy.rglob("*") if path.is_file()]
-    assert not any(jpeg in data for jpeg in theirs for data in contents) and faults(copy) == []
+    assert not any(jpeg in data for jpeg in theirs for data in contents) and errors(copy) == []
     build(copy, listed.with_name("list.csv"), videos=rendered)
     assert rows(copy) == [row for row in rows(listed) if row["video_id"] != "speaker_001"]
 
@@ -134,6 +134,6 @@ def test_a_shard_from_a_backup_does_not_bring_a_forgotten_video_back(copy, liste
     forget(copy, "AAAAAAAAAAA")  # or the shard would still be listed as replaced, and simply be deleted
     old = manifest(listed).shards[0].path
     shutil.copy(listed / old, copy / old)
-    assert old in faults(copy)[0]
+    assert old in errors(copy)[0]
     repair_corpus(copy)
     assert videos(copy) == EVERYONE - {"speaker_001"} and not list(copy.glob("damaged/*"))

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labelers.errors import UserError
-from pipeline.sources.avspeech import read_list
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.sources.avspeech import read_list
 
 ROWS = [
     ("-wNyEUrxzFU", 30.03, 36.75, 0.75, 0.25),

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from labelers.errors import UserError
-from pipeline.sources.clips import ClipError, Segment
-from pipeline.sources.local import LocalVideos, files_of, parse_cut_name
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.sources.clips import ClipError, Segment
+from avgaze.pipeline.sources.local import LocalVideos, files_of, parse_cut_name
 
 ROW = Segment("-a_1_2", 30.03, 36.745044, (0.5, 0.5), 1)
 

@@ -7,12 +7,12 @@ import pytest
 from skimage import data
 from typer.testing import CliRunner
 
-from flows.cli import app
-from labelers.errors import UserError
-from labelers.geometry import degrees_between_poses, gaze_from_angles, rotation_from_head_angles
-from pipeline.stills.inputs import Still
-from pipeline.stills.labelling import StillLabel
-from pipeline.stills.scores import score
+from avgaze.flows.cli import app
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.geometry import degrees_between_poses, gaze_from_angles, rotation_from_head_angles
+from avgaze.pipeline.stills.inputs import Still
+from avgaze.pipeline.stills.labelling import StillLabel
+from avgaze.pipeline.stills.scores import score
 from tests.portraits import ASTRONAUT_CENTRE, astronaut
 
 
@@ -51,10 +51,10 @@ def test_every_row_gets_labels_or_a_reason(folder):
 
 
 def test_the_largest_face_is_labelled(folder):
-    picture = PIL.Image.new("RGB", (900, 512))
-    picture.paste(PIL.Image.fromarray(astronaut()).resize((330, 330)))
-    picture.paste(PIL.Image.fromarray(astronaut()), (380, 0))
-    picture.save(folder / "two.png")
+    frame = PIL.Image.new("RGB", (900, 512))
+    frame.paste(PIL.Image.fromarray(astronaut()).resize((330, 330)))
+    frame.paste(PIL.Image.fromarray(astronaut()), (380, 0))
+    frame.save(folder / "two.png")
     label(folder / "two.png", "--out", folder / "l.parquet")
     assert pq.read_table(folder / "l.parquet")["crop_box"].to_pylist()[0][0] > 380
 
@@ -92,7 +92,7 @@ def test_scores_are_mean_errors_beside_the_constants():
         for yaw in yaws[:-1]
     ]
     head, gaze = score(stills, [*labels, StillLabel("", problem="no face found")])
-    assert {row.group: (row.pictures, round(row.error, 2), round(row.constant_error, 2)) for row in head.rows} == {
+    assert {row.group: (row.frames, round(row.error, 2), round(row.constant_error, 2)) for row in head.rows} == {
         "yaw 0–10°": (1, 1, 1.67),
         "yaw 10–30°": (2, 1, 6.67),
         "yaw 30–60°": (2, 7.17, 13.33),

@@ -2,9 +2,9 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from labelers.errors import UserError
-from pipeline.stills.inputs import Still, list_stills
-from pipeline.stills.pictures import UnusableStillError, read_picture
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.stills.images import UnusableStillError, read_frame
+from avgaze.pipeline.stills.inputs import Still, list_stills
 
 PLAIN = "file,x0,y0,x1,y1,gaze_pitch_deg,gaze_yaw_deg\nin/café.jpg,1.5,2,30,40,-10,5\n"
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
@@ -65,7 +65,7 @@ def test_a_picture_is_turned_as_its_exif_says(tmp_path):
     exif = PIL.Image.Exif()
     exif[0x0112] = 6
     PIL.Image.fromarray(np.rot90(PIXELS)).save(tmp_path / "p.png", exif=exif)
-    assert (read_picture(tmp_path / "p.png") == PIXELS).all()
+    assert (read_frame(tmp_path / "p.png") == PIXELS).all()
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_picture_is_turned_as_its_exif_says(tmp_path):
 @pytest.mark.parametrize("name", ["p.png", "p.tif"])
 def test_any_kind_of_pixel_becomes_rgb(tmp_path, name, stored, shown):
     PIL.Image.fromarray(stored).save(tmp_path / name)
-    assert (read_picture(tmp_path / name) == shown).all()
+    assert (read_frame(tmp_path / name) == shown).all()
 
 
 @pytest.mark.parametrize(
@@ -97,4 +97,4 @@ def test_any_kind_of_pixel_becomes_rgb(tmp_path, name, stored, shown):
 def test_a_bad_picture_names_the_cause(tmp_path, content, cause):
     (tmp_path / "p.jpg").write_bytes(content)
     with pytest.raises(UnusableStillError, match=cause):
-        read_picture(tmp_path / "p.jpg")
+        read_frame(tmp_path / "p.jpg")

@@ -1,7 +1,7 @@
 import pytest
 from huggingface_hub import constants
 
-from labelers.embedded.weights import embedded_files
+from avgaze.labelers.embedded.weights import embedded_files
 
 
 @pytest.fixture(autouse=True)

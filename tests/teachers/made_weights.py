@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from labelers.choice import PRESETS
-from labelers.paper.networks.running import build_network
-from labelers.paper.weights import TEACHERS
+from avgaze.labelers.choice import PRESETS
+from avgaze.labelers.paper.networks.running import build_network
+from avgaze.labelers.paper.weights import TEACHERS
 
 GAZE_ONLY = PRESETS["embedded"].model_copy(update={"gaze": "xgaze-resnet18"})
 

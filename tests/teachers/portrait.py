@@ -4,16 +4,16 @@ import functools
 
 from skimage.data import astronaut
 
-from labelers.embedded import load_embedded
-from labelers.labelling import find_landmarks, settle
-from pipeline.crops import crop_image
+from avgaze.labelers.embedded import load_embedded
+from avgaze.labelers.labelling import find_landmarks, refine_landmarks
+from avgaze.pipeline.crops import crop_image
 
 
 @functools.cache
 def portrait():
     """The crop, its landmarks, and its head pose as 1 × 6."""
     embedded, photo = load_embedded(), astronaut()
-    (face,) = settle(embedded.landmarks, [photo], embedded.detector.detect([photo], 64)[0][:1])
+    (face,) = refine_landmarks(embedded.landmarks, [photo], embedded.detector.detect([photo], 64)[0][:1])
     crop = crop_image(photo, face.crop_box_px())
     ((face,),) = find_landmarks(embedded, [[crop]])
     return crop, face, embedded.head_pose.estimate([crop], [face])

@@ -10,16 +10,16 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 
-from labelers.embedded import load_embedded
-from labelers.errors import UserError
-from labelers.geometry import gaze_angles_deg
-from labelers.labelling import settle
-from labelers.paper.head_pose import POSE_DEVIATION, POSE_MEAN
-from pipeline.build import settle as settle_clips
-from pipeline.corpus.manifest import Manifest
-from pipeline.rendering.clip import render_clip
-from pipeline.rendering.picture import render_frame
-from pipeline.rendering.scene import Scene
+from avgaze.labelers.embedded import load_embedded
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.geometry import gaze_angles_deg
+from avgaze.labelers.labelling import refine_landmarks
+from avgaze.labelers.paper.head_pose import POSE_DEVIATION, POSE_MEAN
+from avgaze.pipeline.corpus.manifest import Manifest
+from avgaze.pipeline.rendering.clip import render_clip
+from avgaze.pipeline.rendering.frame import render_frame
+from avgaze.pipeline.rendering.scene import Scene
+from avgaze.pipeline.stages import refine_landmarks as settle_clips
 from tests import corpora
 from tests.teachers import made_weights as made
 
@@ -43,7 +43,7 @@ def test_the_paper_preset_builds_through_every_real_network(build, tmp_path):
         load_embedded(),
     )
     frame = render_frame(scene, 0)
-    (face,) = settle(embedded.landmarks, [frame], embedded.detector.detect([frame], 40)[0])
+    (face,) = refine_landmarks(embedded.landmarks, [frame], embedded.detector.detect([frame], 40)[0])
     x0, y0, x1, y1 = face.region().box_px
     marks = (x0 - 8, y0 - 8, x1 + 8, y1 + 8)
     clip = render_clip(scene, tmp_path / "clip.mp4", frame_at=lambda *_: made.marked(frame, marks))

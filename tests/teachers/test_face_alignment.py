@@ -7,11 +7,11 @@ import torch
 from face_alignment.detection.sfd import FaceDetector
 from numpy.testing import assert_allclose
 
-from labelers.faces import Region
-from labelers.paper.detector import S3fd
-from labelers.paper.landmarks import Fan
-from labelers.paper.networks.faces import heat_map_peaks
-from labelers.paper.networks.running import load_network, on_device
+from avgaze.labelers.faces import Region
+from avgaze.labelers.paper.detector import S3fd
+from avgaze.labelers.paper.landmarks import Fan
+from avgaze.labelers.paper.networks.faces import heat_map_peaks
+from avgaze.labelers.paper.networks.running import load_network, on_device
 from tests.teachers.made_weights import fan_that_reads_marks, marked, s3fd_that_finds, save, untrained
 from tests.teachers.portrait import portrait
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from labelers.embedded import load_embedded
-from labelers.faces import Face
-from labelers.geometry import (
+from avgaze.labelers.embedded import load_embedded
+from avgaze.labelers.faces import Face
+from avgaze.labelers.geometry import (
     camera_matrix,
     degrees_between,
     gaze_angles_deg,
@@ -18,8 +18,8 @@ from labelers.geometry import (
     rotation_matrix,
     unit,
 )
-from labelers.paper.gaze import NormalisedGaze
-from labelers.paper.normalisation import FACE_MODEL_MM, LANDMARKS, fit_face
+from avgaze.labelers.paper.gaze import NormalisedGaze
+from avgaze.labelers.paper.normalisation import FACE_MODEL_MM, LANDMARKS, fit_face
 from tests.teachers.portrait import portrait
 
 CAMERA = camera_matrix(256, 256)

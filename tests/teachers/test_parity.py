@@ -12,15 +12,15 @@ from numpy.testing import assert_allclose
 from safetensors.torch import save_file
 from torchvision.ops import box_iou
 
-from labelers.faces import Face
-from labelers.geometry import rotation_matrix
-from labelers.paper import normalisation
-from labelers.paper.head_pose import POSE_DEVIATION, POSE_MEAN, Img2Pose, pose_in_image
-from labelers.paper.networks.img2pose import Img2PoseNetwork
-from labelers.paper.networks.inputs import imagenet_input
-from labelers.paper.networks.running import load_network, on_device
-from labelers.paper.search import Search
-from labelers.paper.weights import TEACHERS
+from avgaze.labelers.faces import Face
+from avgaze.labelers.geometry import rotation_matrix
+from avgaze.labelers.paper import normalisation
+from avgaze.labelers.paper.head_pose import POSE_DEVIATION, POSE_MEAN, Img2Pose, pose_in_image
+from avgaze.labelers.paper.networks.img2pose import Img2PoseNetwork
+from avgaze.labelers.paper.networks.inputs import imagenet_input
+from avgaze.labelers.paper.networks.running import load_network, on_device
+from avgaze.labelers.paper.search import Search
+from avgaze.labelers.paper.weights import TEACHERS
 
 pytestmark = pytest.mark.parity
 DEVICES = ["cpu", *(["cuda:0"] if torch.cuda.is_available() else [])]

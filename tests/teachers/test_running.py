@@ -6,9 +6,9 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.fx.experimental import _config as shape_config
 
-from labelers.errors import UserError
-from labelers.paper.networks.running import BatchedNetwork, blank_sample, build_network, devices, on_device
-from labelers.paper.search import AFLW2000_SEARCH
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.paper.networks.running import BatchedNetwork, blank_sample, build_network, devices, on_device
+from avgaze.labelers.paper.search import AFLW2000_SEARCH
 from tests.teachers.made_weights import untrained
 
 

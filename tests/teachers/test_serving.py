@@ -14,12 +14,12 @@ import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from labelers.errors import UserError
-from labelers.loading import load_labelers
-from labelers.paper import client
-from labelers.paper.client import ServedNetwork
-from labelers.paper.server import Request, answer_waiting
-from labelers.serving import serve_labelers
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.loading import load_labelers
+from avgaze.labelers.paper import client
+from avgaze.labelers.paper.client import ServedNetwork
+from avgaze.labelers.paper.server import Request, answer_waiting
+from avgaze.labelers.serving import serve_labelers
 from tests.teachers.made_weights import GAZE_ONLY, save, untrained
 from tests.teachers.portrait import portrait
 
@@ -43,7 +43,7 @@ def access(weights):
 
 def servers(parent=None):
     children = psutil.Process(parent).children()
-    return {p for p in children if p.status() != psutil.STATUS_ZOMBIE and "labelers.paper.server" in p.cmdline()}
+    return {p for p in children if p.status() != psutil.STATUS_ZOMBIE and "avgaze.labelers.paper.server" in p.cmdline()}
 
 
 def patches(seed, count=3):
@@ -138,7 +138,7 @@ def test_a_stuck_or_dead_server_is_a_user_error(weights, monkeypatch):
 def test_the_server_dies_with_a_killed_parent(weights):
     code = """if True:
         import pickle, sys
-        from labelers.serving import serve_labelers
+        from avgaze.labelers.serving import serve_labelers
         with serve_labelers(*pickle.load(sys.stdin.buffer), "cpu"):
             print(flush=True)
             sys.stdin.read()

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from labelers.geometry import gaze_from_angles, head_direction, rotation_from_head_angles
-from labelers.teacher_check import FrameLabels, judge
-from pipeline.crops import encode_jpeg
-from pipeline.teacher_trial import Trial
+from avgaze.labelers.geometry import gaze_from_angles, head_direction, rotation_from_head_angles
+from avgaze.labelers.teacher_check import FrameLabels, judge
+from avgaze.pipeline.crops import encode_jpeg
+from avgaze.pipeline.quality.teacher_check import Trial
 from tests.portraits import astronaut_crop, embedded
 
 WALL = np.full((256, 256, 3), 128, np.uint8)
@@ -41,7 +41,7 @@ def speakers(seed, videos=40, chunks=10, head_moves=1.0, eyes_move=1.0):
 def test_a_good_teacher_is_never_stopped_even_if_everyone_looks_at_the_lens(videos, chunks, head_moves, eyes_move):
     for seed in range(10):
         head, gaze, reference, ids = speakers(seed, videos, chunks, head_moves, eyes_move)
-        assert judge(labels(head, gaze), reference, ids).faults == ()
+        assert judge(labels(head, gaze), reference, ids).errors == ()
 
 
 def test_a_good_teacher_passes():
@@ -73,26 +73,26 @@ def test_a_broken_teacher_is_stopped_and_its_fault_named(damage, words):
     for seed in range(3):
         head, gaze, reference, ids = speakers(seed, videos=60)
         verdict = judge(labels(*damage(head, gaze)), reference, ids)
-        assert words in " ".join(verdict.faults)
+        assert words in " ".join(verdict.errors)
         assert not verdict.passed
 
 
 def test_gaze_that_only_echoes_the_head_is_stopped():
     _, _, reference, ids = speakers(0)
     echo = reference._replace(gaze=head_direction(reference.head_pose))
-    assert "gaze yaw is constant" in " ".join(judge(echo, reference, ids).faults)
+    assert "gaze yaw is constant" in " ".join(judge(echo, reference, ids).errors)
 
 
 def test_unmeasured_gaze_is_no_evidence():
     _, _, reference, ids = speakers(0)
     verdict = judge(reference._replace(gaze_measured=~reference.gaze_measured), reference, ids)
-    assert (verdict.faults, verdict.open, verdict.passed) == ((), ("gaze pitch", "gaze yaw"), False)
+    assert (verdict.errors, verdict.open, verdict.passed) == ((), ("gaze pitch", "gaze yaw"), False)
 
 
 def test_a_still_speaker_settles_nothing():
     head, gaze, reference, ids = speakers(0, videos=1, chunks=300, head_moves=0, eyes_move=0)
     verdict = judge(labels(-head, gaze), reference, ids)
-    assert (verdict.faults, verdict.confirmed) == ((), ())
+    assert (verdict.errors, verdict.confirmed) == ((), ())
 
 
 @pytest.mark.parametrize("count", [0, 1, 19])
@@ -100,7 +100,7 @@ def test_a_few_chunks_settle_nothing(count):
     _, _, reference, ids = speakers(0)
     few = FrameLabels(*(column[:count] for column in reference))
     verdict = judge(few, few, ids[:count])
-    assert (verdict.faults, verdict.passed) == ((), False)
+    assert (verdict.errors, verdict.passed) == ((), False)
 
 
 @pytest.mark.parametrize(("videos", "chunks", "eyes_move"), [(30, 10, 1), (30, 10, 0), (1, 300, 1), (400, 1, 1)])
@@ -108,7 +108,7 @@ def test_wide_random_gaze_is_stopped_whether_or_not_the_speakers_move_their_eyes
     for seed in range(3):
         head, gaze, reference, ids = speakers(seed, videos, chunks, eyes_move=eyes_move)
         random = np.random.default_rng(seed + 10).normal(0, 20, gaze.shape)
-        assert "The teacher's gaze yaw" in " ".join(judge(labels(head, random), reference, ids).faults)
+        assert "The teacher's gaze yaw" in " ".join(judge(labels(head, random), reference, ids).errors)
 
 
 def test_a_good_teacher_is_not_stopped_for_eyes_that_move_widely():
@@ -121,7 +121,7 @@ def test_a_good_teacher_is_not_blamed_for_the_references_noise_near_profile():
     rng = np.random.default_rng(0)
     head = rng.normal((0, 50, 0), 2, (2000, 3))
     teacher, reference = (labels(head, head[:, :2] + rng.normal(0, noise, (2000, 2))) for noise in (2, 4.5))
-    assert judge(teacher, reference, ["one"] * 2000).faults == ()
+    assert judge(teacher, reference, ["one"] * 2000).errors == ()
 
 
 def test_a_face_that_a_landmarker_lost_is_no_answer():
@@ -136,10 +136,10 @@ def test_faults_show_among_speakers_who_mostly_hold_the_lens():
     head, gaze = rng.normal(0, 3, (300, 3)), rng.normal(0, (2.5, 1.3), (300, 2))
     gaze[video == 0, 1] *= 12
 
-    def faults(teacher):
-        return " ".join(judge(labels(head, teacher), labels(head, gaze), video.astype(str)).faults)
+    def errors(teacher):
+        return " ".join(judge(labels(head, teacher), labels(head, gaze), video.astype(str)).errors)
 
     good = gaze + rng.normal(0, 3, gaze.shape)
-    assert not faults(good)
-    assert "gaze pitch runs against" in faults(good * [-1, 1])
-    assert "gaze yaw wanders" in faults(rng.normal(0, 15, gaze.shape))
+    assert not errors(good)
+    assert "gaze pitch runs against" in errors(good * [-1, 1])
+    assert "gaze yaw wanders" in errors(rng.normal(0, 15, gaze.shape))

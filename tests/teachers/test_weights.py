@@ -15,13 +15,13 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from flows.cli import app
-from labelers import loading
-from labelers.choice import PRESETS, GazeName
-from labelers.errors import UserError
-from labelers.loading import fingerprints, load_labelers
-from labelers.paper.head_pose import POSE_MEAN, pose_units
-from labelers.paper.weights import TEACHERS, Download
+from avgaze.flows.cli import app
+from avgaze.labelers import loading
+from avgaze.labelers.choice import PRESETS, GazeName
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.loading import fingerprints, load_labelers
+from avgaze.labelers.paper.head_pose import POSE_MEAN, pose_units
+from avgaze.labelers.paper.weights import TEACHERS, Download
 from tests.teachers.made_weights import GAZE_ONLY, save, untrained
 
 HEAD_ONLY = PRESETS["embedded"].model_copy(update={"head_pose": "img2pose"})
@@ -173,7 +173,9 @@ def test_fingerprints_and_embedded_labelers_do_not_import_torch(tmp_path):
     (tmp_path / "img2pose_v1.pth").touch()
     code = """if True:
         import pathlib, sys
-        from labelers import choice, loading, serving
+        from avgaze.labelers import choice
+        from avgaze.labelers import loading
+        from avgaze.labelers import serving
         embedded = choice.PRESETS["embedded"]
         loading.fingerprints(embedded.model_copy(update={"head_pose": "img2pose"}), pathlib.Path(sys.argv[1]), "auto")
         with serving.serve_labelers(embedded, None, "auto") as access:

@@ -12,8 +12,8 @@ def small(tmp_path_factory):
 @pytest.fixture(scope="session")
 def learnt(tmp_path_factory):
     """The folder of an audio-visual run that is long enough to learn the rendered heads."""
+    from avgaze.trainer.training.fitting import train
     from tests.trainer.corpora import TINY, changed, rendered, write_corpus
-    from trainer.training.fitting import train
 
     folder = tmp_path_factory.mktemp("learnt")
     splits = {"train": rendered(range(24)), "validation": rendered([24, 25]), "test": rendered(range(26, 32))}
@@ -24,7 +24,7 @@ def learnt(tmp_path_factory):
 @pytest.fixture
 def avgaze(monkeypatch, capsys):
     """Run a command in this process, which spares importing torch again. Gives its status, output and errors."""
-    from flows import cli
+    from avgaze.flows.cli import app as cli
 
     def run(*arguments):
         monkeypatch.setattr("sys.argv", ["avgaze", *map(str, arguments)])

@@ -8,16 +8,16 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow.parquet as pq
 
-from labelers.choice import PRESETS
-from labelers.faces import Face
-from labelers.geometry import head_angles_deg
-from pipeline.chunk import CHUNK_SAMPLES, CROP_PX, FRAMES, SAMPLE_RATE_HZ, Chunk, Labels
-from pipeline.corpus.columns import to_table
-from pipeline.corpus.manifest import Manifest, Recipe, Shard, Version, manifest_path
-from pipeline.corpus.snapshot import manifest_numbers, open_corpus
-from pipeline.crops import crop_image, encode_jpeg
-from pipeline.rendering import Pose, Scene, render_frame
-from trainer.settings import TrainSettings
+from avgaze.labelers.choice import PRESETS
+from avgaze.labelers.faces import Face
+from avgaze.labelers.geometry import head_angles_deg
+from avgaze.pipeline.chunk import CHUNK_SAMPLES, CROP_PX, FRAMES, SAMPLE_RATE_HZ, Chunk, Labels
+from avgaze.pipeline.corpus.columns import to_table
+from avgaze.pipeline.corpus.manifest import Manifest, Recipe, Shard, Version, manifest_path
+from avgaze.pipeline.corpus.snapshot import manifest_numbers, open_corpus
+from avgaze.pipeline.crops import crop_image, encode_jpeg
+from avgaze.pipeline.rendering import Pose, Scene, render_frame
+from avgaze.trainer.settings import TrainSettings
 
 TINY = TrainSettings(pretrained=False, input_px=32, frames=1, epochs=1, batch_size=8, learning_rate=1e-3)
 BY_EAR = TINY.model_copy(update={"variant": "audio", "frames": 7})
@@ -63,7 +63,7 @@ def rendered(numbers):
     return [row for number in numbers for row in rendered_video(number)]
 
 
-def with_shuffled_sound(rows):
+def with_shuffled_audio(rows):
     donors = np.random.default_rng(0).permutation(len(rows))
     return [(replace(chunk, audio=rows[donor][0].audio), one) for (chunk, one), donor in zip(rows, donors, strict=True)]
 

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from scipy.io import wavfile
 
-from pipeline.rendering import Pose, Scene, render_frame
+from avgaze.pipeline.rendering import Pose, Scene, render_frame
 from tests.trainer.corpora import cue
 
 LOOKS = [(10, -30), (-10, 30), (10, 15), (-10, -15), (0, 0)]  # degrees up, and to the image's right
@@ -54,7 +54,7 @@ def make_mpii(folder):
         (folder / f"p{person:02d}/p{person:02d}.txt").write_text("".join(lines))
 
 
-def make_dgw(folder, sound):
+def make_dgw(folder, audio):
     random = np.random.default_rng(0)
     for person, split in enumerate(["train"] * 3 + ["val"] * 2):
         for zone in (1, 5, 9):
@@ -63,6 +63,6 @@ def make_dgw(folder, sound):
                     folder / split / str(zone) / f"Sub{person}_vid_1_frame{frame}{('.png', '_face.PNG')[person % 2]}"
                 )
                 save(picture, looking(0, 0, person))  # nothing but the sound tells the zone
-                if sound:
+                if audio:
                     wavfile.write(picture.with_suffix(".wav"), 16_000, cue([0, (zone - 5) / 8, 0], random))
     save(folder / "test/Sub9_vid_1_frame1.png", looking(0, 0))

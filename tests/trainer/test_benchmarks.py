@@ -6,21 +6,21 @@ import pytest
 from PIL import Image
 from scipy.io import wavfile
 
-from labelers.errors import UserError
-from labelers.geometry import degrees_between, gaze_angles_deg
-from pipeline.crops import crop_image, decode_jpeg
-from pipeline.filterbank import log_filterbank
-from pipeline.rendering import render_frame
-from pipeline.settings import LabelerSettings
-from pipeline.stills.inputs import list_stills
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.geometry import degrees_between, gaze_angles_deg
+from avgaze.pipeline.crops import crop_image, decode_jpeg
+from avgaze.pipeline.filterbank import log_filterbank
+from avgaze.pipeline.rendering import render_frame
+from avgaze.pipeline.settings import LabelerSettings
+from avgaze.pipeline.stills.inputs import list_stills
+from avgaze.trainer.architecture import Architecture
+from avgaze.trainer.benchmarks import READERS, read_cave, read_dgw, read_gaze360, read_mpii
+from avgaze.trainer.benchmarks.inputs import find_framings, read_crops, read_fbank
+from avgaze.trainer.benchmarks.samples import Sample
+from avgaze.trainer.croppers import load_croppers
+from avgaze.trainer.evaluation.protocols import run_protocols
+from avgaze.trainer.model import AVGaze
 from tests.trainer.layouts import LOOKS, looking, make_cave, make_dgw, make_gaze360, make_mpii, mpii_line, save
-from trainer.architecture import Architecture
-from trainer.benchmarks import READERS, read_cave, read_dgw, read_gaze360, read_mpii
-from trainer.benchmarks.inputs import find_framings, read_crops, read_fbank
-from trainer.benchmarks.samples import Sample
-from trainer.croppers import load_croppers
-from trainer.evaluation.protocols import run_protocols
-from trainer.model import AVGaze
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +79,7 @@ def test_an_off_centre_face_of_mpii_that_looks_into_the_lens_looks_straight_ahea
 
 
 def test_dgw_shows_that_its_sound_leaks_the_zone(tmp_path, croppers):
-    make_dgw(tmp_path, sound=True)
+    make_dgw(tmp_path, audio=True)
     benchmark = read_dgw(tmp_path)
     assert (len(benchmark.samples), set(benchmark.targets.argmax(1))) == (30, {0, 4, 8})
     model = AVGaze(Architecture(variant="audio-visual", frames=7, input_px=32)).eval().requires_grad_(False)
@@ -93,7 +93,7 @@ def test_dgw_shows_that_its_sound_leaks_the_zone(tmp_path, croppers):
 
 
 def test_dgw_without_sound_is_judged_by_picture(learnt, avgaze, tmp_path):
-    make_dgw(tmp_path, sound=False)
+    make_dgw(tmp_path, audio=False)
     [table] = json.loads(avgaze("evaluate", learnt, "--dgw", tmp_path, "--json")[1])
     assert {figure["labels"]["input"] for figure in table["figures"]} == {"static"}
     assert "30 of 30 pictures have no .wav" in table["notes"][0]

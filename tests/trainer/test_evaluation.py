@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from labelers.errors import UserError
-from labelers.geometry import degrees_between, head_angles_deg, unit
-from pipeline.corpus.snapshot import open_corpus
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.geometry import degrees_between, head_angles_deg, unit
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.trainer.checkpoint import load_checkpoint
+from avgaze.trainer.evaluation.agreement import measure_agreement
+from avgaze.trainer.evaluation.figures import derangement, estimate
+from avgaze.trainer.evaluation.probes import fit_linear, fit_neighbours
 from tests.trainer.corpora import rendered, small_corpus, write_corpus
 from tests.trainer.layouts import make_gaze360
-from trainer.checkpoint import load_checkpoint
-from trainer.evaluation.agreement import measure_agreement
-from trainer.evaluation.figures import derangement, estimate
-from trainer.evaluation.probes import fit_linear, fit_neighbours
 
 
 def test_intervals_count_videos_and_not_chunks():

@@ -2,11 +2,11 @@
 
 import pytest
 
-from pipeline.corpus.snapshot import open_corpus
-from tests.trainer.corpora import BY_EAR, changed, rendered, with_shuffled_sound, write_corpus
-from trainer.checkpoint import load_checkpoint
-from trainer.evaluation.agreement import measure_agreement
-from trainer.training.fitting import train
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.trainer.checkpoint import load_checkpoint
+from avgaze.trainer.evaluation.agreement import measure_agreement
+from avgaze.trainer.training.fitting import train
+from tests.trainer.corpora import BY_EAR, changed, rendered, with_shuffled_audio, write_corpus
 
 
 def overall(table):
@@ -24,7 +24,7 @@ def test_one_checkpoint_halves_the_error_of_the_mean_with_or_without_sound(learn
 def test_a_cue_in_the_sound_is_learnt_unless_it_is_shuffled(tmp_path, shuffled):
     splits = {"train": rendered(range(24)), "validation": rendered([24, 25]), "test": rendered(range(26, 32))}
     if shuffled:
-        splits = {name: with_shuffled_sound(rows) for name, rows in splits.items()}
+        splits = {name: with_shuffled_audio(rows) for name, rows in splits.items()}
     corpus = write_corpus(tmp_path / "corpus", **splits)
     table, _ = measure_agreement(load_checkpoint(train(corpus, changed(BY_EAR, epochs=3), device="cpu")), corpus)
     figure = overall(table)["sound"]

@@ -5,10 +5,10 @@ import safetensors.torch
 import timm
 import torch
 
-from labelers.errors import UserError
-from trainer.architecture import Architecture
-from trainer.checkpoint import FORMAT, load_checkpoint
-from trainer.model import BACKBONE, AVGaze, Prediction, pick_device
+from avgaze.labelers.errors import UserError
+from avgaze.trainer.architecture import Architecture
+from avgaze.trainer.checkpoint import FORMAT, load_checkpoint
+from avgaze.trainer.model import BACKBONE, AVGaze, Prediction, pick_device
 
 
 def network(variant, frames=7):
@@ -36,19 +36,19 @@ def test_gaze_is_read_from_the_head_pose_too():
 
 
 def test_the_temporal_model_looks_both_ways_and_repeats_a_still():
-    model, pictures = network("temporal"), 255 * torch.rand(1, 7, 32, 32, 3)
+    model, frames = network("temporal"), 255 * torch.rand(1, 7, 32, 32, 3)
     for frame in (0, 6):
-        other = pictures.clone()
+        other = frames.clone()
         other[:, frame] = 0
-        assert not torch.equal(model.see(other), model.see(pictures))
-    still = pictures[:, :1]
-    assert torch.allclose(model.see(still), model.see(still.expand(-1, 7, -1, -1, -1)), atol=1e-5)
+        assert not torch.equal(model.encode_video(other), model.encode_video(frames))
+    still = frames[:, :1]
+    assert torch.allclose(model.encode_video(still), model.encode_video(still.expand(-1, 7, -1, -1, -1)), atol=1e-5)
 
 
 @pytest.mark.parametrize(("frames", "first", "last"), [(1, 24, 30), (3, 16, 38), (7, 0, 54)])
 def test_fewer_frames_hear_only_their_own_sound(frames, first, last):
     model, fbank = network("audio", frames), torch.rand(1, 55, 40, requires_grad=True)
-    model.hear(fbank).sum().backward()
+    model.encode_audio(fbank).sum().backward()
     assert fbank.grad[0].any(1).nonzero().flatten().tolist() == list(range(first, last + 1))
 
 

@@ -6,14 +6,14 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
-from labelers.errors import UserError
-from labelers.geometry import degrees_between
-from pipeline.drawing import GAZE_COLOUR
-from pipeline.rendering import Pose, Scene, render_audio, render_clip, render_frame
-from pipeline.video.container import probe
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.geometry import degrees_between
+from avgaze.pipeline.drawing import GAZE_COLOUR
+from avgaze.pipeline.rendering import Pose, Scene, render_audio, render_clip, render_frame
+from avgaze.pipeline.video.container import probe
+from avgaze.trainer.checkpoint import load_checkpoint
+from avgaze.trainer.prediction.answers import usable_inputs
 from tests.corpora import ffmpeg
-from trainer.checkpoint import load_checkpoint
-from trainer.prediction.answers import usable_inputs
 
 TURNS = (Pose(0, yaw_deg=30), Pose(0.6, yaw_deg=30), Pose(2.2, yaw_deg=-30))
 SCENE = Scene("hopper", 3.92, (320, 240), seed=77, face_at=(0.6, 0.45), face_px=70, poses=TURNS)

@@ -10,27 +10,27 @@ import pytest
 import s3fs
 import torch
 
-from labelers.geometry import degrees_between
-from pipeline.corpus.snapshot import open_corpus
+from avgaze.labelers.geometry import degrees_between
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.trainer.architecture import Architecture
+from avgaze.trainer.checkpoint import load_checkpoint
+from avgaze.trainer.data.index import read_index
+from avgaze.trainer.data.loading import Batches
+from avgaze.trainer.data.order import SamplerConfig
+from avgaze.trainer.training.saving import read_metrics
 from tests.trainer.corpora import BY_EAR, changed
-from trainer.architecture import Architecture
-from trainer.checkpoint import load_checkpoint
-from trainer.data.index import read_index
-from trainer.data.loading import Batches
-from trainer.data.order import Dealing
-from trainer.training.saving import read_metrics
 
 BUILD_THEN_TRAIN = """
 import os, sys
 from pathlib import Path
 
 if __name__ == "__main__":
-    from flows.prefect_api import connect
+    from avgaze.flows.prefect_api import connect
 
     connect()
     from prefect import flow, get_client
-    from flows.settings import Settings
-    from flows.train import train_as_subflow
+    from avgaze.flows.settings import Settings
+    from avgaze.flows.train import train_as_subflow
 
     corpus, folder = map(Path, sys.argv[1:])
 
@@ -62,8 +62,8 @@ def test_a_flow_hands_off_to_two_ranks_in_mixed_precision_and_builds_once(small,
 
     # The logged figure is over both ranks' halves of the validation split.
     model, index = load_checkpoint(tmp_path / "run").model, read_index(small, "validation")
-    [batch] = Batches(small, "validation", index, model.architecture, Dealing(8)).epoch()
-    gaze = model.answer(model.join(*model.embed(batch.pictures, batch.fbank))).gaze
+    [batch] = Batches(small, "validation", index, model.architecture, SamplerConfig(8)).epoch()
+    gaze = model.answer(model.join(*model.embed(batch.frames, batch.fbank))).gaze
     [logged] = read_metrics(tmp_path / "run")
     assert logged["validation_gaze_deg"] == pytest.approx(degrees_between(gaze, index.gaze).mean(), abs=0.1)
 
@@ -95,10 +95,10 @@ def bucket(small, bucket_url):
 
 
 def test_loading_processes_read_a_url_and_give_the_same_batches(small, bucket):
-    remote, dealing = open_corpus(bucket), Dealing(8, lanes=2, seed=0, mirror=True)
+    remote, sampler = open_corpus(bucket), SamplerConfig(8, lanes=2, seed=0, mirror=True)
     architecture = Architecture.of(changed(BY_EAR, variant="audio-visual", frames=1))
-    here = Batches(small, "train", read_index(small, "train"), architecture, dealing)
-    there = Batches(remote, "train", read_index(remote, "train"), architecture, dealing, loaders=2)
+    here = Batches(small, "train", read_index(small, "train"), architecture, sampler)
+    there = Batches(remote, "train", read_index(remote, "train"), architecture, sampler, loaders=2)
     for epoch, first_step in ((0, 0), (1, 3)):
         torch.testing.assert_close(list(there.epoch(epoch, 0, first_step)), list(here.epoch(epoch))[first_step:])
 

@@ -11,27 +11,29 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from labelers.errors import UserError
-from labelers.geometry import degrees_between, gaze_from_angles, rotation_from_head_angles
-from pipeline.corpus.snapshot import open_corpus
-from pipeline.filterbank import log_filterbank
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.geometry import degrees_between, gaze_from_angles, rotation_from_head_angles
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.filterbank import log_filterbank
+from avgaze.trainer import settings as trainer_settings
+from avgaze.trainer.checkpoint import load_checkpoint
+from avgaze.trainer.training.fitting import _mixed_precision, train
+from avgaze.trainer.training.module import Training
+from avgaze.trainer.training.run import run_name
+from avgaze.trainer.training.saving import read_metrics
+from avgaze.trainer.training.splits import read_splits
 from tests.trainer.corpora import BY_EAR, changed, labels, rendered, small_corpus, write_corpus
-from trainer import settings as trainer_settings
-from trainer.checkpoint import load_checkpoint
-from trainer.training.fitting import _mixed_precision, train
-from trainer.training.module import Training
-from trainer.training.run import run_name
-from trainer.training.saving import read_metrics
-from trainer.training.splits import read_splits
 
 TWO_EPOCHS = changed(BY_EAR, epochs=2, frames=1)  # of six steps each
 
 KILLED_IN_STEP_8 = f"""
 import os, signal, sys
 from pathlib import Path
-from pipeline.corpus.snapshot import open_corpus
-from trainer.settings import TrainSettings
-from trainer.training import fitting, module, saving
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.trainer.settings import TrainSettings
+from avgaze.trainer.training import fitting
+from avgaze.trainer.training import module
+from avgaze.trainer.training import saving
 
 saving.SAVE_EVERY_SECONDS = 0
 module.Training.on_after_backward = lambda self: self.global_step == 8 and os.kill(os.getpid(), signal.SIGKILL)
@@ -157,7 +159,7 @@ def test_what_the_gaze_is_fitted_to(tmp_path, changes, yaw_deg):
     corpus = write_corpus(tmp_path / "corpus", shard_rows=400, group_rows=40, train=rows * 40, validation=rows)
     run = train(corpus, changed(BY_EAR, frames=1, batch_size=10, **changes), device="cpu")
     model = load_checkpoint(run).model
-    answer = model.answer(model.join(None, model.hear(torch.from_numpy(log_filterbank(chunk.audio))[None])))
+    answer = model.answer(model.join(None, model.encode_audio(torch.from_numpy(log_filterbank(chunk.audio))[None])))
     assert degrees_between(answer.gaze[0], gaze_from_angles([0, yaw_deg])) < 4
 
 

@@ -9,20 +9,20 @@ import sys
 import pytest
 import torch
 
-from labelers.errors import UserError
-from pipeline.corpus.publish import publish
-from pipeline.corpus.snapshot import open_corpus
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.publish import publish
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.trainer.checkpoint import load_checkpoint, read_contents
+from avgaze.trainer.data import loading, shards
+from avgaze.trainer.data.index import id_digests
+from avgaze.trainer.training import restarting, saving
+from avgaze.trainer.training.fitting import train
+from avgaze.trainer.training.module import Training
+from avgaze.trainer.training.saving import read_metrics
+from avgaze.trainer.training.splits import CHUNKS
 from tests.made_corpora import commit_version, video_rows
 from tests.relabel.stand_ins import forget
 from tests.trainer.corpora import BY_EAR, changed
-from trainer.checkpoint import load_checkpoint, read_contents
-from trainer.data import loading, shards
-from trainer.data.index import id_digests
-from trainer.training import restarting, saving
-from trainer.training.fitting import train
-from trainer.training.module import Training
-from trainer.training.saving import read_metrics
-from trainer.training.splits import CHUNKS
 
 SETTINGS = changed(BY_EAR, frames=1, epochs=3, min_confidence=0.5)  # of three steps each
 SPLITS = dict.fromkeys("abc", "train") | dict.fromkeys("vw", "validation") | dict.fromkeys("st", "test")
@@ -32,10 +32,11 @@ A, B, C, V, W = ({name: 8} for name in "abcvw")
 ON_RANKS = f"""
 import sys
 from pathlib import Path
-from pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.corpus.snapshot import open_corpus
 from tests.relabel.stand_ins import forget
-from trainer.settings import TrainSettings
-from trainer.training import fitting, module
+from avgaze.trainer.settings import TrainSettings
+from avgaze.trainer.training import fitting
+from avgaze.trainer.training import module
 
 root, folder = map(Path, sys.argv[1:])
 

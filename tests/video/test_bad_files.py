@@ -1,8 +1,8 @@
 import pytest
 
-from pipeline.sources.clips import ClipError, Footage
-from pipeline.video.container import probe
-from pipeline.video.windows import read_windows
+from avgaze.pipeline.sources.clips import ClipError, Footage
+from avgaze.pipeline.video.container import probe
+from avgaze.pipeline.video.windows import read_windows
 from tests.corpora import ffmpeg
 from tests.video_host import VideoHost
 
@@ -56,7 +56,7 @@ def test_a_whole_file_is_not_truncated_whatever_length_it_states(tmp_path):
 def test_damage_costs_the_pictures_that_it_smears(tmp_path):
     ffmpeg(*SOURCES, "-c:v", "libx264", "-g", 25, "-bsf:v", "noise='if(eq(n,30),30,0)'", path := tmp_path / "clip.mp4")
     windows = read_windows(Footage(path, ""), probe(path), range(14))
-    broken = {window.index for window in windows if not all(window.pictures)}
+    broken = {window.index for window in windows if not all(window.frames)}
     assert {5, 6} <= broken <= {3, 4, 5, 6, 7}
 
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipeline.crops import crop_image
-from pipeline.sources.clips import Footage
-from pipeline.video.container import probe
-from pipeline.video.windows import read_windows
+from avgaze.pipeline.crops import crop_image
+from avgaze.pipeline.sources.clips import Footage
+from avgaze.pipeline.video.container import probe
+from avgaze.pipeline.video.windows import read_windows
 from tests.corpora import ffmpeg
 
 YUV = ("-c:v", "libx264", "-crf", 4, "-preset", "ultrafast")
@@ -20,12 +20,12 @@ def upright():
     return cv2.resize(coarse, (960, 720), interpolation=cv2.INTER_LINEAR)
 
 
-def first_picture(upright, folder, encoding, turning=()):
+def first_frame(upright, folder, encoding, turning=()):
     Image.fromarray(upright).save(folder / "still.bmp")
-    sound = ("-f", "lavfi", "-i", "sine", "-c:a", "pcm_s16le")
-    ffmpeg("-loop", 1, "-i", folder / "still.bmp", *sound, "-t", 0.12, *encoding, folder / "stored.mov")
+    audio = ("-f", "lavfi", "-i", "sine", "-c:a", "pcm_s16le")
+    ffmpeg("-loop", 1, "-i", folder / "still.bmp", *audio, "-t", 0.12, *encoding, folder / "stored.mov")
     ffmpeg(*turning, "-i", folder / "stored.mov", "-c", "copy", path := folder / "shown.mov")
-    return next(read_windows(Footage(path, ""), probe(path), range(1))).pictures[0]
+    return next(read_windows(Footage(path, ""), probe(path), range(1))).frames[0]
 
 
 def stored(filters, pixels="yuv420p", *more):
@@ -51,19 +51,19 @@ def stored(filters, pixels="yuv420p", *more):
     ids=["plain", "90", "270", "180", "mirror", "anamorphic", "both", "bt709", "full", "10 bit", "10 full", "rgb"],
 )
 def test_stored_forms_look_alike(upright, tmp_path, encoding, turning):
-    picture = first_picture(upright, tmp_path, encoding, turning)
-    assert picture.size_px == pytest.approx((960, 720))
-    assert np.abs(picture.view((0, 0, 960, 720), 960, 720).astype(int) - upright).mean() < 2
+    frame = first_frame(upright, tmp_path, encoding, turning)
+    assert frame.size_px == pytest.approx((960, 720))
+    assert np.abs(frame.view((0, 0, 960, 720), 960, 720).astype(int) - upright).mean() < 2
 
 
 def test_any_box_matches_a_crop_of_the_whole_picture(upright, tmp_path):
-    picture = first_picture(upright, tmp_path, stored("transpose=1"), ("-display_rotation", 90))
+    frame = first_frame(upright, tmp_path, stored("transpose=1"), ("-display_rotation", 90))
     for x, y, side in np.random.default_rng(1).uniform([-300, -300, 40], [1000, 800, 1300], (40, 3)):
         box = (x, y, x + side, y + side)
-        difference = np.abs(picture.view(box, 256, 256).astype(int) - crop_image(upright, box))
+        difference = np.abs(frame.view(box, 256, 256).astype(int) - crop_image(upright, box))
         assert difference.mean() < 2.5, box
 
 
 def test_outside_the_frame_is_black(upright, tmp_path):
-    view = first_picture(upright, tmp_path, stored("null")).view((-128, -128, 128, 128), 256, 256)
+    view = first_frame(upright, tmp_path, stored("null")).view((-128, -128, 128, 128), 256, 256)
     assert not view[:124].any() and not view[:, :124].any() and view[132:, 132:].all()

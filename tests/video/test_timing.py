@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.sources.clips import Footage
-from pipeline.video.container import probe
-from pipeline.video.windows import read_windows, window_start_seconds, windows_within
+from avgaze.pipeline.sources.clips import Footage
+from avgaze.pipeline.video.container import probe
+from avgaze.pipeline.video.windows import read_windows, window_start_seconds, windows_within
 from tests.corpora import ffmpeg
 
 SECONDS = 8
@@ -31,13 +31,13 @@ def clock(tmp_path_factory):
     return path
 
 
-def shown_seconds(picture):
-    grey = picture.grey_view((0, 0, 64, 64), 64).astype(float)
+def shown_seconds(frame):
+    grey = frame.grey_view((0, 0, 64, 64), 64).astype(float)
     return round((grey[:, 8:24].mean() - 24) / 20) + round((grey[:, 40:56].mean() - 24) / 8) / 25
 
 
-def heard_seconds(sound):
-    power = np.abs(np.fft.rfft(sound * np.hanning(len(sound)), 2**16)) ** 2
+def heard_seconds(audio):
+    power = np.abs(np.fft.rfft(audio * np.hanning(len(audio)), 2**16)) ** 2
     peak = power > power.max() / 20
     return (np.average(np.fft.rfftfreq(2**16, 1 / 16000)[peak], weights=power[peak]) - 300) / 300 - 0.14
 
@@ -46,14 +46,14 @@ def whole_windows(path, indices=None, offset=0.0):
     info = probe(path)
     indices = indices or windows_within(offset, offset + info.duration_seconds)
     windows = read_windows(Footage(path, path.name, offset), info, indices)
-    return [window for window in windows if all(window.pictures) and not window.sound_fault]
+    return [window for window in windows if all(window.frames) and not window.audio_error]
 
 
-def assert_on_time(windows, picture_within=0.001, sound_within=0.004):
+def assert_on_time(windows, frame_within=0.001, audio_within=0.004):
     for window in windows:
-        shown = [shown_seconds(picture) for picture in window.pictures]
-        assert shown == pytest.approx(window.start_seconds + np.arange(7) / 25, abs=picture_within)
-        assert heard_seconds(window.sound) == pytest.approx(window.start_seconds, abs=sound_within)
+        shown = [shown_seconds(frame) for frame in window.frames]
+        assert shown == pytest.approx(window.start_seconds + np.arange(7) / 25, abs=frame_within)
+        assert heard_seconds(window.audio) == pytest.approx(window.start_seconds, abs=audio_within)
 
 
 FORMS = {
@@ -80,7 +80,7 @@ def test_every_form_keeps_time_from_its_start_and_after_a_seek(clock, tmp_path, 
     ffmpeg("-i", clock, *FORMS[name], tmp_path / name)
     windows, later = whole_windows(tmp_path / name), whole_windows(tmp_path / name, range(17, 22))
     assert len(windows) >= 27 and len(later) == 5
-    assert_on_time(windows + later, sound_within=0.008)
+    assert_on_time(windows + later, audio_within=0.008)
 
 
 @pytest.mark.parametrize("name, options", [("a.ts", H264), ("b.mpg", ("-q:v", 1, "-g", 60))])
@@ -92,9 +92,9 @@ def test_containers_without_an_index_give_the_same_windows_after_a_seek(clock, t
         assert len(later) == 3
         for window in later:
             twin = from_start[window.index]
-            assert list(map(shown_seconds, window.pictures)) == list(map(shown_seconds, twin.pictures))
-            assert heard_seconds(window.sound) == pytest.approx(heard_seconds(twin.sound), abs=0.001)
-            assert heard_seconds(window.sound) == pytest.approx(shown_seconds(window.pictures[0]), abs=0.021)
+            assert list(map(shown_seconds, window.frames)) == list(map(shown_seconds, twin.frames))
+            assert heard_seconds(window.audio) == pytest.approx(heard_seconds(twin.audio), abs=0.001)
+            assert heard_seconds(window.audio) == pytest.approx(shown_seconds(window.frames[0]), abs=0.021)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_any_frame_rate_gives_the_nearest_picture(clock, tmp_path, rate):
     for window in windows:
         slots = window.start_seconds + np.arange(7) / 25
         limit = 0.5 / float(Fraction(rate)) + 0.0011
-        assert [picture.seconds for picture in window.pictures] == pytest.approx(slots, abs=limit)
+        assert [frame.seconds for frame in window.frames] == pytest.approx(slots, abs=limit)
 
 
 def test_a_cut_file_lies_on_the_whole_videos_grid(clock, tmp_path):

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from labelers.errors import UserError
-from labelers.geometry import gaze_from_angles
-from trainer.benchmarks.samples import Benchmark, Sample, by_person
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.geometry import gaze_from_angles
+from avgaze.trainer.benchmarks.samples import Benchmark, Sample, by_person
 
 FOLDS = 5
 _NAME = re.compile(r"(?P<person>\d{4})_2m_-?\d+P_(?P<up>-?\d+)V_(?P<right>-?\d+)H\.(jpe?g|png)", re.I)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from labelers.errors import UserError
-from trainer.benchmarks.samples import Benchmark, Sample, window
+from avgaze.labelers.errors import UserError
+from avgaze.trainer.benchmarks.samples import Benchmark, Sample, window
 
 ZONES = 9
 _SPLITS = ("train", "val", "test")
@@ -23,7 +23,7 @@ def read_dgw(folder: Path) -> Benchmark:
     if not {"train", "val"} <= set(splits):
         raise UserError(f"{folder} is not DGW: it needs pictures such as train/1/Sub27_vid_1_frame23.png, and in val/.")
     train, val, test = (np.array(splits) == split for split in _SPLITS)
-    if silent := sum(not sample.sound for sample in samples):
+    if silent := sum(not sample.audio for sample in samples):
         note = f"Sound was not evaluated: {silent} of {len(samples)} pictures have no .wav of the same name."
     else:
         note = "DGW's drivers speak the zone's number, so the sound leaks the label: its figures say nothing of gaze."
@@ -38,12 +38,12 @@ def _read_zone(folder: Path, zone: int) -> list[Sample]:
         frames = recordings.setdefault((name["person"], name["recording"]), {})
         frames.setdefault(int(name["frame"]), path)  # a whole frame sorts before its own face crop, and wins
     return [
-        Sample(window(number, frames.get), person, np.eye(ZONES)[zone], sound=_sound_of(path))
+        Sample(window(number, frames.get), person, np.eye(ZONES)[zone], audio=_audio_of(path))
         for (person, _), frames in recordings.items()
         for number, path in frames.items()
     ]
 
 
-def _sound_of(picture: Path) -> Path | None:
-    sound = picture.with_suffix(".wav")
-    return sound if sound.is_file() else None
+def _audio_of(frame: Path) -> Path | None:
+    audio = frame.with_suffix(".wav")
+    return audio if audio.is_file() else None

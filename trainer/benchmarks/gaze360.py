@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from labelers.errors import UserError
-from labelers.geometry import degrees_between, unit
-from trainer.benchmarks.samples import Benchmark, Sample, listed_pictures, window
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.geometry import degrees_between, unit
+from avgaze.trainer.benchmarks.samples import Benchmark, Sample, listed_frames, window
 
 # Its x points to the image's left and its y up. Its z runs along the ray to the eyes, as a crop's does.
 _TO_OUR_AXES = np.array([-1, -1, 1])
@@ -26,7 +26,7 @@ def read_gaze360(folder: Path) -> Benchmark:
 
     samples, is_test = [], []
     for listing in ("train.txt", "test.txt"):
-        for picture, gaze in listed_pictures(folder / listing, folder / "imgs", 3):
+        for picture, gaze in listed_frames(folder / listing, folder / "imgs", 3):
             if not picture.stem.isdecimal() or frame(picture.parent, int(picture.stem)) != picture:
                 raise UserError(f"{folder / listing} names {picture.name}, and Gaze360's frames are like 000131.jpg.")
             frames = window(int(picture.stem), functools.partial(frame, picture.parent))

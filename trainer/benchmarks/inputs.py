@@ -8,15 +8,15 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.errors import UserError
-from labelers.faces import Box, Image, Region
-from labelers.labelling import search
-from labelers.roles import Labelers
-from pipeline.chunk import CHUNK_SAMPLES, SAMPLE_RATE_HZ
-from pipeline.crops import crop_image, encode_jpeg
-from pipeline.filterbank import log_filterbank
-from pipeline.stills.pictures import UnusableStillError, read_picture
-from trainer.benchmarks.samples import Sample
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.faces import Box, Image, Region
+from avgaze.labelers.labelling import search
+from avgaze.labelers.roles import Labelers
+from avgaze.pipeline.chunk import CHUNK_SAMPLES, SAMPLE_RATE_HZ
+from avgaze.pipeline.crops import crop_image, encode_jpeg
+from avgaze.pipeline.filterbank import log_filterbank
+from avgaze.pipeline.stills.images import UnusableStillError, read_frame
+from avgaze.trainer.benchmarks.samples import Sample
 
 _MIN_FACE_SHARE = 1 / 16  # of the picture's longer side
 
@@ -44,7 +44,7 @@ def find_framings(
 
 
 def _face_crop(labelers: Labelers, sample: Sample) -> Box | None:
-    image = _read_picture(sample.frames[len(sample.frames) // 2])
+    image = _read_frame(sample.frames[len(sample.frames) // 2])
     height, width = image.shape[:2]
     if sample.face_box:
         regions = [Region(sample.face_box)]
@@ -61,7 +61,7 @@ def _face_crop(labelers: Labelers, sample: Sample) -> Box | None:
 
 def read_crops(frames: Sequence[Path], framing: Framing) -> list[bytes]:
     crops = []
-    for image in map(_read_picture, frames):
+    for image in map(_read_frame, frames):
         x0, y0, x1, y1 = (edge * image.shape[1] for edge in framing.box_widths)
         crops.append(encode_jpeg(crop_image(image, (x0, y0, x1, y1))))
     return crops
@@ -81,8 +81,8 @@ def read_fbank(path: Path) -> NDArray[np.float32]:
     return log_filterbank(np.concatenate(parts)[spare // 2 :][:CHUNK_SAMPLES])
 
 
-def _read_picture(path: Path) -> Image:
+def _read_frame(path: Path) -> Image:
     try:
-        return read_picture(path)
+        return read_frame(path)
     except UnusableStillError as error:
         raise UserError(f"{path}: {error}") from None

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from labelers.errors import UserError
-from labelers.faces import Box, Floats
-from labelers.geometry import rotation_to_ray, unit
-from trainer.benchmarks.samples import Benchmark, Sample, by_person, listed_pictures
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.faces import Box, Floats
+from avgaze.labelers.geometry import rotation_to_ray, unit
+from avgaze.trainer.benchmarks.samples import Benchmark, Sample, by_person, listed_frames
 
 # Among the numbers that follow the picture's name.
 _LANDMARKS, _FACE_CENTRE, _GAZE_TARGET = slice(2, 14), slice(20, 23), slice(23, 26)
@@ -18,11 +18,9 @@ def read_mpii(folder: Path) -> Benchmark:
     if not listings:
         raise UserError(f"{folder} is not MPIIFaceGaze: it holds no list such as p00/p00.txt.")
     samples = [
-        Sample(
-            (picture,), listing.stem, _gaze(values[_FACE_CENTRE], values[_GAZE_TARGET]), _face_box(values[_LANDMARKS])
-        )
+        Sample((frame,), listing.stem, _gaze(values[_FACE_CENTRE], values[_GAZE_TARGET]), _face_box(values[_LANDMARKS]))
         for listing in listings
-        for picture, values in listed_pictures(listing, listing.parent, _GAZE_TARGET.stop)
+        for frame, values in listed_frames(listing, listing.parent, _GAZE_TARGET.stop)
     ]
     return by_person("MPIIFaceGaze", samples, folds=None)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.errors import UserError
-from labelers.faces import Box, Floats
-from pipeline.chunk import FRAMES, TARGET_FRAME
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.faces import Box, Floats
+from avgaze.pipeline.chunk import FRAMES, TARGET_FRAME
 
 Mask = NDArray[np.bool_]
 
@@ -21,7 +21,7 @@ class Sample:
     person: str
     target: Floats  # gaze in the camera that points at the face (x right, y down, z away), or a one-hot zone
     face_box: Box | None = None  # roughly, in the labelled frame
-    sound: Path | None = None
+    audio: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class Benchmark:
         return np.array([sample.person for sample in self.samples])
 
     @cached_property
-    def has_sound(self) -> bool:
-        return all(sample.sound for sample in self.samples)
+    def has_audio(self) -> bool:
+        return all(sample.audio for sample in self.samples)
 
 
 def by_person(name: str, samples: list[Sample], folds: int | None) -> Benchmark:
@@ -66,7 +66,7 @@ def window(number: int, frame_at: Callable[[int], Path | None]) -> tuple[Path, .
     return tuple(frames[offset] for offset in sorted(frames))
 
 
-def listed_pictures(listing: Path, pictures: Path, columns: int) -> Iterator[tuple[Path, Floats]]:
+def listed_frames(listing: Path, frames: Path, columns: int) -> Iterator[tuple[Path, Floats]]:
     """Each line of a list as an existing picture and the numbers that follow its name."""
     for number, line in enumerate(listing.read_text("utf-8-sig", "replace").splitlines(), 1):
         if not (cells := line.split()):
@@ -74,9 +74,9 @@ def listed_pictures(listing: Path, pictures: Path, columns: int) -> Iterator[tup
         values = _numbers(cells[1 : 1 + columns])
         if len(values) < columns or not np.isfinite(values).all():
             raise UserError(f"{listing}, line {number}: expected a picture's path and {columns} numbers.")
-        if not (picture := pictures / cells[0]).is_file():
-            raise UserError(f"{listing}, line {number}: there is no picture {picture}.")
-        yield picture, values
+        if not (frame := frames / cells[0]).is_file():
+            raise UserError(f"{listing}, line {number}: there is no picture {frame}.")
+        yield frame, values
 
 
 def _numbers(cells: Sequence[str]) -> Floats:

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from labelers.faces import Floats
-from labelers.geometry import head_angles_deg
-from pipeline.chunk import TARGET_FRAME
-from pipeline.corpus.columns import SCHEMA, to_numpy
-from pipeline.corpus.manifest import Split
-from pipeline.corpus.snapshot import Snapshot
-from trainer.data.shards import reading_shard
+from avgaze.labelers.faces import Floats
+from avgaze.labelers.geometry import head_angles_deg
+from avgaze.pipeline.chunk import TARGET_FRAME
+from avgaze.pipeline.corpus.columns import SCHEMA, to_numpy
+from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.trainer.data.shards import reading_shard
 
 _COLUMNS = ["chunk_id", "video_id", "head_pose", "gaze", "gaze_measured", "confidence"]
 _POSE_BIN_DEG = 15

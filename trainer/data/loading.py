@@ -10,25 +10,25 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from labelers.errors import UserError
-from labelers.faces import Floats
-from labelers.geometry import mirror_gaze, mirror_pose
-from pipeline.chunk import FBANK_SHAPE
-from pipeline.corpus.columns import jpegs_of, to_numpy
-from pipeline.corpus.manifest import Split
-from pipeline.corpus.snapshot import Snapshot
-from trainer.architecture import Architecture
-from trainer.data.index import Index
-from trainer.data.order import Dealing, Group, Step, plan_epoch
-from trainer.data.pictures import decode_pictures
-from trainer.data.shards import reading_shard
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.faces import Floats
+from avgaze.labelers.geometry import mirror_gaze, mirror_pose
+from avgaze.pipeline.chunk import FBANK_SHAPE
+from avgaze.pipeline.corpus.columns import jpegs_of, to_numpy
+from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.trainer.architecture import Architecture
+from avgaze.trainer.data.frames import decode_frames
+from avgaze.trainer.data.index import Index
+from avgaze.trainer.data.order import Group, SamplerConfig, Step, plan_epoch
+from avgaze.trainer.data.shards import reading_shard
 
 _Row = tuple[tuple[bytes, ...], Floats]  # JPEGs and filterbank
 
 
 class Batch(NamedTuple):
     rows: Tensor  # positions in the index
-    pictures: Tensor  # N × frames × side × side × RGB, uint8; no frames for a variant that does not see
+    frames: Tensor  # N × frames × side × side × RGB, uint8; no frames for a variant that does not see
     fbank: Tensor
     head_pose: Tensor
     gaze: Tensor
@@ -57,16 +57,16 @@ class _Reader(Dataset[Batch | Exception]):
                 held[shard, group] = self._read(shard, group)
             rows.append(held[shard, group][row])
         try:
-            pictures = decode_pictures([jpegs for jpegs, _ in rows], self.architecture.input_px)
+            frames = decode_frames([jpegs for jpegs, _ in rows], self.architecture.input_px)
         except ValueError as error:
             raise UserError("A shard holds a damaged picture. `avgaze verify` finds which.") from error
         head_pose, gaze, flipped = self.index.head_pose[step.rows], self.index.gaze[step.rows], step.mirrored
         head_pose[flipped], gaze[flipped] = mirror_pose(head_pose[flipped]), mirror_gaze(gaze[flipped])
         for chunk in np.flatnonzero(flipped):
-            for frame in pictures[chunk]:
+            for frame in frames[chunk]:
                 cv2.flip(frame, 1, dst=frame)
         fbank = np.stack([fbank for _, fbank in rows])
-        return Batch(*map(torch.from_numpy, (step.rows, pictures, fbank, head_pose, gaze)))
+        return Batch(*map(torch.from_numpy, (step.rows, frames, fbank, head_pose, gaze)))
 
     def _read(self, shard: int, group: int) -> dict[int, _Row]:
         """Only the rows of the index are kept: the fewer a filter leaves, the more groups a window spans."""
@@ -87,11 +87,11 @@ class Batches:
         split: Split,
         index: Index,
         architecture: Architecture,
-        dealing: Dealing,
+        sampler: SamplerConfig,
         loaders: int = 0,
         pin_memory: bool = False,
     ) -> None:
-        self.index, self.dealing = index, dealing
+        self.index, self.sampler = index, sampler
         self._steps: list[Step] = []
         self._loader: Iterable[Batch | Exception] = DataLoader(
             _Reader(corpus, split, index, architecture),
@@ -107,10 +107,10 @@ class Batches:
         )
 
     def __len__(self) -> int:
-        return self.dealing.steps_per_epoch(len(self.index))
+        return self.sampler.steps_per_epoch(len(self.index))
 
     def epoch(self, number: int = 0, rank: int = 0, first_step: int = 0) -> Iterator[Batch]:
-        self._steps[:] = plan_epoch(self.index.places, self.dealing, number, rank)[first_step:]
+        self._steps[:] = plan_epoch(self.index.places, self.sampler, number, rank)[first_step:]
         for batch in self._loader:
             if isinstance(batch, Exception):
                 raise batch

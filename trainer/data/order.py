@@ -24,7 +24,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Dealing:
+class SamplerConfig:
     """All that decides the order."""
 
     batch_size: int
@@ -38,27 +38,27 @@ class Dealing:
         return self.steps or math.ceil(rows / (self.batch_size * self.ranks))
 
 
-def plan_epoch(places: NDArray[np.int64], dealing: Dealing, epoch: int, rank: int) -> list[Step]:
+def plan_epoch(places: NDArray[np.int64], sampler: SamplerConfig, epoch: int, rank: int) -> list[Step]:
     """One rank's steps. Batches differ in size by one at most, so that no row is dropped or repeated to fill one."""
-    random = np.random.default_rng([dealing.seed or 0, epoch])
+    random = np.random.default_rng([sampler.seed or 0, epoch])
     order = np.arange(len(places))
-    if dealing.seed is not None:
+    if sampler.seed is not None:
         groups, group_of = np.unique(places[:, :2], axis=0, return_inverse=True)
         order = np.argsort(random.permutation(len(groups))[group_of.reshape(-1)], kind="stable")
-    mirrored = (random.random(len(places)) < 0.5) & dealing.mirror
-    count = dealing.steps_per_epoch(len(places))
-    if dealing.steps:  # batch normalisation needs two rows a step, so a run that has lost most repeats some
-        order = np.resize(order, max(len(order), 2 * count * dealing.ranks))
-    batches = iter(np.array_split(order, count * dealing.ranks)[rank * count :])
-    per_window = 1 if dealing.seed is None else max(1, WINDOW_ROWS // dealing.batch_size)
+    mirrored = (random.random(len(places)) < 0.5) & sampler.mirror
+    count = sampler.steps_per_epoch(len(places))
+    if sampler.steps:  # batch normalisation needs two rows a step, so a run that has lost most repeats some
+        order = np.resize(order, max(len(order), 2 * count * sampler.ranks))
+    batches = iter(np.array_split(order, count * sampler.ranks)[rank * count :])
+    per_window = 1 if sampler.seed is None else max(1, WINDOW_ROWS // sampler.batch_size)
     steps: dict[int, Step] = {}
-    for lane in range(dealing.lanes):
-        turns = range(lane, count, dealing.lanes)  # torch hands batches to its workers in rotation
+    for lane in range(sampler.lanes):
+        turns = range(lane, count, sampler.lanes)  # torch hands batches to its workers in rotation
         for start in range(0, len(turns), per_window):
             pooled = {turn: next(batches) for turn in turns[start : start + per_window]}
             rows = np.concatenate(list(pooled.values()))
             window = frozenset((shard, group) for shard, group in places[rows, :2].tolist())
-            if dealing.seed is not None:
+            if sampler.seed is not None:
                 random.shuffle(rows)
             for turn, batch in zip(pooled, np.array_split(rows, len(pooled)), strict=True):
                 steps[turn] = Step(batch, mirrored[batch], lane, window)

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 import pyarrow.parquet as pq
 
-from labelers.errors import UserError
-from pipeline.corpus.manifest import SPLITS, Shard, Split
-from pipeline.corpus.reading import open_shard
-from pipeline.corpus.snapshot import Snapshot, open_corpus, without_secrets
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.manifest import SPLITS, Shard, Split
+from avgaze.pipeline.corpus.reading import open_shard
+from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus, without_secrets
 
 
 class ReadError(UserError):

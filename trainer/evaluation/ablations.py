@@ -4,19 +4,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pipeline.corpus.snapshot import Snapshot
-from trainer.benchmarks.inputs import Framing
-from trainer.benchmarks.samples import Benchmark
-from trainer.checkpoint import load_checkpoint
-from trainer.data.shards import refreshed
-from trainer.evaluation import paper
-from trainer.evaluation.agreement import held_out_split, measure_agreement
-from trainer.evaluation.figures import Table
-from trainer.evaluation.protocols import applies, run_protocols
-from trainer.model import pick_device
-from trainer.settings import TrainSettings
-from trainer.training.fitting import train
-from trainer.training.run import run_name
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.trainer.benchmarks.inputs import Framing
+from avgaze.trainer.benchmarks.samples import Benchmark
+from avgaze.trainer.checkpoint import load_checkpoint
+from avgaze.trainer.data.shards import refreshed
+from avgaze.trainer.evaluation import paper
+from avgaze.trainer.evaluation.agreement import held_out_split, measure_agreement
+from avgaze.trainer.evaluation.figures import Table
+from avgaze.trainer.evaluation.protocols import applies, run_protocols
+from avgaze.trainer.model import pick_device
+from avgaze.trainer.settings import TrainSettings
+from avgaze.trainer.training.fitting import train
+from avgaze.trainer.training.run import run_name
 
 _FULL: dict[str, Any] = {"variant": "audio-visual", "supervision": "both", "frames": 7}
 ABLATIONS: dict[str, dict[str, Any]] = {

@@ -10,18 +10,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from labelers.errors import UserError
-from labelers.faces import Floats
-from labelers.geometry import degrees_between, degrees_between_poses, head_angles_deg
-from pipeline.corpus.manifest import Split
-from pipeline.corpus.snapshot import Snapshot
-from trainer.checkpoint import Checkpoint
-from trainer.data.index import Index, id_digests, read_index
-from trainer.data.loading import Batches
-from trainer.data.order import Dealing
-from trainer.evaluation import paper
-from trainer.evaluation.figures import Table, derangement, estimate, figure
-from trainer.model import AVGaze, Prediction
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.faces import Floats
+from avgaze.labelers.geometry import degrees_between, degrees_between_poses, head_angles_deg
+from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.trainer.checkpoint import Checkpoint
+from avgaze.trainer.data.index import Index, id_digests, read_index
+from avgaze.trainer.data.loading import Batches
+from avgaze.trainer.data.order import SamplerConfig
+from avgaze.trainer.evaluation import paper
+from avgaze.trainer.evaluation.figures import Table, derangement, estimate, figure
+from avgaze.trainer.model import AVGaze, Prediction
 
 BATCH_SIZE = 32
 _YAW_BANDS_DEG = {
@@ -52,8 +52,8 @@ def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
     index = whole.where(~np.isin(id_digests(whole.video_ids), checkpoint.trained_videos))
     if len(index) < 2:
         raise UserError(f"The model was trained on the videos of this {split} split. Evaluate it on another corpus.")
-    batches = Batches(corpus, split, index, model.architecture, Dealing(BATCH_SIZE)).epoch()
-    seen, heard = embed_all(model, ((batch.pictures, batch.fbank) for batch in batches))
+    batches = Batches(corpus, split, index, model.architecture, SamplerConfig(BATCH_SIZE)).epoch()
+    seen, heard = embed_all(model, ((batch.frames, batch.fbank) for batch in batches))
     inputs: dict[str, tuple[Tensor | None, Tensor | None]] = {}
     if "both" in checkpoint.learnt_inputs:
         inputs["both"] = seen, heard
@@ -69,20 +69,20 @@ def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
     }
     constant = _angles(Prediction(model.mean_head_pose, model.mean_gaze), index)
     donors = derangement(len(index))
-    for name, (picture, sound) in inputs.items():
-        angles = _angles(model.answer(model.join(picture, sound)), index)
-        shuffled = {} if sound is None else _angles(model.answer(model.join(picture, sound[donors])), index)
+    for name, (frame, audio) in inputs.items():
+        angles = _angles(model.answer(model.join(frame, audio)), index)
+        shuffled = {} if audio is None else _angles(model.answer(model.join(frame, audio[donors])), index)
         for target, table in tables.items():
             for subset, among in _subsets(index).items():
                 printed = (
-                    paper.AVSPEECH_GAZE_FROM_SOUND_DEG if (target, name, subset) == ("Gaze", "sound", "all") else None
+                    paper.AVSPEECH_GAZE_FROM_AUDIO_DEG if (target, name, subset) == ("Gaze", "sound", "all") else None
                 )
                 scores = angles[target], constant[target], shuffled.get(target)
                 table.figures.append(
                     figure({"input": name, "chunks": subset}, among, index.video_ids, *scores, printed)
                 )
         if name == "sound":
-            tables["Gaze"].notes.append(_verdict_on_sound(angles["Gaze"], [constant["Gaze"], shuffled["Gaze"]], index))
+            tables["Gaze"].notes.append(_verdict_on_audio(angles["Gaze"], [constant["Gaze"], shuffled["Gaze"]], index))
 
     notes = tables["Gaze"].notes
     notes.append("This is agreement with model-made labels, not accuracy.")
@@ -98,7 +98,7 @@ def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
 def embed_all(model: AVGaze, batches: Iterable[tuple[Tensor, Tensor]]) -> tuple[Tensor | None, Tensor | None]:
     """What the model sees and hears in batches of pictures and filterbanks."""
     device = model.mean_gaze.device
-    embedded = [model.embed(pictures.to(device), fbank.to(device)) for pictures, fbank in batches]
+    embedded = [model.embed(frames.to(device), fbank.to(device)) for frames, fbank in batches]
     seen, heard = (None if parts[0] is None else torch.cat(parts) for parts in zip(*embedded, strict=True))
     return seen, heard
 
@@ -118,7 +118,7 @@ def _subsets(index: Index) -> dict[str, NDArray[np.bool_]]:
     return {name: among for name, among in subsets.items() if among.any()}
 
 
-def _verdict_on_sound(angles: Floats, controls: list[Floats], index: Index) -> str:
+def _verdict_on_audio(angles: Floats, controls: list[Floats], index: Index) -> str:
     """Differences are taken chunk by chunk, which tells more than whether two intervals overlap."""
     if len(set(index.video_ids)) < _VIDEOS_FOR_A_VERDICT:
         return f"Sound alone is not shown to beat both controls: that takes at least {_VIDEOS_FOR_A_VERDICT} videos."

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel
 
-from labelers.faces import Floats
+from avgaze.labelers.faces import Floats
 
 _RESAMPLES = 1000
 

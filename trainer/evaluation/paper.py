@@ -1,6 +1,6 @@
 """The figures printed in the AV-Gaze paper (Ghosh et al., arXiv 2207.03048). None was measured by this project."""
 
-AVSPEECH_GAZE_FROM_SOUND_DEG = 7.6  # Table 3
+AVSPEECH_GAZE_FROM_AUDIO_DEG = 7.6  # Table 3
 
 # Tables 1 to 4, by benchmark, input, subset and method. Degrees, or per cent correct for DGW.
 BENCHMARKS = {

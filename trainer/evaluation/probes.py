@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.faces import Floats
-from labelers.geometry import unit
+from avgaze.labelers.faces import Floats
+from avgaze.labelers.geometry import unit
 
 NEIGHBOURS = 20
 TEMPERATURE = 0.07

@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from labelers.faces import Floats
-from labelers.geometry import degrees_between
-from pipeline.chunk import FBANK_SHAPE
-from trainer.benchmarks.inputs import Framing, read_crops, read_fbank
-from trainer.benchmarks.samples import Benchmark
-from trainer.data.pictures import decode_pictures
-from trainer.evaluation import paper
-from trainer.evaluation.agreement import BATCH_SIZE, embed_all
-from trainer.evaluation.figures import Table, derangement, figure
-from trainer.evaluation.probes import fit_linear, fit_neighbours
-from trainer.model import AVGaze
+from avgaze.labelers.faces import Floats
+from avgaze.labelers.geometry import degrees_between
+from avgaze.pipeline.chunk import FBANK_SHAPE
+from avgaze.trainer.benchmarks.inputs import Framing, read_crops, read_fbank
+from avgaze.trainer.benchmarks.samples import Benchmark
+from avgaze.trainer.data.frames import decode_frames
+from avgaze.trainer.evaluation import paper
+from avgaze.trainer.evaluation.agreement import BATCH_SIZE, embed_all
+from avgaze.trainer.evaluation.figures import Table, derangement, figure
+from avgaze.trainer.evaluation.probes import fit_linear, fit_neighbours
+from avgaze.trainer.model import AVGaze
 
 _PROBES = {"linear": fit_linear, "k-NN": fit_neighbours}
 
@@ -70,7 +70,7 @@ def passes(model: AVGaze, benchmark: Benchmark) -> list[slice]:
 
 
 def applies(model: AVGaze, benchmark: Benchmark) -> bool:
-    return model.architecture.sees or benchmark.has_sound
+    return model.architecture.sees or benchmark.has_audio
 
 
 def _inputs(
@@ -81,7 +81,7 @@ def _inputs(
         seen, heard = embed_all(model, _batches(model, benchmark, framings, span, advance))
         if seen is not None:
             inputs[name] = seen, None
-    if heard is not None and benchmark.has_sound:
+    if heard is not None and benchmark.has_audio:
         inputs["audio"] = None, heard
         if seen is not None:
             inputs["audio-visual"] = seen, heard
@@ -91,7 +91,7 @@ def _inputs(
 def _batches(
     model: AVGaze, benchmark: Benchmark, framings: list[Framing], span: slice, advance: Callable[[int], None]
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    listens = model.architecture.hears and benchmark.has_sound
+    listens = model.architecture.hears and benchmark.has_audio
     with ThreadPoolExecutor() as pool:
         for at in range(0, len(framings), BATCH_SIZE):
             samples = benchmark.samples[at : at + BATCH_SIZE]
@@ -100,8 +100,8 @@ def _batches(
             )
             fbank = np.zeros((len(samples), *FBANK_SHAPE), np.float32)
             if listens:
-                fbank[:] = [read_fbank(sample.sound) for sample in samples if sample.sound]
-            yield torch.from_numpy(decode_pictures(crops, model.architecture.input_px)), torch.from_numpy(fbank)
+                fbank[:] = [read_fbank(sample.audio) for sample in samples if sample.audio]
+            yield torch.from_numpy(decode_frames(crops, model.architecture.input_px)), torch.from_numpy(fbank)
             advance(len(samples))
 
 

@@ -9,22 +9,22 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from labelers.errors import UserError
-from labelers.faces import Box, Floats
-from labelers.geometry import gaze_angles_deg, head_angles_deg
-from labelers.roles import Labelers
-from pipeline.chunk import FRAME_RATE_HZ, TARGET_FRAME
-from pipeline.extraction.casting import speakers
-from pipeline.extraction.piece import PIECE_WINDOWS
-from pipeline.extraction.shots import Moment, Sighting, watch
-from pipeline.filterbank import log_filterbank
-from pipeline.sources.clips import Footage
-from pipeline.video.container import VideoInfo
-from pipeline.video.sound import to_int16
-from pipeline.video.windows import Window, read_windows, window_start_seconds, windows_within
-from trainer.checkpoint import Checkpoint, Inputs
-from trainer.data.pictures import decode_pictures
-from trainer.prediction.outputs import NUMBERS
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.faces import Box, Floats
+from avgaze.labelers.geometry import gaze_angles_deg, head_angles_deg
+from avgaze.labelers.roles import Labelers
+from avgaze.pipeline.chunk import FRAME_RATE_HZ, TARGET_FRAME
+from avgaze.pipeline.extract.active_speaker import speakers
+from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures, track_shots
+from avgaze.pipeline.filterbank import log_filterbank
+from avgaze.pipeline.sources.clips import Footage
+from avgaze.pipeline.stages.extract import PIECE_WINDOWS
+from avgaze.pipeline.video.audio import to_int16
+from avgaze.pipeline.video.container import VideoInfo
+from avgaze.pipeline.video.windows import Window, read_windows, window_start_seconds, windows_within
+from avgaze.trainer.checkpoint import Checkpoint, Inputs
+from avgaze.trainer.data.frames import decode_frames
+from avgaze.trainer.prediction.outputs import NUMBERS
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class _SeenEvenIfSilent(Window):
     """A build drops a window that has no sound, and so never looks for its face."""
 
     @property
-    def sound_fault(self) -> None:
+    def audio_error(self) -> None:
         return None
 
 
@@ -63,34 +63,34 @@ def predict(
 ) -> Iterator[Answer]:
     for piece in pieces(info):
         windows = read_windows(footage, info, piece)
-        found: Iterator[tuple[Moment, Sighting | None, float]]
+        found: Iterator[tuple[WindowFeatures, FaceCrop | None, float]]
         if usable == {"sound"}:
-            found = ((Moment(window.index, window.sound), None, 0.0) for window in windows)
+            found = ((WindowFeatures(window.index, window.audio), None, 0.0) for window in windows)
         else:
-            shots = watch((_SeenEvenIfSilent(each.index, each.pictures, each.sound) for each in windows), labelers)
+            shots = track_shots((_SeenEvenIfSilent(each.index, each.frames, each.audio) for each in windows), labelers)
             found = itertools.chain.from_iterable(map(speakers, shots))
-        for moment, sighting, _ in found:
-            yield _answer(checkpoint, moment, sighting, usable)
+        for moment, face_crop, _ in found:
+            yield _answer(checkpoint, moment, face_crop, usable)
 
 
-def _answer(checkpoint: Checkpoint, moment: Moment, sighting: Sighting | None, usable: set[Inputs]) -> Answer:
+def _answer(checkpoint: Checkpoint, moment: WindowFeatures, face_crop: FaceCrop | None, usable: set[Inputs]) -> Answer:
     model, device = checkpoint.model, checkpoint.model.mean_gaze.device
-    no_face = None if sighting or usable == {"sound"} else moment.fault or "speaker_unclear"
-    audible = not Window(moment.index, [], moment.sound).sound_fault
-    present: dict[Inputs, bool] = {"both": bool(sighting) and audible, "picture": bool(sighting), "sound": audible}
+    no_face = None if face_crop or usable == {"sound"} else moment.error or "speaker_unclear"
+    audible = not Window(moment.index, [], moment.audio).audio_error
+    present: dict[Inputs, bool] = {"both": bool(face_crop) and audible, "picture": bool(face_crop), "sound": audible}
     inputs = next((name for name in present if present[name] and name in usable), None)
     if inputs is None:
         return Answer(moment.index, "none", no_face, None, np.full(6, np.nan), np.full(3, np.nan))
     seen = heard = None
-    if sighting:
-        pictures = decode_pictures([sighting.jpegs[model.architecture.frame_span]], model.architecture.input_px)
-        seen = model.see(torch.from_numpy(pictures).to(device))
+    if face_crop:
+        frames = decode_frames([face_crop.jpegs[model.architecture.frame_span]], model.architecture.input_px)
+        seen = model.encode_video(torch.from_numpy(frames).to(device))
     if inputs != "picture":
-        heard = model.hear(torch.from_numpy(log_filterbank(to_int16(moment.sound)))[None].to(device))
+        heard = model.encode_audio(torch.from_numpy(log_filterbank(to_int16(moment.audio)))[None].to(device))
     head_pose, gaze = (part[0].cpu().numpy() for part in model.answer(model.join(seen, heard)))
     if not checkpoint.knows_head_pose:
         head_pose[:] = np.nan
-    return Answer(moment.index, inputs, no_face, sighting.crop_box if sighting else None, head_pose, gaze)
+    return Answer(moment.index, inputs, no_face, face_crop.crop_box if face_crop else None, head_pose, gaze)
 
 
 def to_table(answers: list[Answer]) -> pa.Table:

@@ -7,15 +7,15 @@ import av
 import cv2
 import numpy as np
 
-from labelers.faces import Image
-from pipeline.chunk import CHUNK_SAMPLES, FRAME_RATE_HZ, FRAMES, SAMPLE_RATE_HZ
-from pipeline.drawing import draw_labels
-from pipeline.sources.clips import ClipError, Footage
-from pipeline.video.container import VideoInfo
-from pipeline.video.sound import to_int16
-from pipeline.video.windows import Window, read_windows
-from trainer.prediction.answers import Answer, pieces
-from trainer.prediction.outputs import ARROWS_COMMENT
+from avgaze.labelers.faces import Image
+from avgaze.pipeline.chunk import CHUNK_SAMPLES, FRAME_RATE_HZ, FRAMES, SAMPLE_RATE_HZ
+from avgaze.pipeline.drawing import draw_labels
+from avgaze.pipeline.sources.clips import ClipError, Footage
+from avgaze.pipeline.video.audio import to_int16
+from avgaze.pipeline.video.container import VideoInfo
+from avgaze.pipeline.video.windows import Window, read_windows
+from avgaze.trainer.prediction.answers import Answer, pieces
+from avgaze.trainer.prediction.outputs import ARROWS_COMMENT
 
 _MAX_SIDE_PX = 1280
 
@@ -33,7 +33,7 @@ def write_arrows(
         for piece in pieces(info):
             yield from read_windows(footage, info, piece)
 
-    first = next((picture for window in windows() for picture in window.pictures if picture), None)
+    first = next((picture for window in windows() for picture in window.frames if picture), None)
     if first is None:
         raise ClipError("damaged", "it has no picture to draw on")
     shrink = max(1.0, max(first.size_px) / _MAX_SIDE_PX)
@@ -44,14 +44,14 @@ def write_arrows(
         audio = container.add_stream("aac", SAMPLE_RATE_HZ, layout="mono")
         shown = first
         for window, answer in zip(windows(), answers, strict=True):
-            for slot, picture in enumerate(window.pictures):
+            for slot, picture in enumerate(window.frames):
                 shown = picture or shown
                 scale = max(shown.size_px[0] / width, shown.size_px[1] / height)
                 image = shown.view((0, 0, width * scale, height * scale), width, height)
                 frame = av.VideoFrame.from_ndarray(_drawn(image, answer, scale), "rgb24")
                 frame.pts = window.index * FRAMES + slot
                 container.mux(video.encode(frame))
-            sound = av.AudioFrame.from_ndarray(to_int16(window.sound)[None], "s16", "mono")
+            sound = av.AudioFrame.from_ndarray(to_int16(window.audio)[None], "s16", "mono")
             sound.sample_rate, sound.pts = SAMPLE_RATE_HZ, window.index * CHUNK_SAMPLES
             container.mux(audio.encode(sound))
             advance(1)

@@ -6,7 +6,7 @@ import av
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.outputs import Output, first_bytes
+from avgaze.pipeline.outputs import Output, first_bytes
 
 NUMBERS = (
     *("head_pitch_deg", "head_yaw_deg", "head_roll_deg", "gaze_pitch_deg", "gaze_yaw_deg"),

@@ -21,19 +21,19 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from labelers.errors import UserError
-from pipeline.corpus.snapshot import Snapshot
-from pipeline.workers import usable_cores
-from trainer.checkpoint import LAST
-from trainer.data.shards import ReadError
-from trainer.model import pick_device
-from trainer.settings import TrainSettings
-from trainer.training.module import Training
-from trainer.training.progress import ShowProgress
-from trainer.training.restarting import Restart, fit_with_restarts, starting_splits
-from trainer.training.run import LOCK, Run, open_run, run_name, runs_folder
-from trainer.training.saving import SafeCheckpointIO, Saving
-from trainer.training.splits import Splits, save_first_chunks
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.execution.local import usable_cores
+from avgaze.trainer.checkpoint import LAST
+from avgaze.trainer.data.shards import ReadError
+from avgaze.trainer.model import pick_device
+from avgaze.trainer.settings import TrainSettings
+from avgaze.trainer.training.module import Training
+from avgaze.trainer.training.progress import ShowProgress
+from avgaze.trainer.training.restarting import Restart, fit_with_restarts, starting_splits
+from avgaze.trainer.training.run import LOCK, Run, open_run, run_name, runs_folder
+from avgaze.trainer.training.saving import SafeCheckpointIO, Saving
+from avgaze.trainer.training.splits import Splits, save_first_chunks
 
 _MAX_DEFAULT_LOADERS = 8
 
@@ -134,24 +134,24 @@ def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int)
 
 def _fit_on_ranks(run: Run, splits: Splits, first: torch.device, loaders: int) -> None:
     """Start the ranks here: Lightning would start each by repeating the command line, build and all."""
-    faults = multiprocessing.get_context("spawn").SimpleQueue()
+    errors = multiprocessing.get_context("spawn").SimpleQueue()
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix="avgaze-ranks-") as meeting:
-        arguments = (Path(meeting, "store").as_uri(), faults, run, splits, first, loaders)
+        arguments = (Path(meeting, "store").as_uri(), errors, run, splits, first, loaders)
         try:
             torch.multiprocessing.spawn(_rank, arguments, nprocs=run.record.settings.ranks)
         except torch.multiprocessing.ProcessExitedException as error:
-            if faults.empty():
+            if errors.empty():
                 raise UserError(f"Training was stopped: {error}. The same command resumes it.") from None
         except torch.multiprocessing.ProcessRaisedException:
-            if faults.empty():
+            if errors.empty():
                 raise
-    if not faults.empty():
-        raise faults.get()
+    if not errors.empty():
+        raise errors.get()
 
 
 def _rank(
-    rank: int, store: str, faults: "SimpleQueue[Exception]", run: Run, splits: Splits, first: torch.device, loaders: int
+    rank: int, store: str, errors: "SimpleQueue[Exception]", run: Run, splits: Splits, first: torch.device, loaders: int
 ) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     ranks = run.record.settings.ranks
@@ -164,7 +164,7 @@ def _rank(
     try:
         _fit(rank, run, splits, first, loaders)
     except (Restart, UserError, OSError) as error:
-        faults.put(error)
+        errors.put(error)
         sys.exit(1)
 
 

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 from torchmetrics import MeanMetric
 
-from labelers.errors import UserError
-from labelers.geometry import degrees_between, degrees_between_poses, head_direction, unit
-from trainer.architecture import Architecture
-from trainer.checkpoint import describe
-from trainer.data.index import id_digests, pose_weights
-from trainer.data.loading import Batch, Batches
-from trainer.data.order import Dealing
-from trainer.model import AVGaze, Prediction
-from trainer.training.run import Run
-from trainer.training.splits import Splits
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.geometry import degrees_between, degrees_between_poses, head_direction, unit
+from avgaze.trainer.architecture import Architecture
+from avgaze.trainer.checkpoint import describe
+from avgaze.trainer.data.index import id_digests, pose_weights
+from avgaze.trainer.data.loading import Batch, Batches
+from avgaze.trainer.data.order import SamplerConfig
+from avgaze.trainer.model import AVGaze, Prediction
+from avgaze.trainer.training.run import Run
+from avgaze.trainer.training.splits import Splits
 
 _WEIGHT_DECAY = 0.01
 _WARM_UP_SHARE = 0.05
@@ -34,9 +34,9 @@ class Training(lightning.LightningModule):
         self.run, self.splits, self.loaders = run, splits, loaders
         self.settings = settings = run.record.settings
         mirror = settings.mirror and Architecture.of(settings).sees
-        dealing = Dealing(settings.batch_size, settings.ranks, run.record.lanes, settings.train_seed, mirror)
-        self.steps_per_epoch = dealing.steps_per_epoch(len(splits.first.train))
-        self.dealing = replace(dealing, steps=self.steps_per_epoch)
+        sampler = SamplerConfig(settings.batch_size, settings.ranks, run.record.lanes, settings.train_seed, mirror)
+        self.steps_per_epoch = sampler.steps_per_epoch(len(splits.first.train))
+        self.sampler = replace(sampler, steps=self.steps_per_epoch)
         self.trained_videos = id_digests(sorted(set(splits.train.video_ids)))
         torch.manual_seed(settings.train_seed)
         self.model = AVGaze(Architecture.of(settings))
@@ -53,7 +53,7 @@ class Training(lightning.LightningModule):
         # Seeded by the step, so that a resumed run draws what an unbroken one would have.
         seeds = np.random.SeedSequence([self.settings.train_seed, self.global_step, self.global_rank])
         torch.manual_seed(seeds.generate_state(1).item())
-        seen, heard = self.model.embed(_relit(batch.pictures), batch.fbank)
+        seen, heard = self.model.embed(_relit(batch.frames), batch.fbank)
         if seen is not None and heard is not None:
             draw, share = torch.rand(len(seen), 1, device=self.device), self.settings.modality_dropout / 2
             seen, heard = seen * (draw >= share), heard * (draw < 1 - share)
@@ -63,7 +63,7 @@ class Training(lightning.LightningModule):
         return losses.mean()
 
     def validation_step(self, batch: Batch, _: int) -> None:
-        prediction = self.model.answer(self.model.join(*self.model.embed(batch.pictures, batch.fbank)))
+        prediction = self.model.answer(self.model.join(*self.model.embed(batch.frames, batch.fbank)))
         self.means["validation_loss"](self._losses(prediction, batch))
         for name, angles in (
             ("validation_gaze_deg", degrees_between(prediction.gaze.cpu().numpy(), batch.gaze.cpu().numpy())),
@@ -103,7 +103,7 @@ class Training(lightning.LightningModule):
     def train_dataloader(self) -> "_Epochs":
         on_gpu = self.device.type == "cuda"
         batches = Batches(
-            self.splits.corpus, "train", self.splits.train, self.model.architecture, self.dealing, self.loaders, on_gpu
+            self.splits.corpus, "train", self.splits.train, self.model.architecture, self.sampler, self.loaders, on_gpu
         )
 
         def from_current_step() -> Iterator[Batch]:
@@ -113,8 +113,8 @@ class Training(lightning.LightningModule):
         return _Epochs(from_current_step, len(batches))
 
     def val_dataloader(self) -> "_Epochs":
-        dealing, index = replace(self.dealing, seed=None, mirror=False, steps=None), self.splits.validation
-        batches = Batches(self.splits.corpus, "validation", index, self.model.architecture, dealing, self.loaders)
+        sampler, index = replace(self.sampler, seed=None, mirror=False, steps=None), self.splits.validation
+        batches = Batches(self.splits.corpus, "validation", index, self.model.architecture, sampler, self.loaders)
         return _Epochs(lambda: batches.epoch(rank=self.global_rank), len(batches))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -142,7 +142,7 @@ class _Epochs:
         return self.steps
 
 
-def _relit(pictures: Tensor) -> Tensor:
+def _relit(frames: Tensor) -> Tensor:
     """Random contrast and brightness for each chunk. Nothing is shifted or scaled: that would change the labels."""
-    contrast, brightness = (2 * torch.rand(2, len(pictures), 1, 1, 1, 1, device=pictures.device) - 1) * _LIGHT_JITTER
-    return (pictures * (1 + contrast)).add_(127.5 * (brightness - contrast)).clamp_(0, 255)
+    contrast, brightness = (2 * torch.rand(2, len(frames), 1, 1, 1, 1, device=frames.device) - 1) * _LIGHT_JITTER
+    return (frames * (1 + contrast)).add_(127.5 * (brightness - contrast)).clamp_(0, 255)

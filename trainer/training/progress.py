@@ -6,7 +6,7 @@ import lightning
 from rich.console import Console
 from rich.progress import Progress
 
-from trainer.training.module import Training
+from avgaze.trainer.training.module import Training
 
 
 class ShowProgress(lightning.Callback):

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import lightning
 
-from labelers.errors import UserError
-from trainer.checkpoint import LAST
-from trainer.data.shards import ReadError, refreshed
-from trainer.training.run import Run
-from trainer.training.splits import USED_SPLITS, Splits, load_first_chunks, read_splits
+from avgaze.labelers.errors import UserError
+from avgaze.trainer.checkpoint import LAST
+from avgaze.trainer.data.shards import ReadError, refreshed
+from avgaze.trainer.training.run import Run
+from avgaze.trainer.training.splits import USED_SPLITS, Splits, load_first_chunks, read_splits
 
 RETRY_SECONDS = 10.0
 PATIENCE_SECONDS = 600.0

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from labelers.errors import UserError
-from pipeline.corpus.files import atomic_file, unfinished
-from pipeline.corpus.snapshot import Snapshot, open_corpus, without_secrets
-from pipeline.outputs import require_folder
-from trainer.checkpoint import Origin
-from trainer.settings import TrainSettings
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.files import atomic_file, unfinished
+from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus, without_secrets
+from avgaze.pipeline.outputs import require_folder
+from avgaze.trainer.checkpoint import Origin
+from avgaze.trainer.settings import TrainSettings
 
 RECORD = "run.json"
 LOCK = ".lock"

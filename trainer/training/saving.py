@@ -14,11 +14,11 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from labelers.geometry import degrees_between, degrees_between_poses
-from pipeline.corpus.files import atomic_file
-from trainer.checkpoint import BEST, LAST, read_contents
-from trainer.training.module import Training
-from trainer.training.restarting import restart_if_stale
+from avgaze.labelers.geometry import degrees_between, degrees_between_poses
+from avgaze.pipeline.corpus.files import atomic_file
+from avgaze.trainer.checkpoint import BEST, LAST, read_contents
+from avgaze.trainer.training.module import Training
+from avgaze.trainer.training.restarting import restart_if_stale
 
 SAVE_EVERY_SECONDS = 60.0
 METRICS, CURVES = "metrics.csv", "curves.png"

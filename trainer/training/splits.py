@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from labelers.errors import UserError
-from pipeline.corpus.files import atomic_file
-from pipeline.corpus.manifest import Split
-from pipeline.corpus.snapshot import Snapshot
-from trainer.data.index import Index, read_index
-from trainer.data.shards import refreshed
-from trainer.settings import TrainSettings
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.files import atomic_file
+from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.trainer.data.index import Index, read_index
+from avgaze.trainer.data.shards import refreshed
+from avgaze.trainer.settings import TrainSettings
 
 CHUNKS = "chunks.npz"
 USED_SPLITS: tuple[Split, ...] = ("train", "validation")

@@ -9,7 +9,7 @@ from face_alignment.models import FAN
 from torch import Tensor
 from torchvision.ops import nms
 
-from labelers.paper.networks.inputs import channels_first
+from avgaze.labelers.paper.networks.inputs import channels_first
 
 _MEAN_BGR = (104.0, 117.0, 123.0)
 _MIN_SCORE = 0.5

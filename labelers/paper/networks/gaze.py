@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torchvision.models import ResNet, resnet50
 from torchvision.models.resnet import BasicBlock
 
-from labelers.paper.networks.inputs import imagenet_input
+from avgaze.labelers.paper.networks.inputs import imagenet_input
 
 
 class XGazeResNet18(ResNet):

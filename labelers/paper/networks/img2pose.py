@@ -14,8 +14,8 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.rpn import RPNHead
 from torchvision.ops import MultiScaleRoIAlign, clip_boxes_to_image
 
-from labelers.paper.networks.inputs import imagenet_input
-from labelers.paper.search import AFLW2000_SEARCH, Search
+from avgaze.labelers.paper.networks.inputs import imagenet_input
+from avgaze.labelers.paper.search import AFLW2000_SEARCH, Search
 
 _CHANNELS = 256
 _ANCHOR_SIDES_PX = (16, 32, 64, 128, 256)  # one a level

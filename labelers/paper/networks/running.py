@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from labelers.errors import UserError
-from labelers.paper import Sample
-from labelers.paper.networks.checkpoints import WrongFile, load_checkpoint
-from labelers.paper.weights import TEACHERS
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.paper import Sample
+from avgaze.labelers.paper.networks.checkpoints import WrongFile, load_checkpoint
+from avgaze.labelers.paper.weights import TEACHERS
 
 # Tracking asks for one face at a time from each worker, and frames differ in size; labelling asks for many.
 _GPU_BATCH = {"detector": 1, "landmarks": 8, "head_pose": 32, "gaze": 32}
@@ -92,9 +92,9 @@ def load_network(name: str, weights_dir: Path | None, device: str) -> BatchedNet
     module = build_network(name)
     try:
         load_checkpoint(module, checkpoint)
-    except WrongFile as fault:
+    except WrongFile as error:
         raise UserError(
-            f"{checkpoint} is not the weights of {name}: it {fault}. Delete it. {teacher.cure(weights_dir, checkpoint)}"
+            f"{checkpoint} is not the weights of {name}: it {error}. Delete it. {teacher.hint(weights_dir, checkpoint)}"
         ) from None
     network = on_device(name, module, device)
     if device != "cpu":
@@ -104,8 +104,8 @@ def load_network(name: str, weights_dir: Path | None, device: str) -> BatchedNet
 
 def blank_sample(name: str) -> Sample:
     side = _TRIAL_SIDE_PX[role := TEACHERS[name].role]
-    picture = np.zeros((side, side, 3), np.uint8)
-    return (picture, np.array([0, 0, side, side], np.float32)) if role == "head_pose" else (picture,)
+    frame = np.zeros((side, side, 3), np.uint8)
+    return (frame, np.array([0, 0, side, side], np.float32)) if role == "head_pose" else (frame,)
 
 
 def on_device(name: str, module: nn.Module, device: str) -> BatchedNetwork:
@@ -126,14 +126,14 @@ def on_device(name: str, module: nn.Module, device: str) -> BatchedNetwork:
 def build_network(name: str) -> nn.Module:
     """Untrained. Each import takes a second or more, so only the one that is needed is made."""
     if name in ("s3fd", "fan"):
-        from labelers.paper.networks.faces import FanNetwork, S3fdNetwork
+        from avgaze.labelers.paper.networks.faces import FanNetwork, S3fdNetwork
 
         return FanNetwork() if name == "fan" else S3fdNetwork()
     if name == "img2pose":
-        from labelers.paper.networks.img2pose import Img2PoseNetwork
+        from avgaze.labelers.paper.networks.img2pose import Img2PoseNetwork
 
         return Img2PoseNetwork()
-    from labelers.paper.networks.gaze import UniGaze, XGazeResNet18, XGazeResNet50
+    from avgaze.labelers.paper.networks.gaze import UniGaze, XGazeResNet18, XGazeResNet50
 
     if name in _UNIGAZE:
         return UniGaze(*_UNIGAZE[name])

@@ -1,0 +1,1 @@
+"""Turn talking-head video into a gaze-training corpus."""

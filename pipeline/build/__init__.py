@@ -1,1 +1,0 @@
-"""A build: plan the clips, gather their chunks in workers, and settle them in input order."""

@@ -1,0 +1,166 @@
+"""From windows to shots: who is seen in each window, cropped as a chunk would store them."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avgaze.labelers.faces import Box, Floats
+from avgaze.labelers.roles import Labelers
+from avgaze.pipeline.chunk import CHUNK_SECONDS, CROP_PX, FRAMES, TARGET_FRAME
+from avgaze.pipeline.crops import encode_jpeg, padded_share
+from avgaze.pipeline.extract.cuts import dissolves, face_jumps, last_cut
+from avgaze.pipeline.extract.motion import GLIMPSE_PX, measure_motion
+from avgaze.pipeline.extract.speaker import could_speak
+from avgaze.pipeline.extract.tracking import FaceTracker, Track
+from avgaze.pipeline.sources.clips import ClipError, Segment
+from avgaze.pipeline.video.audio import Samples
+from avgaze.pipeline.video.frame import Frame
+from avgaze.pipeline.video.windows import Window
+
+POINT_SEARCH_SECONDS = 1.0
+
+_RESTING = 0.15  # a listener who shifts less than this is not looked for in every window
+_SURELY_UNSTABLE = 1.25  # times the limit. On real footage, none that flow put over the limit itself was stable
+
+
+@dataclass(frozen=True)
+class FaceCrop:
+    """One face in all seven pictures of a window."""
+
+    crop_box: Box
+    frame_size_px: tuple[float, float]
+    jpegs: tuple[bytes, ...]  # none if it moves too much to be worth cropping
+    rough_pose_std: float
+
+    @property
+    def padded_share(self) -> float:
+        return padded_share(self.crop_box, *self.frame_size_px)
+
+
+@dataclass
+class WindowFeatures:
+    """What is kept of a window once its pictures are gone."""
+
+    index: int
+    audio: Samples
+    error: str | None = None  # why it can give no chunk
+    # By track:
+    face_sizes_px: dict[int, float] = field(default_factory=dict)  # 0 stands for a face that cannot be followed
+    lip_steps: dict[int, Floats] = field(default_factory=dict)
+    face_crops: dict[int, FaceCrop] = field(default_factory=dict)  # only of those who could be speaking
+
+
+def track_shots(
+    windows: Iterable[Window], labelers: Labelers, listed: Segment | None = None, max_pose_std: float = math.inf
+) -> Iterator[list[WindowFeatures]]:
+    """Each shot's moments. With a listed segment, only its face is followed, and only to the end of its shot."""
+    shot: list[WindowFeatures] = []
+    tracker = FaceTracker(labelers)
+    previous: Frame | None = None
+    for window in windows:
+        frames = [frame for frame in (previous, *window.frames) if frame]
+        cut = _last_cut(frames)
+        if cut is not None:
+            _seek_point(tracker, _listed_frames(frames[bool(previous) : cut], listed)[:1], listed)
+        if cut is not None and not _a_face_stays(tracker, frames):
+            if shot:
+                yield shot
+            if tracker.locked:
+                return
+            shot, tracker = [], FaceTracker(labelers)
+            if previous and cut == 1:  # between two windows
+                cut, previous = None, None
+        if cut is None:
+            features = _observe(window, previous, tracker, listed, max_pose_std)
+        else:
+            features = WindowFeatures(window.index, window.audio, "shot_cut")
+            _seek_point(tracker, frames[-1:], listed)
+            if tracker.tracks:
+                tracker.follow(frames[-1])
+        previous = frames[-1] if frames else None  # across a gap too, or a gap could hide a cut
+        if tracker.has_lost_its_face:
+            break
+        shot.append(features)
+        if listed and not tracker.locked and window.start_seconds > listed.start_seconds + POINT_SEARCH_SECONDS:
+            break
+    if listed and previous and not tracker.locked:
+        raise ClipError("no_face_at_point", "no face at ({:.2f}, {:.2f}) in the first second".format(*listed.point_xy))
+    if shot:
+        yield shot
+
+
+def _last_cut(frames: list[Frame]) -> int | None:
+    resized = [at for at in range(1, len(frames)) if frames[at].size_px != frames[at - 1].size_px]
+    if resized or len(frames) < 2:
+        return max(resized, default=None)
+    return last_cut([frame.thumbnail for frame in frames])
+
+
+def _a_face_stays(tracker: FaceTracker, frames: list[Frame]) -> bool:
+    """A new slide or caption, or a cut in one panel, changes the frame and does not end a shot for those who stay."""
+    for track in list(tracker.tracks):
+        in_view = frames[0].seconds - track.seen_seconds < CHUNK_SECONDS and frames[0].size_px == frames[-1].size_px
+        if not in_view or face_jumps(views := _glimpses(track, frames)) or dissolves(views):
+            tracker.drop(track)
+    tracker.search_afresh()
+    return bool(tracker.tracks) and not tracker.has_lost_its_face
+
+
+def _glimpses(track: Track, frames: list[Frame]) -> list[NDArray[np.uint8]]:
+    box = track.face.crop_box_px()
+    return [frame.grey_view(box, GLIMPSE_PX) for frame in frames]
+
+
+def _listed_frames(frames: list[Frame], listed: Segment | None) -> list[Frame]:
+    """Those of the segment's first second."""
+    return [one for one in frames if listed and -0.02 <= one.seconds - listed.start_seconds <= POINT_SEARCH_SECONDS]
+
+
+def _seek_point(tracker: FaceTracker, frames: list[Frame], listed: Segment | None) -> None:
+    for frame in _listed_frames(frames, listed):
+        if listed and not tracker.locked:
+            tracker.lock_on(frame, listed.point_xy)
+
+
+def _observe(
+    window: Window, previous: Frame | None, tracker: FaceTracker, listed: Segment | None, max_pose_std: float
+) -> WindowFeatures:
+    frames = [frame for frame in window.frames if frame]
+    target = window.frames[TARGET_FRAME]
+    features = WindowFeatures(
+        window.index, window.audio, window.audio_error or ("picture_missing" if len(frames) < FRAMES else None)
+    )
+    inside = _listed_frames(frames, listed)
+    _seek_point(tracker, inside[:1] + [frame for frame in inside[1:] if frame is target], listed)
+    tracks = tracker.follow(target) if target and (tracker.locked or not listed) else []
+    if not listed:
+        features.face_sizes_px = {track.number: track.place.size_px for track in tracks}
+        features.face_sizes_px |= {0: max(tracker.unfollowed_px)} if tracker.unfollowed_px else {}
+    motions = {}
+    watched = [previous, *frames] if previous else frames
+    for track in tracks:
+        if face_jumps(views := _glimpses(track, watched)):
+            tracker.drop(track)
+        elif len(frames) == FRAMES:
+            motions[track.number] = measure_motion(views, track.face)
+    features.lip_steps = {number: motion.lip_steps for number, motion in motions.items()}
+    if not features.lip_steps:
+        features.error = features.error or ("shot_cut" if tracks else "face_lost" if tracker.tracks else "no_face")
+    for track in tracks if not features.error else []:
+        if track.number not in motions:
+            continue
+        speaking = could_speak(track.number, features.lip_steps, features.face_sizes_px)
+        rough = motions[track.number].rough_pose_std
+        track.resting = not speaking and rough < _RESTING
+        if speaking and target and tracker.look_again(track, target):
+            box = track.face.crop_box_px()
+            jpegs = _crop(frames, box) if rough <= _SURELY_UNSTABLE * max_pose_std else ()
+            features.face_crops[track.number] = FaceCrop(box, frames[0].size_px, jpegs, rough)
+    return features
+
+
+def _crop(frames: list[Frame], box: Box) -> tuple[bytes, ...]:
+    return tuple(encode_jpeg(frame.view(box, CROP_PX, CROP_PX)) for frame in frames)

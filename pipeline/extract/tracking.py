@@ -1,0 +1,199 @@
+"""Following faces through one shot, a picture at a time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from avgaze.labelers.faces import Face, Region
+from avgaze.labelers.labelling import refine_landmarks
+from avgaze.labelers.roles import Labelers
+from avgaze.pipeline.chunk import CROP_PX
+from avgaze.pipeline.video.frame import Frame
+
+MAX_FACES = 6
+MIN_FACE_PX = 20
+MIN_FACE_SHARE = 1 / 50  # of the frame's longer side
+
+_VIEW_FACES = 2.2  # the side of the square in which a face is looked for again
+_SEARCH_FACE_PX = 26  # a frame is shrunk until the smallest face sought has this size
+_SEARCH_EVERY_SECONDS = 2.7
+_REST_SECONDS = 1.0
+_REMEMBER_SECONDS = 1.5  # after longer, a face in the same place may be someone else's
+_MAX_DOUBTS = 2
+_NEW_DETECTION = 0.6
+_SURE_DETECTION = 0.75
+
+
+@dataclass(eq=False)
+class Track:
+    number: int
+    face: Face  # in the source frame
+    seen_seconds: float
+    doubts: int = 0  # searches in a row in which the detector did not see it
+    resting: bool = False  # neither speaking nor moving, so its old landmarks will do for a while
+    place: Region = field(init=False)
+    looked_seconds: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.move(self.face, self.seen_seconds)
+
+    def move(self, face: Face, seconds: float) -> None:
+        self.face, self.place, self.seen_seconds = face, face.region(), seconds
+        self.looked_seconds = seconds
+
+
+class FaceTracker:
+    """Finds faces and gives each a number that it keeps until the shot ends or it is lost for good."""
+
+    def __init__(self, labelers: Labelers) -> None:
+        self._labelers = labelers
+        self.tracks: list[Track] = []
+        self._numbered = 0
+        self._smallest_px = math.inf  # of all the faces followed so far
+        self._searched_seconds = -math.inf
+        self._only: Track | None = None
+        # Sizes of the faces that the last search saw and could not follow: in profile, covered or too many.
+        self.unfollowed_px: list[float] = []
+
+    @property
+    def locked(self) -> bool:
+        return self._only is not None
+
+    def lock_on(self, frame: Frame, point_xy: tuple[float, float]) -> None:
+        """If there is a face at this point, answer only with that one from now on."""
+        self.search_afresh()
+        point_px = [share * side for share, side in zip(point_xy, frame.size_px, strict=True)]
+
+        def miss(track: Track) -> float:
+            region = track.place
+            return math.dist(region.centre_px, point_px) / region.size_px
+
+        nearest = min(self._update(frame, point_px), key=miss, default=None)
+        self._only = nearest if nearest and miss(nearest) < 0.75 else None
+
+    def follow(self, frame: Frame) -> list[Track]:
+        """The faces in this picture. Pictures must come in order."""
+        return [track for track in self._update(frame) if self._only in (None, track)]
+
+    @property
+    def has_lost_its_face(self) -> bool:
+        return self.locked and self._only not in self.tracks
+
+    def look_again(self, track: Track, frame: Frame) -> bool:
+        """Make sure that the track's landmarks are this picture's own. False if its face is gone."""
+        return track.looked_seconds >= frame.seconds or bool(self._move(frame, [track], []))
+
+    def drop(self, track: Track) -> None:
+        """Whoever is seen there next may be someone else."""
+        self.tracks.remove(track)
+        self._searched_seconds -= _SEARCH_EVERY_SECONDS
+
+    def search_afresh(self) -> None:
+        self._searched_seconds = -math.inf
+
+    def _update(self, frame: Frame, near_px: Sequence[float] | None = None) -> list[Track]:
+        now = frame.seconds
+        self.tracks = [track for track in self.tracks if now - track.seen_seconds <= _REMEMBER_SECONDS]
+        seen = [track for track in self.tracks if track.resting and now - track.looked_seconds < _REST_SECONDS]
+        for track in seen:
+            track.seen_seconds = now
+        seen += self._move(frame, [track for track in self.tracks if track not in seen], seen)
+        lost = [track for track in self.tracks if track not in seen]
+        if self._only:
+            due = self._only in lost
+        else:
+            due = not seen or now - self._searched_seconds >= _SEARCH_EVERY_SECONDS
+            due = due or any(now - track.seen_seconds < 0.6 for track in lost)
+        return self._search(frame, seen, lost, near_px) if due else seen
+
+    def _move(self, frame: Frame, tracks: list[Track], others: list[Track]) -> list[Track]:
+        """Those that are found again near where they were, and not in another's place."""
+        moved: list[Track] = []
+        for track, face in zip(tracks, self._look(frame, [track.place for track in tracks]), strict=True):
+            place = face.region()
+            if face.found and _distance(track.place, place) < 0.6 and not _among(place, others + moved):
+                track.move(face, frame.seconds)
+                moved.append(track)
+        return moved
+
+    def _search(
+        self, frame: Frame, seen: list[Track], lost: list[Track], near_px: Sequence[float] | None
+    ) -> list[Track]:
+        regions = self._detect(frame)
+        if self._searched_seconds == frame.seconds:
+            # A landmarker can cling to a hand or a collar for ever; the detector is the second opinion.
+            for followed in list(seen):
+                followed.doubts = 0 if any(_among(region, [followed]) for region in regions) else followed.doubts + 1
+                if followed.doubts > _MAX_DOUBTS:
+                    seen.remove(followed)
+                    self.tracks.remove(followed)
+        regions = [region for region in regions if not _among(region, seen)]
+        regions.sort(key=lambda region: math.dist(region.centre_px, near_px) if near_px else -region.size_px)
+        tried = regions[:MAX_FACES]
+        found: list[Track] = []
+        for region, face in zip(tried, self._look(frame, tried), strict=True):
+            place = face.region()
+            if not face.found or _among(place, seen + found):
+                continue
+            track = min(lost, key=lambda track: _distance(track.place, place), default=None)
+            if track and _distance(track.place, place) < 1:
+                lost.remove(track)
+                track.move(face, frame.seconds)
+            elif near_px or (len(self.tracks) < MAX_FACES and region.score >= _NEW_DETECTION):
+                self._numbered += 1
+                self._smallest_px = min(self._smallest_px, place.size_px)
+                self.tracks.append(track := Track(self._numbered, face, frame.seconds))
+            else:
+                continue
+            found.append(track)
+        self.unfollowed_px = [r.size_px for r in regions if r.score >= _SURE_DETECTION and not _among(r, found)]
+        return seen + found
+
+    def _detect(self, frame: Frame) -> list[Region]:
+        smallest_px = max(MIN_FACE_PX, MIN_FACE_SHARE * max(frame.size_px))
+        if self.tracks and self._searched_seconds > -math.inf:
+            # The shot has had its fine search, and a newcomer will be about the size of those in it.
+            smallest_px = max(
+                smallest_px, 0.5 * min(self._smallest_px, *(track.place.size_px for track in self.tracks))
+            )
+        elif frame.seconds - self._searched_seconds < _SEARCH_EVERY_SECONDS:
+            return self._detect_down_to(frame, 4 * smallest_px)  # keeps faceless footage cheap
+        self._searched_seconds = frame.seconds
+        return self._detect_down_to(frame, smallest_px)
+
+    def _detect_down_to(self, frame: Frame, smallest_px: float) -> list[Region]:
+        image, scale = frame.whole(max(384, round(max(frame.size_px) * _SEARCH_FACE_PX / smallest_px)))
+        [regions] = self._labelers.detector.detect([image], smallest_px / scale)
+        return [_placed(region, scale, 0, 0) for region in regions if region.size_px * scale >= 0.8 * MIN_FACE_PX]
+
+    def _look(self, frame: Frame, regions: Sequence[Region]) -> list[Face]:
+        """Landmarks near each region, in the source frame."""
+        views, hints, placings = [], [], []
+        for region in regions:
+            (x, y), half = region.centre_px, _VIEW_FACES * region.size_px / 2
+            scale = 2 * half / CROP_PX
+            views.append(frame.view((x - half, y - half, x + half, y + half), CROP_PX, CROP_PX))
+            hints.append(_placed(region, 1 / scale, (half - x) / scale, (half - y) / scale))
+            placings.append((scale, (x - half, y - half, 0)))
+        return [
+            replace(face, points_px=(face.points_px * scale + corner).astype(face.points_px.dtype))
+            for face, (scale, corner) in zip(
+                refine_landmarks(self._labelers.landmarks, views, hints), placings, strict=True
+            )
+        ]
+
+
+def _placed(region: Region, scale: float, x: float, y: float) -> Region:
+    x0, y0, x1, y1 = region.box_px
+    return replace(region, box_px=(x0 * scale + x, y0 * scale + y, x1 * scale + x, y1 * scale + y))
+
+
+def _distance(a: Region, b: Region) -> float:
+    """How unlike in place and size, in face sizes. Doubling the size counts as one."""
+    shift = math.dist(a.centre_px, b.centre_px) / max(a.size_px, b.size_px)
+    return math.hypot(shift, math.log2(a.size_px / b.size_px))
+
+
+def _among(region: Region, tracks: Sequence[Track]) -> bool:
+    places = (track.place for track in tracks)
+    return any(math.dist(region.centre_px, p.centre_px) < 0.5 * max(region.size_px, p.size_px) for p in places)

@@ -1,0 +1,1 @@
+"""Judging a corpus and its labelers: verification, the teacher check, drift and the report."""

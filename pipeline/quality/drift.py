@@ -1,0 +1,178 @@
+"""How far the labels of two versions lie apart. Reads no pictures."""
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from avgaze.labelers.faces import Floats
+from avgaze.labelers.geometry import (
+    degrees_between,
+    degrees_between_poses,
+    gaze_angles_deg,
+    head_angles_deg,
+    rotation_matrix,
+)
+from avgaze.pipeline.chunk import TARGET_FRAME
+from avgaze.pipeline.corpus.columns import to_numpy
+from avgaze.pipeline.corpus.manifest import Version
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.snapshot import Snapshot
+
+_YAW_EDGES_DEG = (0, 15, 30, 45, 60, 90)
+_MOVERS = 12
+# Less variation than this is noise, and says nothing about an axis.
+_LEAST_SPREAD_DEG = 1.0
+_LEAST_SPREAD_UNITS = 0.02
+
+
+class Angles(BaseModel):
+    frames: int
+    median_deg: float
+    p95_deg: float
+
+
+class YawBand(BaseModel):
+    from_deg: int  # the size of the old version's yaw, left or right
+    to_deg: int
+    head: Angles | None
+    gaze: Angles | None
+
+
+class Axis(BaseModel):
+    name: str
+    correlation: float
+    spread_ratio: float  # the new standard deviation over the old
+    loose: bool  # good labelers may hardly agree on it, so only a reversal counts against them
+
+
+class Mover(BaseModel):
+    chunk_id: str
+    head_deg: float  # in the target frame
+    gaze_deg: float
+
+
+class Drift(BaseModel):
+    old: str
+    new: str
+    old_chunks: int
+    new_chunks: int
+    gained: int
+    lost: int  # in the old version's splits, and set aside by the new one
+    absent: int  # in the old version's splits, and not stored in the new one
+    gaze_lost_share: float  # the fall in the count of frames with measured gaze, among chunks that both hold
+    head: Angles | None  # None: nothing to compare
+    gaze: Angles | None
+    by_yaw: list[YawBand]
+    axes: list[Axis]  # those on which the old labels vary
+    moved_most: list[Mover]
+
+
+@dataclass(frozen=True)
+class _Side:
+    """The frames of the chunks that are compared: chunks × 7 × …"""
+
+    pose: Floats
+    gaze: Floats
+    measured: np.ndarray
+
+
+def measure_drift(corpus: Snapshot, old: Version, new: Version) -> Drift:
+    """Over all frames of the chunks that both versions hold, and at least one has in its splits."""
+    before, after = _read(corpus, old), _read(corpus, new)
+    partners = pc.index_in(before["chunk_id"], after["chunk_id"].combine_chunks())
+    before, after = before.filter(partners.is_valid()), after.take(partners.drop_null())
+    was_kept, is_kept = to_numpy(before, "kept"), to_numpy(after, "kept")
+    posed = [np.isfinite(to_numpy(table, "head_pose")).all((1, 2)) for table in (before, after)]
+    compared = (was_kept | is_kept) & posed[0] & posed[1]
+    a, b = (
+        _Side(*(to_numpy(table, name)[compared] for name in ("head_pose", "gaze", "gaze_measured")))
+        for table in (before, after)
+    )
+    head_deg, gaze_deg = degrees_between_poses(a.pose, b.pose), degrees_between(a.gaze, b.gaze)
+    # Unmeasured gaze is the head's direction, which would vouch for any gaze labeler.
+    measured = a.measured & b.measured
+    bands = np.digitize(abs(head_angles_deg(a.pose)[..., 1]), _YAW_EDGES_DEG[1:-1])
+    names = before.select(["chunk_id", "video_id"]).filter(compared)
+    return Drift(
+        old=old.name,
+        new=new.name,
+        old_chunks=old.chunks,
+        new_chunks=new.chunks,
+        gained=new.chunks - int((was_kept & is_kept).sum()),
+        lost=int((was_kept & ~is_kept).sum()),
+        absent=old.chunks - int(was_kept.sum()),
+        gaze_lost_share=max(0, a.measured.sum() - b.measured.sum()) / max(1, a.measured.sum()),
+        head=_angles(head_deg),
+        gaze=_angles(gaze_deg[measured]),
+        by_yaw=[
+            YawBand(from_deg=low, to_deg=high, head=_angles(head_deg[held]), gaze=_angles(gaze_deg[held & measured]))
+            for band, (low, high) in enumerate(itertools.pairwise(_YAW_EDGES_DEG))
+            if (held := bands == band).any()
+        ],
+        axes=_axes(a, b, measured),
+        moved_most=_movers(names, head_deg[:, TARGET_FRAME], gaze_deg[:, TARGET_FRAME]),
+    )
+
+
+def _read(corpus: Snapshot, version: Version) -> pa.Table:
+    table = read_columns(corpus, version.shards, ["chunk_id", "video_id", "head_pose", "gaze", "gaze_measured"])
+    kept = np.array([not shard.set_aside for shard in version.shards], bool)
+    return table.append_column("kept", pa.array(kept.repeat([shard.chunks for shard in version.shards])))
+
+
+def _angles(degrees: Floats) -> Angles | None:
+    if not degrees.size:
+        return None
+    median, p95 = np.percentile(degrees, [50, 95]).round(2)
+    return Angles(frames=degrees.size, median_deg=median, p95_deg=p95)
+
+
+def _axes(a: _Side, b: _Side, measured: np.ndarray) -> list[Axis]:
+    """Most speakers face the lens, so a flipped or constant axis moves few degrees. Correlation and spread show it."""
+    old, new = _axis_values(a, measured), _axis_values(b, measured)
+    axes = []
+    for name in old:
+        least = _LEAST_SPREAD_UNITS if name.startswith("translation") else _LEAST_SPREAD_DEG
+        x, y = _centred(old[name]), _centred(new[name])
+        if len(x) and x.std() >= least:
+            correlation = float(np.mean(x * y) / (x.std() * y.std() + 1e-12))
+            loose = name.startswith(("translation", "eye"))
+            axes.append(Axis(name=name, correlation=round(correlation, 3), spread_ratio=y.std() / x.std(), loose=loose))
+    return axes
+
+
+def _axis_values(side: _Side, measured: np.ndarray) -> dict[str, Floats]:
+    poses, gazes = side.pose.reshape(-1, 6), side.gaze[measured]
+    in_head = np.einsum("nji,nj->ni", rotation_matrix(side.pose[measured]), gazes)
+    groups = {
+        ("head pitch", "head yaw", "head roll"): head_angles_deg(poses),
+        ("translation x", "translation y", "translation z"): poses[:, 3:].astype(float),
+        ("gaze pitch", "gaze yaw"): gaze_angles_deg(gazes),
+        ("eye-in-head pitch", "eye-in-head yaw"): gaze_angles_deg(in_head),
+    }
+    return {name: values[:, at] for names, values in groups.items() for at, name in enumerate(names)}
+
+
+def _centred(values: Floats) -> Floats:
+    if not len(values):
+        return values
+    values = values.clip(*np.percentile(values, [1, 99]))  # a few wild labels must not decide
+    return values - values.mean()
+
+
+def _movers(names: pa.Table, head_deg: Floats, gaze_deg: Floats) -> list[Mover]:
+    """Each video's worst chunk comes before any video's second worst, or one face would fill the sheet."""
+    chunk_ids, video_ids = (column.to_pylist() for column in names.columns)
+    moved_deg, seen, ranked = np.maximum(head_deg, gaze_deg).round(1), Counter[str](), []
+    for at in np.argsort(-moved_deg, kind="stable")[: np.count_nonzero(moved_deg)].tolist():
+        seen[video_ids[at]] += 1
+        ranked.append((seen[video_ids[at]], -moved_deg[at], at))
+    return [
+        Mover(chunk_id=chunk_ids[at], head_deg=round(head_deg[at], 1), gaze_deg=round(gaze_deg[at], 1))
+        for *_, at in sorted(ranked)[:_MOVERS]
+    ]

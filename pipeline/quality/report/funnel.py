@@ -1,0 +1,50 @@
+"""Where clips and windows went."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from avgaze.pipeline.corpus.ledger import DONE, read_ledger
+from avgaze.pipeline.corpus.manifest import Version
+from avgaze.pipeline.corpus.outcomes import OUTCOMES
+from avgaze.pipeline.corpus.snapshot import Snapshot
+
+_EXAMPLES = 20
+_DETAIL_LETTERS = 400
+_OF_A_VERSION = {
+    "chunks": "in the three splits",
+    "set_aside": "stored, but rejected by this version's labels",
+    "not_in_version": "added to the corpus after this version",
+    "not_published": "set aside by this version, or added to the corpus after it",
+}
+
+
+class Stage(NamedTuple):
+    name: str
+    amount: int
+    kept: bool = False
+    examples: Sequence[tuple[str, str]] = ()  # a clip, and what is known of its fault
+
+    @property
+    def meaning(self) -> str:
+        return (OUTCOMES | _OF_A_VERSION).get(self.name, "")
+
+
+def clip_stages(corpus: Snapshot) -> list[Stage]:
+    examples: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for record in read_ledger(corpus).values():
+        if len(examples[record.outcome]) < _EXAMPLES:
+            examples[record.outcome].append((record.source, record.detail[:_DETAIL_LETTERS]))
+    clips = Counter(corpus.manifest.funnel.clips)
+    kept = Stage(DONE, clips.pop(DONE, 0), kept=True)
+    return [kept, *(Stage(outcome, count, examples=examples[outcome]) for outcome, count in clips.most_common())]
+
+
+def window_stages(corpus: Snapshot, version: Version) -> list[Stage]:
+    funnel = corpus.manifest.funnel
+    aside = sum(shard.chunks for shard in version.shards if shard.set_aside)
+    lost = Counter(funnel.windows_dropped)
+    lost["set_aside"] = aside
+    is_copy = not corpus.manifest.ledger  # which has no set-aside chunks either
+    lost["not_published" if is_copy else "not_in_version"] = funnel.windows_kept - version.chunks - aside
+    return [Stage("chunks", version.chunks, kept=True), *(Stage(*entry) for entry in (+lost).most_common())]

@@ -1,0 +1,54 @@
+"""Checking a shard's rows against the rules of a chunk."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from avgaze.labelers.geometry import head_direction
+from avgaze.pipeline.chunk import POSE_SCALE
+from avgaze.pipeline.corpus.columns import SCHEMA, jpegs_of, to_numpy
+from avgaze.pipeline.corpus.manifest import Shard, Version
+from avgaze.pipeline.corpus.reading import row_groups
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.filterbank import log_filterbank
+
+_FINITE = ("start_seconds", "crop_box", "fbank", "av_score", "confidence")
+
+
+def row_errors(corpus: Snapshot, version: Version, shard: Shard) -> Iterator[str]:
+    count = 0
+    for rows in row_groups(corpus, shard):
+        if rows.schema.names != SCHEMA.names:
+            yield "its columns are not a chunk's"
+            return
+        count += len(rows)
+        for rule, holds in _rules(rows, None if shard.set_aside else version.max_pose_std).items():
+            if not np.all(holds):
+                yield f"{rows['chunk_id'][int(np.argmin(holds))]}: {rule}"
+    if count != shard.chunks:
+        yield f"{count} rows, where the manifest says {shard.chunks}"
+
+
+def _rules(rows: pa.Table, max_pose_std: float | None) -> dict[str, np.ndarray | list[bool]]:
+    """For each way in which a row can be wrong, whether each row is free of it."""
+    rules: dict[str, np.ndarray | list[bool]] = {
+        f"{name} is not finite": np.isfinite(to_numpy(rows, name)).reshape(len(rows), -1).all(1) for name in _FINITE
+    }
+    rules["a frame is no whole JPEG"] = [
+        all(jpeg[:2] == b"\xff\xd8" and jpeg[-2:] == b"\xff\xd9" for jpeg in frames) for frames in jpegs_of(rows)
+    ]
+    banks = np.array([log_filterbank(audio) for audio in to_numpy(rows, "audio")])
+    rules["fbank is not that of audio"] = np.isclose(banks, to_numpy(rows, "fbank"), atol=0.01).all((1, 2))
+    if max_pose_std is None:
+        return rules  # a labeler may have found no face in a chunk that is set aside
+    pose, gaze, confidence = (to_numpy(rows, name).astype(float) for name in ("head_pose", "gaze", "confidence"))
+    spread = np.sqrt((pose / POSE_SCALE).var(axis=1).mean(axis=1))
+    follows_head = np.isclose(gaze, head_direction(pose.reshape(-1, 6)).reshape(gaze.shape), atol=1e-3).all(2)
+    return rules | {
+        "pose_std is not that of head_pose": np.isclose(spread, to_numpy(rows, "pose_std"), atol=1e-4),
+        "pose_std is over the limit": spread <= max_pose_std + 1e-6,
+        "gaze is not a unit vector": np.isclose(np.linalg.norm(gaze, axis=2), 1, atol=1e-3).all(1),
+        "unmeasured gaze is not the head's direction": (to_numpy(rows, "gaze_measured") | follows_head).all(1),
+        "confidence is outside 0..1": (confidence >= 0) & (confidence <= 1),
+    }

@@ -1,0 +1,94 @@
+"""Checking a whole corpus: its files, its rows, and its splits."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from avgaze.pipeline.copies.reuploads import find_reuploads
+from avgaze.pipeline.corpus.current import is_current
+from avgaze.pipeline.corpus.damage import damaged_files, damaged_history, stray_files
+from avgaze.pipeline.corpus.layout import CURRENT, is_local
+from avgaze.pipeline.corpus.ledger import ClipRecord, read_ledger, tally
+from avgaze.pipeline.corpus.manifest import Funnel
+from avgaze.pipeline.corpus.places import PLACES, read_places
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
+from avgaze.pipeline.corpus.work_files import is_damaged, work_files
+from avgaze.pipeline.quality.leaks import find_leaks
+from avgaze.pipeline.quality.row_checks import row_errors
+from avgaze.pipeline.stages.picking import CANDIDATE_COLUMNS, Taken, candidates_of
+
+
+@dataclass
+class Findings:
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def verify_corpus(corpus: Snapshot) -> Findings:
+    manifest, found = corpus.manifest, Findings()
+    found.errors += map(str, damaged_files(corpus, manifest.files))
+    if not found.errors:
+        found.errors += _row_errors(corpus)
+    if not found.errors:
+        records = list(read_ledger(corpus).values())
+        found.errors += _corpus_errors(corpus, records)
+        pairs = find_reuploads(corpus, manifest.version)
+        copies = [pair for pair in pairs if pair.same_audio]
+        leaks = find_leaks(records, [(pair.one.video_id, pair.other.video_id) for pair in copies])
+        found.errors += map(str, leaks if manifest.ledger else copies)  # a published copy has no ledger
+        found.warnings += (str(pair) for pair in pairs if not pair.same_audio)
+    found.errors += map(str, damaged_history(corpus).values())
+    strays = stray_files(corpus)
+    found.errors += (f"{path}: no manifest lists it" for path in strays)
+    known = {str(corpus.root / path) for path in [*(shard.path for shard in manifest.shards), *strays]}
+    for other in sorted(set(map(str, corpus.root.glob("versions/*/*/*.parquet"))) - known):
+        found.warnings.append(f"{other} is not in the manifest, yet a reader of its folder will take its rows.")
+    if is_local(corpus.root):
+        root = Path(corpus.root.path)
+        found.errors += _local_errors(root)
+        if (root / CURRENT).exists() and not is_current(root, manifest):
+            found.warnings.append(f"{root / CURRENT} is not avgaze's link to the current version, or is out of date.")
+    return found
+
+
+def _row_errors(corpus: Snapshot) -> list[str]:
+    errors = [
+        f"{shard.path}: {error}"
+        for version in corpus.manifest.versions.values()
+        for shard in version.shards
+        for error in row_errors(corpus, version, shard)
+    ]
+    return errors + ["a repair keeps any shard whose checksum is right, so first move these away"] * bool(errors)
+
+
+def _local_errors(root: Path) -> Iterator[str]:
+    yield from (f"{path.relative_to(root)}: damaged" for path in work_files(root) if is_damaged(path))
+    try:
+        read_places(root)
+    except DamagedCorpus:
+        yield f"{PLACES}: damaged"
+
+
+def _corpus_errors(corpus: Snapshot, records: list[ClipRecord]) -> Iterator[str]:
+    manifest = corpus.manifest
+    splits: dict[str, set[str]] = defaultdict(set)
+    chunk_ids: set[str] = set()
+    for version in manifest.versions.values():
+        taken = Taken()
+        for shard in version.shards:
+            for chunk in candidates_of(read_columns(corpus, [shard], CANDIDATE_COLUMNS)):
+                if chunk in taken:
+                    yield f"{version.name}: {chunk.chunk_id} repeats a chunk"
+                taken.add(chunk)
+                splits[chunk.video_id].add(shard.split)
+                chunk_ids.add(chunk.chunk_id)
+    yield from (f"{video_id} lies in two splits" for video_id, names in splits.items() if len(names) > 1)
+    yield from (f"{video_id} was forgotten, yet has rows" for video_id in splits.keys() & set(manifest.forgotten))
+    # A published copy has no ledger, and may lack versions and set-aside chunks.
+    counted = manifest.funnel.windows_kept
+    if len(chunk_ids) > counted or (manifest.ledger and len(chunk_ids) < counted):
+        yield f"{len(chunk_ids)} chunks are stored, and the ledger counts {counted}"
+    if manifest.ledger and tally(Funnel(), records) != manifest.funnel:
+        yield "the manifest's totals are not those of the ledger"

@@ -1,0 +1,1 @@
+"""The stages of a build and a relabel, as plain functions."""

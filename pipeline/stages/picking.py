@@ -1,0 +1,90 @@
+"""Which of a video's stable chunks the corpus takes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from avgaze.labelers.geometry import head_angles_deg
+from avgaze.pipeline.chunk import CHUNK_SECONDS, TARGET_FRAME
+from avgaze.pipeline.corpus.columns import to_numpy
+
+T = TypeVar("T")
+PoseBin = tuple[int, int]
+
+CANDIDATE_COLUMNS = ["chunk_id", "video_id", "start_seconds", "crop_box", "head_pose"]
+
+_YAW_EDGES_DEG = [-45, -30, -15, 15, 30, 45]
+_PITCH_EDGES_DEG = [-20, 20]
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    chunk_id: str
+    window: int
+    centre_px: tuple[float, float]
+    side_px: float
+    pose_bin: PoseBin
+    video_id: str
+
+
+def candidates_of(table: pa.Table) -> list[Candidate]:
+    if not len(table):
+        return []
+    pitch, yaw, _ = head_angles_deg(to_numpy(table, "head_pose")[:, TARGET_FRAME]).T
+    bins = zip(np.digitize(yaw, _YAW_EDGES_DEG).tolist(), np.digitize(pitch, _PITCH_EDGES_DEG).tolist(), strict=True)
+    columns = (table[name].to_pylist() for name in ("chunk_id", "video_id", "start_seconds", "crop_box"))
+    return [
+        Candidate(chunk_id, round(start / CHUNK_SECONDS), ((x0 + x1) / 2, (y0 + y1) / 2), x1 - x0, pose_bin, video_id)
+        for chunk_id, video_id, start, (x0, y0, x1, y1), pose_bin in zip(*columns, bins, strict=True)
+    ]
+
+
+class Taken:
+    """Chunks, to tell whether another shows the same face at the same time of the same video.
+
+    A file that has grown counts as the video that it `grew_from`.
+    """
+
+    def __init__(self, chunks: Iterable[Candidate] = (), grew_from: Mapping[str, str] | None = None) -> None:
+        self._by_moment: dict[tuple[str, int], list[Candidate]] = defaultdict(list)
+        self._grew_from = grew_from or {}
+        for chunk in chunks:
+            self.add(chunk)
+
+    def add(self, chunk: Candidate) -> None:
+        self._by_moment[self._moment(chunk)].append(chunk)
+
+    def __contains__(self, chunk: Candidate) -> bool:
+        return any(_same_face(chunk, other) for other in self._by_moment.get(self._moment(chunk), ()))
+
+    def _moment(self, chunk: Candidate) -> tuple[str, int]:
+        return self._grew_from.get(chunk.video_id, chunk.video_id), chunk.window
+
+
+def _same_face(a: Candidate, b: Candidate) -> bool:
+    near = np.hypot(*np.subtract(a.centre_px, b.centre_px)) < a.side_px / 4
+    return bool(near) or a.chunk_id == b.chunk_id
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """The middle item of each of `count` equal parts."""
+    if count >= len(items):
+        return list(items)
+    return [items[(2 * part + 1) * len(items) // (2 * count)] for part in range(count)]
+
+
+def pick(candidates: Sequence[Candidate], count: int, pose_counts: Counter[PoseBin] | None) -> list[Candidate]:
+    """Spread over the footage. Given the corpus's poses, each pick goes to the pose that it has least of."""
+    pieces = {video_id: at for at, video_id in enumerate(dict.fromkeys(one.video_id for one in candidates))}
+    in_time = sorted(candidates, key=lambda candidate: (pieces[candidate.video_id], candidate.window))
+    if pose_counts is None or count >= len(in_time):
+        return spread(in_time, count)
+    offered, shares = Counter(candidate.pose_bin for candidate in in_time), Counter[PoseBin]()
+    for _ in range(count):
+        shares[min(offered - shares, key=lambda pose: (pose_counts[pose] + shares[pose], pose))] += 1
+    picks = [one for pose, share in shares.items() for one in spread([c for c in in_time if c.pose_bin == pose], share)]
+    return sorted(picks, key=lambda candidate: (pieces[candidate.video_id], candidate.window))

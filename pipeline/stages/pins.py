@@ -1,0 +1,171 @@
+"""Pins: which footage must go to the test split, and which must stay out of it.
+
+A pin is recorded for everything that an input holds, before any of it is built, so it outlasts a move or a rename.
+"""
+
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.damage import damaged_files
+from avgaze.pipeline.corpus.files import atomic_file, describe
+from avgaze.pipeline.corpus.ledger import SPLIT_CONFLICT, ClipRecord
+from avgaze.pipeline.corpus.manifest import Pin, PinFile
+from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
+from avgaze.pipeline.corpus.splits import pin_allows
+from avgaze.pipeline.corpus.writer import CorpusWriter
+from avgaze.pipeline.sources.avspeech import ClipList
+from avgaze.pipeline.sources.digests import quick_digest
+from avgaze.pipeline.sources.recordings import recording_in_path
+from avgaze.pipeline.stages.inputs import Input
+
+PINS: tuple[Pin, ...] = ("train", "test")
+UNASKED = "any"
+RANDOM = "random"
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_PIN_WORD = re.compile(r"(?:avspeech|avs)?(train|test)(?:ing)?(?:set|list|data|split|val)?s?")
+
+
+class Pins:
+    """The recorded pins, by video ID or quick digest. The first pin of each holds."""
+
+    def __init__(self, corpus: Snapshot | None) -> None:
+        self._by_member: dict[str, Pin] = {}
+        self.by_place: dict[str, set[str]] = defaultdict(set)
+        if corpus and (found := damaged_files(corpus, corpus.manifest.pins)):
+            raise DamagedCorpus(corpus.root, found)
+        for file in corpus.manifest.pins if corpus else []:
+            assert corpus
+            self.add((corpus.root / file.path).read_text().split(), file.pin, file.place)
+
+    def add(self, members: Sequence[str] | set[str], pin: Pin, place: str) -> None:
+        self.by_place[place].update(members)
+        for member in members:
+            self._by_member.setdefault(member, pin)
+
+    def of(self, member: str) -> Pin | None:
+        return self._by_member.get(member)
+
+    def of_file(self, path: Path) -> Pin | None:
+        return next(filter(None, map(self.of, _members_of_file(path))), None) if self._by_member else None
+
+
+@dataclass(frozen=True)
+class InputPin:
+    place: str
+    pin: str  # train, test, random or any
+    members: set[str]  # what the input holds, if it is pinned
+
+
+def resolve_pins(
+    corpus: Snapshot | None,
+    records: Sequence[ClipRecord],
+    inputs: Sequence[Input],
+    asked: str | None,
+    notify: Callable[[str], None],
+) -> list[InputPin]:
+    """Each input's pin: the one asked for, or else its path's, its content's or its name's. Refuses a doubtful one."""
+    pins, resolved = Pins(corpus), []
+    by_place = corpus.manifest.input_splits if corpus else {}
+    has_rows = bool(corpus and corpus.manifest.shards)
+    # Pinned by version 0.1.0, or their pin files were lost. Only their paths are known.
+    unrecorded = {pin for place, pin in by_place.items() if pin in PINS and place not in pins.by_place}
+    for one in inputs:
+        before, named = by_place.get(one.place), None if asked else _pin_in_name(one)
+        members = _members(one) if pins.by_place or {asked, before, named} & set(PINS) else set()
+        recorded = pins.by_place.get(one.place)
+        is_as_before = bool(recorded & members) if recorded else _was_met(one, records)
+        by_content = set(map(pins.of, members))
+        if asked:
+            is_first_choice = before is None or (before == UNASKED and (asked == RANDOM or _pins_in_name(one)))
+            if before != asked and is_as_before and has_rows and not is_first_choice:
+                went = "all splits" if before in (UNASKED, RANDOM) else before
+                raise UserError(f"--split: {one.name} went to {went}, and you gave {asked}. Leave --split out.")
+            pin = asked
+        elif before in (*PINS, RANDOM) and (is_as_before or not recorded):
+            pin = cast(str, before)
+        elif by_content and None not in by_content:
+            pin = cast(str, by_content.pop()) if len(by_content) == 1 else UNASKED
+        elif named:
+            pin = named
+            notify(f"{one.name} is taken as --split {named}, by its name. --split random would deal it out 80/10/10.")
+        elif _pins_in_name(one):
+            raise UserError(f"{one.name} is named both train and test. Give --split test, train or random.")
+        elif before in PINS:
+            raise UserError(
+                f"{one.name} was built with --split {before}, but now holds other footage. "
+                "Say where this goes: --split test, train or random."
+            )
+        elif before is None and unrecorded and is_as_before:
+            raise UserError(
+                f"{one.name} may be a moved input that was built with --split {' or '.join(sorted(unrecorded))}. "
+                "Say where it goes: --split test, train or random."
+            )
+        else:
+            pin = UNASKED
+        resolved.append(InputPin(one.place, pin, members if pin in PINS else set()))
+    return resolved
+
+
+def record_pins(writer: CorpusWriter, resolved: Sequence[InputPin]) -> tuple[list[PinFile], list[str]]:
+    """Write the pins that are new. Returns the pin files for the next manifest, and the paths of those it drops."""
+    stored = writer.manifest.pins if writer.manifest else []
+    now = {one.place: one.pin for one in resolved}
+    # Until there are rows, a pin can be taken back.
+    can_change = not (writer.manifest and writer.manifest.shards)
+    dropped = [file for file in stored if can_change and now.get(file.place, file.pin) != file.pin]
+    files, pins = [file for file in stored if file not in dropped], Pins(writer.snapshot if stored else None)
+    for one in resolved:
+        is_recorded = any(file.place == one.place for file in files)
+        if members := one.members - (pins.by_place[one.place] if is_recorded else set()):
+            path = writer.root / "pins" / f"{writer.next_number:06d}-{len(files):04d}.txt"
+            with atomic_file(path) as file:
+                file.write("".join(f"{member}\n" for member in sorted(members)).encode())
+            files.append(PinFile(**dict(describe(writer.root, path)), pin=cast(Pin, one.pin), place=one.place))
+    return files, [file.path for file in dropped]
+
+
+def conflict_with_stored(record: ClipRecord, stored: ClipRecord | None, pin: str) -> ClipRecord | None:
+    """An outcome of its own for a clip that is met again, under a pin which rules out the split that it has."""
+    if not (stored and stored.split) or pin_allows(pin, stored.split):
+        return None
+    conflict = record.with_outcome(SPLIT_CONFLICT, f"it is in {stored.split} already, and is now pinned to {pin}")
+    return conflict.model_copy(update={"key": f"{record.key}:{pin}"})
+
+
+def _members(one: Input) -> set[str]:
+    if isinstance(one.content, ClipList):
+        return set(one.content.video_ids)
+    return {member for file in one.content for member in _members_of_file(file.path)}
+
+
+def _members_of_file(path: Path) -> list[str]:
+    members = [recording_in_path(path)]
+    with contextlib.suppress(OSError):  # the build will give it an outcome
+        members.insert(0, quick_digest(path) if path.stat().st_size else "")
+    return list(filter(None, members))
+
+
+def _was_met(one: Input, records: Sequence[ClipRecord]) -> bool:
+    """Whether a build has given an outcome to anything that the input holds."""
+    if isinstance(one.content, ClipList):
+        return not {record.video_id for record in records}.isdisjoint(one.content.video_ids)
+    # A move to another disk keeps a file's name and size, but not its time.
+    met = {(Path(record.source).name, record.stamp.partition(":")[0]) for record in records if record.stamp}
+    stamps = {record.stamp for record in records}
+    return any(file.stamp in stamps or (Path(file.source).name, str(file.size_bytes)) in met for file in one.content)
+
+
+def _pins_in_name(one: Input) -> set[str]:
+    words = _WORD.findall(Path(one.name).stem) if one.is_list else []
+    return {match[1] for word in words if (match := _PIN_WORD.fullmatch(word.lower()))}
+
+
+def _pin_in_name(one: Input) -> str | None:
+    return next(iter(pins)) if len(pins := _pins_in_name(one)) == 1 else None

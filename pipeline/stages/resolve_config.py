@@ -1,0 +1,81 @@
+"""Squaring a build's settings with the corpus: what is left out is inherited, and a conflict is refused."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from avgaze.labelers.choice import ROLES, LabelerChoice
+from avgaze.labelers.errors import UserError
+from avgaze.labelers.loading import fingerprints
+from avgaze.pipeline.corpus.manifest import Manifest, Recipe
+from avgaze.pipeline.corpus.versions import new_version
+from avgaze.pipeline.settings import DEFAULT_CHUNKS_PER_LISTED_VIDEO, DEFAULT_MAX_POSE_STD
+from avgaze.pipeline.stages.inputs import Input
+from avgaze.pipeline.stages.settings import BuildJobSettings
+
+_FIRST_VERSION = "v0001"
+
+
+def quota_for(recipe: Recipe, one: Input) -> int | None:
+    return recipe.chunks_per_video or (DEFAULT_CHUNKS_PER_LISTED_VIDEO if one.is_list else None)
+
+
+def agree_recipe(stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]) -> Recipe:
+    """Also refuses whatever else conflicts, short of the weights."""
+    asked = {name: value for name in Recipe.model_fields if (value := getattr(settings, name)) is not None}
+    recipe = stored.recipe if stored else Recipe()
+    if stored and stored.ledger:
+        if all(quota_for(recipe, one) == settings.chunks_per_video for one in inputs):
+            asked.pop("chunks_per_video", None)
+        _refuse_conflicts(stored, settings, asked)
+    else:
+        recipe = recipe.model_copy(update=asked)
+    if settings.balance and not any(quota_for(recipe, one) for one in inputs):
+        raise UserError("--balance chooses within each video's quota. Give one with --chunks-per-video.")
+    return recipe
+
+
+def agree(stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]) -> Manifest:
+    """The manifest that this build continues from. Until a clip has an outcome, any setting may still change."""
+    recipe = agree_recipe(stored, settings, inputs)
+    choice = settings.choice(stored.version.labelers) if stored else _first_choice(settings, inputs)
+    prints = fingerprints(choice, settings.weights, settings.device)
+    if not (stored and stored.ledger):
+        limit = settings.max_pose_std or (stored.version.max_pose_std if stored else DEFAULT_MAX_POSE_STD)
+        version = new_version(_FIRST_VERSION, choice, prints, limit)
+        version.created = stored.version.created if stored else version.created
+        first = Manifest(
+            number=0, written=datetime.now(UTC), recipe=recipe, current=version.name, versions={version.name: version}
+        )
+        return (stored or first).model_copy(update={"recipe": recipe, "versions": first.versions})
+    if changed := [role for role in ROLES if prints[role] != stored.version.fingerprints[role]]:
+        raise UserError(
+            f"The weights or code for {', '.join(changed)} differ from those that labelled version {stored.current}. "
+            "Give the old weights with --weights, or run `avgaze relabel` first."
+        )
+    return stored
+
+
+def _first_choice(settings: BuildJobSettings, inputs: Sequence[Input]) -> LabelerChoice:
+    named = settings.labelers or all(getattr(settings, role) for role in ROLES)
+    if not named and any(one.is_list for one in inputs):
+        raise UserError(
+            "A new corpus from a list must name its labelers. --labelers paper is the paper's teachers: more accurate "
+            "as published, for non-commercial use only, and slow without a GPU. --labelers embedded is Apache-2.0."
+        )
+    return settings.choice()
+
+
+def _refuse_conflicts(stored: Manifest, settings: BuildJobSettings, recipe_asked: dict[str, object]) -> None:
+    version = stored.version
+    held = dict(version.labelers) | dict(stored.recipe) | {"max_pose_std": version.max_pose_std}
+    asked = dict(settings.choice(version.labelers)) | recipe_asked
+    asked["max_pose_std"] = settings.max_pose_std or version.max_pose_std
+    lines = [
+        f"  --{name.replace('_', '-')}: the corpus has {'the default' if held[name] is None else held[name]}, "
+        f"and you gave {value}"
+        for name, value in asked.items()
+        if value != held[name]
+    ]
+    if lines:
+        hint = "Leave those out, or build in another folder. `avgaze relabel` changes labelers and --max-pose-std."
+        raise UserError("\n".join(["These settings conflict with the corpus:", *lines, hint]))

@@ -1,0 +1,8 @@
+"""All that a build is told. Cheap to import."""
+
+from avgaze.pipeline.download.settings import DownloadSettings
+from avgaze.pipeline.settings import BuildSettings, LabelerSettings, LabellingSettings
+
+
+class BuildJobSettings(LabelerSettings, LabellingSettings, BuildSettings, DownloadSettings):
+    pass

@@ -32,7 +32,7 @@ def test_a_flipped_byte_and_a_missing_file_are_found(copy, corpus):
 
 
 @pytest.mark.parametrize(
-    "column, value, fault",
+    "column, value, error",
     [
         ("gaze", [[0, 0, -2]] * 7, "gaze is not a unit vector"),
         ("pose_std", 0.09, "pose_std is not that of head_pose"),

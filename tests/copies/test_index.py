@@ -104,7 +104,7 @@ def test_a_later_build_decodes_no_stored_picture(tmp_path, decoded):
     }
 
 
-@pytest.mark.parametrize("fault", ["missing", "empty", "truncated", "flipped", "swapped", "revision"])
+@pytest.mark.parametrize("error", ["missing", "empty", "truncated", "flipped", "swapped", "revision"])
 def test_a_bad_cache_file_is_made_again(corpus, tmp_path, error, decoded, monkeypatch):
     expected = answers(FootageIndex(corpus))
     path, other = cache_files(tmp_path)

@@ -61,7 +61,7 @@ def test_a_face_that_fills_the_picture_is_found():
     assert region.size_px == pytest.approx(140, rel=0.3)
 
 
-@pytest.mark.parametrize("picture", [data.coffee(), np.zeros((300, 300, 3), np.uint8)], ids=["coffee", "black"])
+@pytest.mark.parametrize("frame", [data.coffee(), np.zeros((300, 300, 3), np.uint8)], ids=["coffee", "black"])
 def test_where_there_is_no_face_none_is_claimed(frame):
     assert embedded().detector.detect([frame], 60) == [[]]
     assert not refine_landmarks(embedded().landmarks, [frame], [Region((100, 100, 220, 220))])[0].found

@@ -53,7 +53,7 @@ def test_another_sound_teacher_passes(tmp_path, blank):
     ("axis", "name"),
     list(enumerate(["Head pitch", "Head yaw", "Head roll", "Gaze pitch", "Gaze yaw", "Translation x"])),
 )
-@pytest.mark.parametrize(("gain", "fault"), [(-1, "is reversed"), (0, "has collapsed"), (4, "varies")])
+@pytest.mark.parametrize(("gain", "error"), [(-1, "is reversed"), (0, "has collapsed"), (4, "varies")])
 def test_one_broken_axis_fails(tmp_path, blank, axis, name, gain, error):
     values = TRUTH.copy()
     values[:, axis] *= gain

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import ConfigDict, ValidationError
 
-from avgaze.flows.cluster.settings import ClusterSettings
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.execution.ray.settings import ClusterSettings
 from avgaze.pipeline.relabel.settings import RelabelSettings
 from avgaze.trainer.settings import TrainSettings
 

@@ -10,9 +10,9 @@ import typer
 
 from avgaze.flows.cli import console
 from avgaze.flows.cli.options import takes_settings
-from avgaze.flows.cluster.settings import ClusterSettings
 from avgaze.flows.settings import Settings
 from avgaze.pipeline.download.settings import DownloadSettings
+from avgaze.pipeline.execution.ray.settings import ClusterSettings
 from avgaze.pipeline.settings import BuildSettings, LabelerSettings, LabellingSettings
 from avgaze.trainer.settings import require_trainer
 

@@ -8,8 +8,8 @@ import typer
 
 from avgaze.flows.cli import console
 from avgaze.flows.cli.options import takes_settings
-from avgaze.flows.cluster.settings import ClusterSettings
 from avgaze.flows.settings import Settings
+from avgaze.pipeline.execution.ray.settings import ClusterSettings
 from avgaze.pipeline.relabel.settings import GateSettings
 from avgaze.pipeline.settings import LabelerSettings, LabellingSettings
 from avgaze.trainer.settings import require_trainer

@@ -10,11 +10,11 @@ import typer
 from avgaze.flows.cli import console
 from avgaze.flows.cli.options import takes_settings
 from avgaze.flows.cli.relabel import Folder, Train
-from avgaze.flows.cluster.settings import ClusterSettings
 from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.layout import MARKER
 from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.execution.ray.settings import ClusterSettings
 from avgaze.pipeline.relabel.settings import GateSettings
 from avgaze.pipeline.settings import LabelerSettings, LabellingSettings
 from avgaze.trainer.settings import require_trainer

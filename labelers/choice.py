@@ -5,31 +5,32 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Preset = Literal["embedded", "paper"]
-DetectorName = Literal["blazeface", "s3fd"]
-LandmarksName = Literal["face-mesh", "fan"]
-HeadPoseName = Literal["mesh-fit", "img2pose"]
-GazeName = Literal["iris", "xgaze-resnet18", "xgaze-resnet50", "unigaze", "unigaze-l16", "unigaze-h14"]
 
 ROLES = ("detector", "landmarks", "head_pose", "gaze")
 
 
 class LabelerChoice(BaseModel):
+    """The name of each role's labeler. Any name is valid here, so a corpus opens without its labelers."""
+
     model_config = ConfigDict(frozen=True)
 
-    detector: DetectorName
-    landmarks: LandmarksName
-    head_pose: HeadPoseName
-    gaze: GazeName
+    detector: str
+    landmarks: str
+    head_pose: str
+    gaze: str
 
 
 PRESETS: dict[Preset, LabelerChoice] = {
     "embedded": LabelerChoice(detector="blazeface", landmarks="face-mesh", head_pose="mesh-fit", gaze="iris"),
-    "paper": LabelerChoice(detector="s3fd", landmarks="fan", head_pose="img2pose", gaze="xgaze-resnet18"),
+    "paper": LabelerChoice(detector="blazeface", landmarks="fan", head_pose="img2pose", gaze="xgaze-resnet18"),
 }
 
 
 class Fingerprint(BaseModel):
-    """All that decides one role's answers: equal fingerprints give equal labels."""
+    """All that decides one role's answers: equal fingerprints give equal labels.
+
+    The licence is recorded for readers of the corpus, and takes no part in comparisons.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -38,3 +39,15 @@ class Fingerprint(BaseModel):
     weights_sha256: dict[str, str]  # by file name
     settings: dict[str, float | int | str] = {}
     licence: str
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fingerprint) and self._compared() == other._compared()
+
+    def _compared(self) -> tuple[object, ...]:
+        # avgaze 0.1.0 had the first confidence formula, and did not record it.
+        return self.name, self.revision, self.weights_sha256, {"confidence_revision": 1} | self.settings
+
+
+def flag_of(role: str) -> str:
+    """The command-line option that sets a role."""
+    return f"--{role.replace('_', '-')}"

@@ -21,6 +21,7 @@ from avgaze.labelers.roles import Labelers, Landmarker
 Clip = Sequence[Image]
 T = TypeVar("T")
 
+CONFIDENCE_REVISION = 1  # in the head-pose labeler's fingerprint; raise it when `find_confidence` changes
 MIN_GAZE_FACE_PX = 48  # from brow to chin; an eye is then 10 px wide, and one pixel is 17° of gaze
 
 _MAX_PASSES = 3

@@ -1,117 +1,104 @@
-"""From the names of labelers to their fingerprints and to the loaded models."""
+"""From a choice of labelers to its devices, its fingerprints and its loaded models."""
 
-import hashlib
-from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from avgaze.labelers import embedded
-from avgaze.labelers.choice import ROLES, Fingerprint, LabelerChoice
-from avgaze.labelers.embedded import weights as embedded_weights
-from avgaze.labelers.errors import UserError
+from avgaze.labelers.choice import Fingerprint, LabelerChoice, flag_of
+from avgaze.labelers.devices import devices
+from avgaze.labelers.embedded.weights import EMBEDDED
+from avgaze.labelers.errors import UserError, user_code
 from avgaze.labelers.opencv import opencv_explained
-from avgaze.labelers.paper import Network
 from avgaze.labelers.paper.search import AFLW2000_SEARCH
-from avgaze.labelers.paper.weights import TEACHERS, Files
+from avgaze.labelers.paper.weights import TEACHERS
+from avgaze.labelers.registry import BUILT_IN, Entry, entries, needs_label_process
 from avgaze.labelers.roles import Labelers
+from avgaze.labelers.weights import sha256_of
 
-_EMBEDDED_CLASSES = {"blazeface": "BlazeFace", "face-mesh": "FaceMesh", "mesh-fit": "MeshFit", "iris": "IrisGaze"}
 
-
-def teachers_of(choice: LabelerChoice) -> list[str]:
-    """The names in a choice that need torch."""
-    return [name for role in ROLES if (name := getattr(choice, role)) in TEACHERS]
+@opencv_explained()
+def label_devices(choice: LabelerChoice, device: str) -> list[str]:
+    """List the devices that get a labelling process each. Empty if the labelers run inside the CPU workers."""
+    if not needs_label_process(choice):
+        return []
+    return _devices_for([entry for entry in _installed(choice) if entry.role != "detector"], device)
 
 
 @opencv_explained()
 def fingerprints(choice: LabelerChoice, weights_dir: Path | None, device: str) -> dict[str, Fingerprint]:
-    """By role. Fetches what is missing, and raises UserError for a missing file, package or device.
+    """Fingerprint each role's labeler. Fetches what is missing; raises UserError for a missing file, package or GPU.
 
     Whether a checkpoint is the right one shows only when it is loaded.
     """
-    if teachers := teachers_of(choice):
-        require_packages(teachers)
-        if device.startswith("cuda"):
-            from avgaze.labelers.paper.networks.running import devices
-
-            devices(device)
-    embedded_weights.embedded_files(weights_dir)  # teachers need them too: for shut eyes, and to be checked against
-    return {role: _fingerprint(getattr(choice, role), weights_dir) for role in ROLES}
+    chosen = _installed(choice)
+    if device.startswith("cuda"):
+        label_devices(choice, device)
+    EMBEDDED.files(weights_dir)  # other labelers need them too: to follow faces, and to be checked against
+    return {entry.role: _fingerprint(entry, weights_dir) for entry in chosen}
 
 
 @opencv_explained()
 def load_labelers(choice: LabelerChoice, weights_dir: Path | None, device: str) -> Labelers:
-    """Every role in this process, with the teachers on the first device that `device` stands for."""
-    networks = {}
-    if teachers := teachers_of(choice):
-        require_packages(teachers)
-        from avgaze.labelers.paper.networks.running import devices, load_network
-
-        networks = {name: load_network(name, weights_dir, devices(device)[0]) for name in teachers}
-    return assemble(choice, weights_dir, networks)
+    """Load every role in this process. Those that use a GPU go on the first device that `device` stands for."""
+    chosen = _installed(choice)
+    on_gpu = [entry for entry in chosen if entry.uses_gpu()]
+    device = _devices_for(on_gpu, device)[0] if on_gpu else "cpu"
+    return Labelers(**{one.role: _create(one, weights_dir, device if one in on_gpu else "cpu") for one in chosen})
 
 
-def assemble(choice: LabelerChoice, weights_dir: Path | None, networks: Mapping[str, Network]) -> Labelers:
-    """Every role, around the teachers' networks, wherever those run."""
-    embedded_files = embedded_weights.embedded_files(weights_dir)
-
-    def labeler(name: str) -> Any:
-        if name not in TEACHERS:
-            return _class_of(name)(embedded_files)
-        if TEACHERS[name].role == "gaze":
-            return _class_of(name)(networks[name], eyes=labeler("iris"))
-        if TEACHERS[name].role == "head_pose":
-            return _class_of(name)(networks[name], TEACHERS[name].files(weights_dir))
-        return _class_of(name)(networks[name])
-
-    return Labelers(**{role: labeler(getattr(choice, role)) for role in ROLES})
-
-
-def require_packages(teachers: list[str]) -> None:
-    for name in teachers:
-        for package in ("torch", "torchvision", "safetensors", "huggingface_hub", TEACHERS[name].package):
+def _installed(choice: LabelerChoice) -> list[Entry]:
+    """The choice's entries, once the packages that its teachers need are known to be there."""
+    chosen = entries(choice)
+    for teacher in (TEACHERS[entry.name] for entry in chosen if entry.name in TEACHERS):
+        for package in ("torch", "torchvision", "safetensors", "huggingface_hub", teacher.package):
             if not find_spec(package):
                 raise UserError(
-                    f"The labeler {name} needs {package}, which is not installed. "
+                    f"The labeler {teacher.name} needs {package}, which is not installed. "
                     "In avgaze's source folder, run: pip install '.[paper]'"
                 )
+    return chosen
 
 
-def _fingerprint(name: str, weights_dir: Path | None) -> Fingerprint:
-    revision = _class_of(name).REVISION
-    if name not in TEACHERS:
-        licence = embedded_weights.LICENCE
-        return Fingerprint(name=name, revision=revision, weights_sha256=embedded_weights.SHA256, licence=licence)
-    teacher = TEACHERS[name]
-    files = teacher.files(weights_dir)
+def _devices_for(chosen: list[Entry], device: str) -> list[str]:
+    if device.startswith("cuda:") and not any(entry.name in TEACHERS for entry in chosen):
+        return [device]  # a user's labeler may reach a GPU that torch cannot
+    return devices(device)
+
+
+def _create(entry: Entry, weights_dir: Path | None, device: str) -> Any:
+    cls = entry.load_class()
+    if not entry.weights:
+        from avgaze.labelers.checked import CHECKED
+
+        with user_code(f"{flag_of(entry.role)} {entry.name} failed to start on {device}"):
+            return CHECKED[entry.role](entry.name, cls(device))
+    if entry.name not in TEACHERS:
+        return cls(entry.weights.files(weights_dir))
+    from avgaze.labelers.paper.networks.running import load_network
+
+    network = load_network(entry.name, weights_dir, device)
+    if entry.role == "gaze":
+        return cls(network, eyes=_create(BUILT_IN["iris"], weights_dir, "cpu"))
+    return cls(network, entry.weights.files(weights_dir)) if entry.role == "head_pose" else cls(network)
+
+
+def _fingerprint(entry: Entry, weights_dir: Path | None) -> Fingerprint:
+    from avgaze.labelers import labelling
+    from avgaze.labelers.paper.head_pose import pose_units
+
+    cls, files = entry.load_class(), entry.weights.files(weights_dir) if entry.weights else {}
     settings: dict[str, float | int | str] = {}
-    if teacher.role == "gaze":
-        settings["open_eyes_revision"] = embedded.IrisGaze.REVISION
-    elif teacher.role == "head_pose":
-        from avgaze.labelers.paper.head_pose import pose_units
-
+    if entry.role == "head_pose":
+        settings["confidence_revision"] = labelling.CONFIDENCE_REVISION
+    if entry.name == "img2pose":
         pose_units(files)  # a wrong file fails now, not in a worker
         settings |= AFLW2000_SEARCH._asdict()
+    elif entry.role == "gaze" and entry.name in TEACHERS:
+        settings["open_eyes_revision"] = BUILT_IN["iris"].load_class().revision
     return Fingerprint(
-        name=name, revision=revision, weights_sha256=_hashes(files), settings=settings, licence=teacher.licence
+        name=entry.name,
+        revision=cls.revision,
+        weights_sha256={name: sha256_of(file) for name, file in files.items()},
+        settings=settings,
+        licence=(entry.weights or cls).licence,
     )
-
-
-def _class_of(name: str) -> Any:
-    if name not in TEACHERS:
-        return getattr(embedded, _EMBEDDED_CLASSES[name])
-    from avgaze.labelers.paper.detector import S3fd
-    from avgaze.labelers.paper.gaze import NormalisedGaze
-    from avgaze.labelers.paper.head_pose import Img2Pose
-    from avgaze.labelers.paper.landmarks import Fan
-
-    return {"detector": S3fd, "landmarks": Fan, "head_pose": Img2Pose, "gaze": NormalisedGaze}[TEACHERS[name].role]
-
-
-def _hashes(files: Files) -> dict[str, str]:
-    hashes = {}
-    for name, file in files.items():
-        with file.open("rb") as stream:
-            hashes[name] = hashlib.file_digest(stream, "sha256").hexdigest()
-    return hashes

@@ -1,40 +1,60 @@
 """The settings of labelling and building. Cheap to import."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
-from avgaze.labelers.choice import (
-    PRESETS,
-    ROLES,
-    DetectorName,
-    GazeName,
-    HeadPoseName,
-    LabelerChoice,
-    LandmarksName,
-    Preset,
-)
+from avgaze.labelers import registry
+from avgaze.labelers.choice import PRESETS, ROLES, LabelerChoice, Preset, flag_of
+from avgaze.labelers.errors import UserError
 
 DEFAULT_MAX_POSE_STD = 0.1
 DEFAULT_CHUNKS_PER_LISTED_VIDEO = 10
 
 
+def _role_help(what: str, role: str) -> str:
+    return f"The {what} alone: {', '.join(registry.built_in_names(role))}, a plugin's name, or module:Class."
+
+
 class LabelerSettings(BaseModel):
+    """Which labelers to use, where their weights are, and where they run."""
+
     model_config = ConfigDict(title="Labelers")
 
     labelers: Preset | None = Field(None, description="A labeler for every role. Default: the corpus's, or embedded.")
-    detector: DetectorName | None = Field(None, description="The face detector alone.")
-    landmarks: LandmarksName | None = Field(None, description="The landmarker alone.")
-    head_pose: HeadPoseName | None = Field(None, description="The head-pose labeler alone.")
-    gaze: GazeName | None = Field(None, description="The gaze labeler alone.")
+    detector: str | None = Field(None, description=_role_help("face detector", "detector"))
+    landmarks: str | None = Field(None, description=_role_help("landmarker", "landmarks"))
+    head_pose: str | None = Field(None, description=_role_help("head-pose labeler", "head_pose"))
+    gaze: str | None = Field(None, description=_role_help("gaze labeler", "gaze"))
     weights: Path | None = Field(None, description="A folder of weight files, looked in before the cache.")
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N.")
 
-    def choice(self, inherited: LabelerChoice = PRESETS["embedded"]) -> LabelerChoice:
-        """The preset, or else what is inherited, with the roles that were set alone."""
-        base = PRESETS[self.labelers] if self.labelers else inherited
-        return base.model_copy(update={role: name for role in ROLES if (name := getattr(self, role))})
+    @field_validator(*ROLES)
+    @classmethod
+    def _known_labeler(cls, name: str | None, info: ValidationInfo) -> str | None:
+        try:
+            return None if name is None else registry.find(str(info.field_name), name).name
+        except UserError as error:
+            raise ValueError(str(error)) from None
+
+    def choice(self, inherited: LabelerChoice = PRESETS["embedded"], roles: Sequence[str] = ROLES) -> LabelerChoice:
+        """Choose the labelers: the preset, or else what is inherited, with the roles that were set alone.
+
+        Roles that are not in `roles` get the embedded labeler. Raises UserError rather than inherit a `module:Class`,
+        since a corpus or a checkpoint may come from anyone, and importing a module runs it.
+        """
+        names = dict(PRESETS[self.labelers] if self.labelers else inherited)
+        if self.labelers == "paper" and inherited.detector == "s3fd":
+            names["detector"] = "s3fd"  # the preset's detector in 0.1.0: the command that made a corpus extends it
+        for role in roles:
+            if not getattr(self, role) and registry.is_import_path(names[role]):
+                raise UserError(
+                    f"These labels were made by {names[role]!r}, and avgaze imports only code that you name yourself. "
+                    f"If you trust it, give that name as {flag_of(role)}."
+                )
+        return PRESETS["embedded"].model_copy(update={role: getattr(self, role) or names[role] for role in roles})
 
 
 class LabellingSettings(BaseModel):

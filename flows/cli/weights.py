@@ -11,7 +11,10 @@ import typer
 from avgaze.flows.cli.console import out
 from avgaze.flows.cli.options import takes_settings
 from avgaze.flows.settings import Settings
-from avgaze.labelers.choice import PRESETS, LabelerChoice
+from avgaze.labelers import registry
+from avgaze.labelers.choice import PRESETS, LabelerChoice, flag_of
+from avgaze.labelers.embedded.weights import EMBEDDED
+from avgaze.labelers.paper.weights import FINE_TUNED_POSE_FILE, TEACHERS
 from avgaze.pipeline.outputs import Output, require_folder
 from avgaze.pipeline.settings import LabelerSettings
 
@@ -28,20 +31,20 @@ def weights(
     if not (fetch or copy_to):
         _list(settings.weights)
         return
-    from avgaze.labelers.loading import fingerprints
-    from avgaze.labelers.serving import serve_labelers
+    from avgaze.labelers.loading import fingerprints, label_devices, load_labelers
 
     if copy_to:
         require_folder(copy_to)
     choice = settings.choice()
     found = fingerprints(choice, settings.weights, settings.device)
     copies = _missing_copies(choice, settings.weights, copy_to) if copy_to else {}
-    with serve_labelers(choice, settings.weights, settings.device) as access:
-        access.connect()
+    devices = label_devices(choice, settings.device)
+    for device in devices or ["cpu"]:
+        load_labelers(choice, settings.weights, device)
     for role, fingerprint in found.items():
         out.print(f"{role.replace('_', ' ')}: {fingerprint.name} is ready. Licence: {fingerprint.licence}")
-    if access.devices:
-        out.print(f"The teachers load on {', '.join(access.devices)}.")
+    if devices:
+        out.print(f"The teachers load on {', '.join(devices)}.")
     for output, source in copies.items():
         with output.writing() as unfinished:
             shutil.copyfile(source, unfinished)
@@ -50,22 +53,22 @@ def weights(
 
 
 def _list(weights_dir: Path | None) -> None:
-    from avgaze.labelers.embedded import weights as embedded
-    from avgaze.labelers.paper.weights import FINE_TUNED_POSE_FILE, TEACHERS
-
-    files = embedded.cached_files(weights_dir)
-    here = str(next(iter(files.values())).parent) if len(files) == len(embedded.SHA256) else None
+    files = EMBEDDED.find(weights_dir)
+    here = str(next(iter(files.values())).parent) if files else None
     names = ", ".join(PRESETS["embedded"].model_dump().values())
-    _show(f"{names} (--labelers embedded)", f"{embedded.WHEEL} on PyPI", embedded.LICENCE, here)
+    _show(f"{names} (--labelers embedded)", EMBEDDED.address, EMBEDDED.licence, here)
     for teacher in TEACHERS.values():
         found = teacher.find(weights_dir)
-        title = f"{teacher.name} (--{teacher.role.replace('_', '-')})"
+        title = f"{teacher.name} ({flag_of(teacher.role)})"
         _show(title, teacher.address, teacher.licence, str(next(iter(found.values()))) if found else None)
         if not found and isinstance(teacher.source, str):
             out.print(f"           {teacher.hint(weights_dir)}")
         if FINE_TUNED_POSE_FILE in teacher.official and FINE_TUNED_POSE_FILE not in (found or ()):
             hint = teacher.hint(weights_dir, Path(FINE_TUNED_POSE_FILE))
             out.print(f"           The published accuracy is the fine-tuned file's. {hint}")
+    for plugin in registry.installed_plugins():
+        out.print(f"{plugin.name} (a plugin)", style="bold")
+        out.print(f"  class:   {plugin.value}")
     out.print("\nTo download ahead of a job: avgaze weights --fetch --labelers paper")
 
 
@@ -76,15 +79,8 @@ def _show(title: str, source: str, licence: str, place: str | None) -> None:
 
 def _missing_copies(choice: LabelerChoice, weights_dir: Path | None, folder: Path) -> dict[Output, Path]:
     """The files that the folder lacks, each with its source. Raises UserError if another file has the name of one."""
-    from avgaze.labelers.embedded.weights import embedded_files
-    from avgaze.labelers.loading import teachers_of
-    from avgaze.labelers.paper.weights import TEACHERS
-
-    sources = {folder / name: file for name, file in embedded_files(weights_dir).items()}
-    for teacher in (TEACHERS[name] for name in teachers_of(choice)):
-        files = teacher.files(weights_dir)
-        checkpoint = next(path for path in teacher.paths if Path(path).name == next(iter(files)))
-        sources |= {(folder / checkpoint).with_name(name): file for name, file in files.items()}
+    needed = [EMBEDDED, *(entry.weights for entry in registry.entries(choice) if entry.weights)]
+    sources = {folder / path: file for one in needed for path, file in one.portable(weights_dir).items()}
     copies = {
         Output(target, f"a copy of {source}", partial(filecmp.cmp, source, shallow=False), "--copy-to"): source
         for target, source in sources.items()

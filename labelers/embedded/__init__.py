@@ -25,9 +25,10 @@ def __getattr__(name: str) -> Any:
 
 
 def load_embedded(weights_dir: Path | None = None) -> "Labelers":
+    """Load the embedded labeler of every role."""
     from avgaze.labelers.embedded import BlazeFace, FaceMesh, IrisGaze, MeshFit
-    from avgaze.labelers.embedded.weights import embedded_files
+    from avgaze.labelers.embedded.weights import EMBEDDED
     from avgaze.labelers.roles import Labelers
 
-    files = embedded_files(weights_dir)
+    files = EMBEDDED.files(weights_dir)
     return Labelers(BlazeFace(files), FaceMesh(files), MeshFit(files), IrisGaze(files))

@@ -29,7 +29,7 @@ _REGION_DROP = 0.1
 
 
 class BlazeFace:
-    REVISION = 1
+    revision = 1
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._network = Network(files[DETECTOR_FILE], black=-1.0)

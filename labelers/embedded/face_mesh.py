@@ -29,7 +29,7 @@ _PATCH_RISE = 0.07
 
 
 class FaceMesh:
-    REVISION = 1
+    revision = 1
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._network = Network(files[MESH_FILE])

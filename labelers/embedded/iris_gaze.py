@@ -35,7 +35,7 @@ _MIN_NARROW_CONTRAST = 0.3
 
 
 class IrisGaze:
-    REVISION = 1
+    revision = 1
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._mesh = FaceMesh(files)

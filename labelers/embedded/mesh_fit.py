@@ -41,7 +41,7 @@ _MOST_YAW_ADDED_RAD = np.radians(13)
 
 
 class MeshFit:
-    REVISION = 1
+    revision = 1
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._mesh = FaceMesh(files)

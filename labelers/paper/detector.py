@@ -14,7 +14,7 @@ _FOREHEAD_SHARE = 0.25  # of its boxes' height; a region starts at the brow
 
 
 class S3fd:
-    REVISION = 1
+    revision = 1
 
     def __init__(self, network: Network) -> None:
         self._network = network

@@ -16,7 +16,7 @@ _MAX_HEAD_TURN_DEG = 80  # away from the lens; ETH-XGaze has no faces beyond it
 
 
 class NormalisedGaze:
-    REVISION = 1
+    revision = 1
 
     def __init__(self, network: Network, eyes: GazeEstimator) -> None:
         """These networks answer for shut eyes too, so `eyes` is asked where the eyes can be seen, and no more."""

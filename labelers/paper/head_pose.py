@@ -10,7 +10,8 @@ from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Face, Floats, Image
 from avgaze.labelers.geometry import rotation_matrix, rotation_vector
 from avgaze.labelers.paper import Network
-from avgaze.labelers.paper.weights import POSE_CONFIG_FILE, POSE_DEVIATION_FILE, POSE_MEAN_FILE, Files
+from avgaze.labelers.paper.weights import POSE_CONFIG_FILE, POSE_DEVIATION_FILE, POSE_MEAN_FILE
+from avgaze.labelers.weights import Files
 
 # Of poses in WIDER FACE, to four decimals. The network answers in these units.
 POSE_MEAN = (-0.0238, 0.0275, -0.0144, 0.0664, 0.2380, 3.4813)
@@ -22,7 +23,7 @@ _BOX_FOREHEAD = 0.3
 
 
 class Img2Pose:
-    REVISION = 1
+    revision = 1
 
     def __init__(self, network: Network, files: Files) -> None:
         self._network = network
@@ -68,7 +69,9 @@ def _six_numbers(file: Path | None, key: str, published: tuple[float, ...]) -> F
             return numbers
     except (ValueError, LookupError, TypeError, EOFError):
         pass
-    raise UserError(f"{file} does not hold the six numbers of img2pose's {key}. Download it again, or delete it.")
+    raise UserError(
+        f"{file} does not hold the six numbers of img2pose's {key}. Download it again, or move it out of that folder."
+    )
 
 
 def _trained_box(face: Face) -> Floats:

@@ -21,7 +21,7 @@ _JAW_POINTS = 17  # their peaks are broad even on a clear face
 
 
 class Fan:
-    REVISION = 1
+    revision = 1
 
     def __init__(self, network: Network) -> None:
         self._network = network

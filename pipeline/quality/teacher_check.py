@@ -9,7 +9,7 @@ import numpy as np
 
 from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.embedded import load_embedded
-from avgaze.labelers.embedded.weights import embedded_files
+from avgaze.labelers.embedded.weights import EMBEDDED
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Image
 from avgaze.labelers.labelling import find_gaze, find_head_pose, find_landmarks
@@ -63,7 +63,7 @@ class TeacherCheck:
         self._video_ids: list[str] = []
         self._judged = 0
         if self.trial:
-            embedded_files(weights_dir)
+            EMBEDDED.files(weights_dir)
 
     @property
     def undecided(self) -> bool:

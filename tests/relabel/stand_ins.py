@@ -37,7 +37,7 @@ class Teachers:
 
     def revise(self, role, alter=lambda answers: answers):
         """Give the role a new fingerprint, and perhaps other answers."""
-        self._monkeypatch.setattr(_CLASSES[role], "REVISION", _CLASSES[role].REVISION + 1)
+        self._monkeypatch.setattr(_CLASSES[role], "revision", _CLASSES[role].revision + 1)
         self._alterations[role] = alter
 
     def relabel(self, corpus, force=False, promote=False, **settings):

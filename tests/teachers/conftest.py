@@ -1,13 +1,13 @@
 import pytest
 from huggingface_hub import constants
 
-from avgaze.labelers.embedded.weights import embedded_files
+from avgaze.labelers.embedded.weights import EMBEDDED
 
 
 @pytest.fixture(autouse=True)
 def no_downloads(monkeypatch, tmp_path_factory):
     """Teachers come from the test's own folder or server, never from this machine's caches or the network."""
-    embedded_files(None)
+    EMBEDDED.files(None)
     empty = tmp_path_factory.mktemp("caches")
     monkeypatch.setenv("TORCH_HOME", str(empty / "torch"))
     monkeypatch.setenv("HF_HUB_CACHE", str(empty / "hub"))

@@ -13,25 +13,10 @@ from avgaze.labelers.paper import Sample
 from avgaze.labelers.paper.networks.checkpoints import WrongFile, load_checkpoint
 from avgaze.labelers.paper.weights import TEACHERS
 
-# Tracking asks for one face at a time from each worker, and frames differ in size; labelling asks for many.
+# Frames differ in size, and the search for landmarks ends in short batches, which are padded.
 _GPU_BATCH = {"detector": 1, "landmarks": 8, "head_pose": 32, "gaze": 32}
 _TRIAL_SIDE_PX = {"detector": 256, "landmarks": 256, "head_pose": 256, "gaze": 224}
 _UNIGAZE = {"unigaze": (16, 768, 12, 12), "unigaze-l16": (16, 1024, 24, 16), "unigaze-h14": (14, 1280, 32, 16)}
-
-
-def devices(wanted: str) -> list[str]:
-    """The devices that --device stands for."""
-    gpus = [] if wanted == "cpu" else [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    if gpus and not torch.cuda.is_available():  # the driver lists them, but is too old for this torch
-        gpus = []
-    if wanted in ("auto", "cpu"):
-        return gpus or ["cpu"]
-    if chosen := [gpu for gpu in gpus if wanted in ("cuda", gpu)]:
-        return chosen
-    if gpus:
-        raise UserError(f"--device {wanted}: there is no such GPU. Choose from {', '.join(gpus)}.")
-    cause = "finds no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES" if torch.version.cuda else "is built without CUDA"
-    raise UserError(f"--device {wanted}: torch {torch.__version__} {cause}. --device cpu works, slowly.")
 
 
 class BatchedNetwork:
@@ -93,9 +78,9 @@ def load_network(name: str, weights_dir: Path | None, device: str) -> BatchedNet
     try:
         load_checkpoint(module, checkpoint)
     except WrongFile as error:
-        raise UserError(
-            f"{checkpoint} is not the weights of {name}: it {error}. Delete it. {teacher.hint(weights_dir, checkpoint)}"
-        ) from None
+        users_own = weights_dir and checkpoint.is_relative_to(weights_dir)
+        hint = teacher.hint(weights_dir, checkpoint) if users_own else "Delete this cached copy to download it again."
+        raise UserError(f"{checkpoint} is not the weights of {name}: it {error}. {hint}") from None
     network = on_device(name, module, device)
     if device != "cpu":
         network.try_out()

@@ -7,13 +7,16 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.sources.clips import Segment
 from avgaze.pipeline.sources.list_layout import MAX_SEGMENT_SECONDS, VIDEO_ID, Layout, find_layout
+from avgaze.pipeline.sources.text import open_text
 
+_MAX_LINE_CHARACTERS = 1 << 15  # has room for the 16,384 empty cells that Excel may pad a row with
 _SAMPLE_CHARACTERS = 1 << 16
 _SAMPLE_LINES = 200
 _FORM = "Each row must hold a video ID, start and end in seconds, and the face's x and y in 0..1."
@@ -21,6 +24,8 @@ _FORM = "Each row must hold a video ID, start and end in seconds, and the face's
 
 @dataclass(frozen=True, slots=True)
 class BadRow:
+    """A line of a list that is no good row, and what is wrong with it."""
+
     line: int
     text: str
     problem: str
@@ -38,14 +43,14 @@ class ClipList:
         self.total_seconds = float((table[:, 2] - table[:, 1]).sum())
 
     def among(self, video_ids: Container[str]) -> "ClipList":
-        """The list less the rows of other videos."""
+        """Return the list without the rows of other videos."""
         wanted = np.array([video_id in video_ids for video_id in self.video_ids], bool)
         table = self._table[wanted[self._table[:, 0].astype(np.int64)]]
         table[:, 0] = (np.cumsum(wanted) - 1)[table[:, 0].astype(np.int64)]
         return ClipList(list(itertools.compress(self.video_ids, wanted)), table, self.bad_rows)
 
     def videos(self, seed: int) -> Iterator[tuple[Segment, ...]]:
-        """Each video's segments by start. The order of videos depends on the seed and their IDs alone."""
+        """Yield each video's segments by start. The order of videos depends on the seed and their IDs alone."""
         owners = self._table[:, 0].astype(np.int64)
         by_video = np.argsort(owners)
         bounds = np.concatenate([[0], np.cumsum(np.bincount(owners))])
@@ -58,12 +63,11 @@ class ClipList:
 
 def read_list(path: Path) -> ClipList:
     """Read a list, setting bad rows aside. Raises UserError if the file is no list."""
-    # Only titles and extra columns can hold more than ASCII, so their encoding does not matter.
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with open_text(path) as file:
         sample = file.read(_SAMPLE_CHARACTERS)
         if "\0" in sample:
-            raise UserError(f"{path} is not UTF-8 text. Save the list as CSV (UTF-8).")
-        lines = sample.split("\n")[:_SAMPLE_LINES]
+            raise UserError(f"{path} is not text in UTF-8 or UTF-16. Save the list as CSV (UTF-8).")
+        lines = [text[:_MAX_LINE_CHARACTERS] for text in sample.split("\n")[:_SAMPLE_LINES]]
         try:
             layout = find_layout(lines)
         except ValueError as error:
@@ -74,10 +78,18 @@ def read_list(path: Path) -> ClipList:
             bad = start.bad_rows[0]
             raise UserError(f"{path} is no AVSpeech list. Line {bad.line}, {bad.text[:60]!r}: {bad.problem}. {_FORM}")
         file.seek(0)
-        clips = _read_rows(file, layout)
+        clips = _read_rows(_lines(file), layout)
     if not clips.rows:
         raise UserError(f"{path} has no rows. {_FORM}")
     return clips
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    """Yield each line, cut at the limit, so that no line is ever held whole."""
+    while text := file.readline(_MAX_LINE_CHARACTERS):
+        yield text
+        while len(text) == _MAX_LINE_CHARACTERS and not text.endswith("\n"):
+            text = file.readline(_MAX_LINE_CHARACTERS)
 
 
 def _read_rows(lines: Iterable[str], layout: Layout) -> ClipList:
@@ -87,6 +99,9 @@ def _read_rows(lines: Iterable[str], layout: Layout) -> ClipList:
     delimiter, header_line, pick = layout.delimiter, layout.header_line, itemgetter(*layout.columns)
     for line, text in enumerate(lines, 1):
         if line <= header_line:
+            continue
+        if len(text) == _MAX_LINE_CHARACTERS:
+            bad_rows.append(BadRow(line, text[:200], f"the line has {_MAX_LINE_CHARACTERS:,} characters or more"))
             continue
         # A short cut for plain good rows, several times quicker than Layout.parse, which judges the rest.
         plain = text.replace(",", ".") if delimiter != "," and "." not in text else text
@@ -111,7 +126,7 @@ def _read_rows(lines: Iterable[str], layout: Layout) -> ClipList:
             except ValueError as error:
                 if named := layout.under_header(cells, line):  # lists joined end to end
                     layout, pick = named, itemgetter(*named.columns)
-                elif any(cells) and not text.startswith("sep="):
+                elif any(cells) and not text.startswith(("sep=", "\ufeffsep=")):
                     bad_rows.append(BadRow(line, text.strip()[:200], str(error)))
                 continue
         table.extend((numbers.setdefault(video_id, len(numbers)), start, end, x, y, line))

@@ -25,13 +25,15 @@ _PLACEHOLDER = re.compile(r"(|v|x|c|col|column|field|unnamed)\d*")  # what panda
 
 @dataclass(frozen=True)
 class Layout:
+    """The delimiter and the columns of a list, with which its lines are split and parsed."""
+
     delimiter: str
     columns: tuple[int, ...]  # where ID, start, end, x and y stand
     width: int  # cells in a row
     header_line: int = 0
 
     def cells(self, text: str) -> list[str]:
-        """One line's cells. Lines are split singly, so that a stray quote cannot swallow the rows after it."""
+        """Split one line into cells. Lines are split singly, so that a stray quote cannot swallow the rows after it."""
         try:
             cells = next(csv.reader([text.strip("\ufeff\n\x1a")], delimiter=self.delimiter, skipinitialspace=True))
         except csv.Error:
@@ -39,7 +41,7 @@ class Layout:
         return [cell.strip() for cell in cells]
 
     def under_header(self, cells: Sequence[str], line: int) -> "Layout | None":
-        """The layout that these cells declare, if they name all five columns."""
+        """Return the layout that these cells declare, if they name all five columns."""
         names = [_fold(cell) for cell in cells]
         found = [[i for i, name in enumerate(names) if re.fullmatch(pattern, name)] for pattern in _NAMES]
         if len(found[0]) > 1:  # a row number called "id" beside "youtube_id"
@@ -49,7 +51,7 @@ class Layout:
         return replace(self, columns=tuple(places[0] for places in found), width=len(cells), header_line=line)
 
     def parse(self, cells: Sequence[str]) -> Row:
-        """Raises ValueError with what is wrong."""
+        """Read a row from its cells, or raise ValueError with what is wrong."""
         if len(cells) <= max(self.columns) or any(cells[self.width :]):
             raise ValueError(f"{len(cells)} cells where {self.width} are expected")
         video_id, *texts = (cells[column] for column in self.columns)
@@ -73,7 +75,7 @@ class Layout:
 
 
 def find_layout(lines: Sequence[str]) -> Layout:
-    """The layout of a list that begins with these lines. Raises ValueError if its header is not understood."""
+    """Find the layout of a list that begins with these lines. Raises ValueError if its header is not understood."""
     guesses = []
     for delimiter in ",;\t| ":
         plain = Layout(delimiter, (0, 1, 2, 3, 4), 5)

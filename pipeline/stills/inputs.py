@@ -1,4 +1,4 @@
-"""Which pictures to label: files, folders, and CSVs that may add a box and the true angles."""
+"""Which images to label: files, folders, and CSVs that may add a box and the true angles."""
 
 import csv
 import io
@@ -11,12 +11,13 @@ from pathlib import Path
 
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Box
+from avgaze.pipeline.sources.text import UNREADABLE, open_text
 
 BOX_COLUMNS = ("x0", "y0", "x1", "y1")
 HEAD_COLUMNS = ("pitch_deg", "yaw_deg", "roll_deg")
 GAZE_COLUMNS = ("gaze_pitch_deg", "gaze_yaw_deg")
 
-_FRAME_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm"}
+_IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm"}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt"}
 _HEADER_WITHIN_ROWS = 20
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
@@ -25,6 +26,8 @@ _MIN_BOX_PX, _MAX_NUMBER = 4, 1e6
 
 @dataclass(frozen=True)
 class Still:
+    """One image to label, with what its CSV row says about it."""
+
     name: str  # as the user wrote it
     path: Path
     box_px: Box | None = None
@@ -33,10 +36,11 @@ class Still:
 
 
 def list_stills(inputs: Sequence[Path]) -> list[Still]:
+    """List the images that these files, folders and CSVs name, in order."""
     stills: list[Still] = []
     for path in inputs:
         if path.is_dir():
-            found = [Still(str(file), file) for file in sorted(path.rglob("*")) if _is_frame(file, path)]
+            found = [Still(str(file), file) for file in sorted(path.rglob("*")) if _is_image(file, path)]
         elif not path.exists():
             raise UserError(f"{path} does not exist.")
         else:
@@ -47,14 +51,15 @@ def list_stills(inputs: Sequence[Path]) -> list[Still]:
     return stills
 
 
-def _is_frame(file: Path, folder: Path) -> bool:
+def _is_image(file: Path, folder: Path) -> bool:
     hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-    return file.suffix.lower() in _FRAME_SUFFIXES and not hidden and file.is_file()
+    return file.suffix.lower() in _IMAGE_SUFFIXES and not hidden and file.is_file()
 
 
 def _read_table(path: Path) -> Iterator[Still]:
     try:
-        text = path.read_text("utf-8-sig").rstrip("\x1a")
+        with open_text(path) as file:
+            text = file.read().strip("\ufeff\x1a")
         delimiter, header_rows, header = _find_header(path, text)
         for line, cells in itertools.islice(_rows(text, delimiter), header_rows, None):
             if any(cells) and list(map(_column_name, cells)) != header:
@@ -62,8 +67,6 @@ def _read_table(path: Path) -> Iterator[Still]:
                     yield _still(path.parent, header, cells, decimal_comma=delimiter == ";")
                 except ValueError as error:
                     raise UserError(f"{path}, line {line}: {error}") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except csv.Error as error:
         raise UserError(f"{path} is not a valid CSV: {error}.") from None
 
@@ -99,6 +102,8 @@ def _still(folder: Path, header: list[str], cells: list[str], decimal_comma: boo
     row = dict(zip(header, cells, strict=False))
     if not (name := row.get("file")):
         raise ValueError("the file column is empty.")
+    if UNREADABLE in name:
+        raise ValueError(f"the name {name!r} is not UTF-8. Save the table as CSV UTF-8.")
     head, gaze, corners = (_numbers(row, group, decimal_comma) for group in (HEAD_COLUMNS, GAZE_COLUMNS, BOX_COLUMNS))
     box = None
     if corners:

@@ -1,5 +1,6 @@
 import hashlib
 import random
+import tracemalloc
 
 import pandas as pd
 import pytest
@@ -37,6 +38,9 @@ def rows_of(clips):
 FORMS = {
     "official": PLAIN,
     "excel": "\ufeff" + PLAIN.replace("\n", "\r\n") + ",,,,\r\n\r\n",
+    "excel's Unicode text": TABLE.to_csv(sep="\t", index=False, lineterminator="\r\n").encode("utf-16"),
+    "big-endian UTF-16": ("\ufeffsep=,\n" + PLAIN).encode("utf-16-be"),
+    "padded to Excel's last column": PLAIN.replace("\n", "," * 16_379 + "\n"),
     "old mac": PLAIN.replace("\n", "\r"),
     "pandas": TABLE.to_csv(),
     "pandas, twice": TABLE.reset_index().to_csv(),
@@ -97,7 +101,7 @@ def test_a_bad_row_costs_only_itself(read, text, problem, line):
         ("<html><style>\na, b, c, d, e {}\n", "no AVSpeech list. Line 1"),
         ("", "no rows"),
         ("id,start,end,x,y\n", "no rows"),
-        (PLAIN.encode("utf-16"), "UTF-8"),
+        (PLAIN.encode("utf-16-le"), "UTF-8"),
         ("id,start,duration,x,y\na,1,4,0.5,0.5\n", "Name them"),
         ("id,start,duration,x,y\na,1,4,0.5,0.5\n".replace(",", " "), "Name them"),
         ("a,1,4,640,360\n", "outside the frame"),
@@ -106,6 +110,22 @@ def test_a_bad_row_costs_only_itself(read, text, problem, line):
 def test_a_file_that_is_no_list(read, content, message):
     with pytest.raises(UserError, match=message):
         read(content)
+
+
+def test_a_line_of_20_million_cells_is_refused_in_little_memory(read):
+    line = b"a,1,4,0.5,0.5" + b",1" * 20_000_000
+    among_good_rows = b"\n".join([b"b,1,4,0.5,0.5", line, b"c,1,4,0.5,0.5"])
+    tracemalloc.start()
+    try:
+        clips = read(among_good_rows)
+        with pytest.raises(UserError, match=r"Line 1.*characters or more"):
+            read(line)
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert [(bad.line, len(bad.text)) for bad in clips.bad_rows] == [(2, 200)]
+    assert sorted(segment.line for [segment] in clips.videos(0)) == [1, 3]
+    assert peak_bytes < 10_000_000
 
 
 def test_the_order_depends_on_seed_and_ids_alone(read):

@@ -29,6 +29,12 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     assert still == Still(still.name, tmp_path / "in/café.jpg", (1.5, 2, 30, 40), None, (-10, 5))
 
 
+@pytest.mark.parametrize(("encoding", "name"), [("utf-16", "café.jpg"), ("cp1252", "a.jpg")])
+def test_excels_other_encodings_are_read(tmp_path, encoding, name):
+    (tmp_path / "t.txt").write_bytes(f'"file"\tnote\r\n{name}\tRenée\r\n'.encode(encoding))
+    assert list_stills([tmp_path / "t.txt"]) == [Still(name, tmp_path / name)]
+
+
 def test_a_row_may_leave_out_its_box_and_truth(tmp_path):
     (tmp_path / "t.csv").write_text("file,x0,y0,x1,y1,pitch_deg,yaw_deg,roll_deg\na.jpg,,,,,NA,NA,NA\nb.jpg\n")
     assert list_stills([tmp_path / "t.csv"]) == [Still(name, tmp_path / name) for name in ("a.jpg", "b.jpg")]
@@ -45,7 +51,7 @@ def test_a_row_may_leave_out_its_box_and_truth(tmp_path):
         (b"file,x0,y0,x1,y1\na,0.1,0.1,0.6,0.7", "in pixels"),
         (b"file,x0,y0,x1,y1\na,100,100,50,50", "left, top, right and bottom"),
         (b"file,x0,y0,x1,y1\na,1,5,2,30,40", "6 values under 5 columns"),
-        (PLAIN.encode("utf-16"), "not UTF-8"),
+        (PLAIN.encode("cp1252"), "line 2: .* not UTF-8"),
     ],
 )
 def test_a_bad_table_names_the_cause(tmp_path, content, cause):

@@ -1,6 +1,7 @@
 """Labels drawn on a crop, in the crop's camera."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from avgaze.labelers.faces import Floats, Image
 from avgaze.labelers.geometry import rotation_matrix
@@ -16,8 +17,8 @@ _EYES_SHARE = 0.09  # how far above the crop's centre the eyes are
 _SUBPIXEL_BITS = 4
 
 
-def label_lines_px(head_pose: Floats, gaze: Floats, width: int, height: int) -> Floats:
-    """4 × (start, end) × (x, y): three head axes from the crop's centre, then the gaze from between the eyes."""
+def label_lines_px(head_pose: ArrayLike, gaze: ArrayLike, width: int, height: int) -> Floats:
+    """Return 4 × (start, end) × (x, y): three head axes from the centre, then the gaze from between the eyes."""
     axes = _AXES @ rotation_matrix(head_pose).T
     starts = np.array([np.zeros(3)] * 3 + [axes[1] * _EYES_SHARE * width])
     ends = starts + np.vstack([axes * _AXIS_SHARE, np.asarray(gaze) * _GAZE_SHARE]) * width
@@ -25,21 +26,30 @@ def label_lines_px(head_pose: Floats, gaze: Floats, width: int, height: int) -> 
     return np.stack([starts, ends], axis=1)[..., :2] + (width / 2, height / 2)
 
 
-def draw_labels(crop: Image, head_pose: Floats, gaze: Floats, gaze_measured: bool = True) -> Image:
-    """A copy of the crop with head axes and a gaze arrow, which is grey where it is only the head's direction."""
+def draw_labels(frame: ArrayLike, pose: ArrayLike, gaze: ArrayLike, gaze_measured: bool = True) -> Image:
+    """Return a copy of a face crop with the head's axes and a gaze arrow drawn on it, as H × W × 3 RGB.
+
+    `frame` is uint8 RGB: a PIL image, or an array or tensor of H × W × 3 or 3 × H × W. `pose` and `gaze` are that
+    one frame's labels. The arrow is yellow, or grey if `gaze_measured` is false.
+    """
     import cv2  # the report takes the lines alone, and must start quickly
 
-    frame = np.array(crop, order="C")
-    height, width = crop.shape[:2]
+    image = np.asarray(frame)
+    if image.ndim != 3 or 3 not in image.shape[::2] or image.dtype != np.uint8:
+        raise ValueError(f"frame must be uint8, H × W × 3 or 3 × H × W, not {image.dtype} of shape {image.shape}.")
+    if np.shape(pose) not in ((3,), (6,)) or np.shape(gaze) != (3,):
+        raise ValueError("pose and gaze must be one frame's, of 6 and 3 numbers. The middle frame of a chunk is [3].")
+    image = np.array(image if image.shape[2] == 3 else np.moveaxis(image, 0, -1), order="C")
+    height, width = image.shape[:2]
     thickness = max(1, round(width / 128))
     colours = (*AXIS_COLOURS, GAZE_COLOUR if gaze_measured else UNMEASURED_GAZE_COLOUR)
-    for index, line in enumerate(label_lines_px(head_pose, gaze, width, height)):
+    for index, line in enumerate(label_lines_px(pose, gaze, width, height)):
         if not np.isfinite(line).all():
             continue
         start, end = ((line - 0.5) * 2**_SUBPIXEL_BITS).round().astype(int).tolist()
         style = colours[index], thickness, cv2.LINE_AA, _SUBPIXEL_BITS
         if index < len(AXIS_COLOURS):
-            cv2.line(frame, start, end, *style)
+            cv2.line(image, start, end, *style)
         else:
-            cv2.arrowedLine(frame, start, end, *style, tipLength=0.2)
-    return frame
+            cv2.arrowedLine(image, start, end, *style, tipLength=0.2)
+    return image

@@ -1,5 +1,6 @@
 """Checkpoints. They hold tensors and plain values only, and are read without running any code that they name."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -22,7 +23,7 @@ Inputs = Literal["both", "picture", "sound"]
 
 
 class Origin(BaseModel):
-    """What a run reads, and how."""
+    """The corpus and the settings that a run was trained with."""
 
     corpus: str  # a folder, or a URL without its secrets
     version: str
@@ -34,6 +35,8 @@ class Origin(BaseModel):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A loaded model and what it was trained on."""
+
     path: Path
     model: AVGaze
     origin: Origin
@@ -42,21 +45,22 @@ class Checkpoint:
 
     @property
     def knows_head_pose(self) -> bool:
+        """Whether it was trained on head pose."""
         return self.origin.settings.supervision != "gaze"
 
     @property
     def learnt_inputs(self) -> set[Inputs]:
-        """What it was trained to answer from."""
+        """The inputs that it was trained to predict from."""
         architecture = self.model.architecture
-        if not (architecture.sees and architecture.hears):
-            return {"picture" if architecture.sees else "sound"}
+        if not (architecture.uses_video and architecture.uses_audio):
+            return {"picture" if architecture.uses_video else "sound"}
         return {"both", "picture", "sound"} if self.origin.settings.modality_dropout else {"both"}
 
 
 def describe(
     origin: Origin, architecture: Architecture, epochs: int, trained_videos: NDArray[np.int64]
 ) -> dict[str, Any]:
-    """What a checkpoint holds under "avgaze", beside Lightning's own entries."""
+    """Return what a checkpoint holds under "avgaze", beside Lightning's own entries."""
     return {
         "format": FORMAT,
         **origin.model_dump(mode="json"),
@@ -67,6 +71,7 @@ def describe(
 
 
 def read_contents(path: Path) -> dict[str, Any]:
+    """Read a checkpoint file as plain data. Raises UserError if it is damaged or of a newer format."""
     try:
         contents = torch.load(path, map_location="cpu", weights_only=True)
         found = contents.get("avgaze")["format"]
@@ -80,8 +85,8 @@ def read_contents(path: Path) -> dict[str, Any]:
     return contents
 
 
-def load_checkpoint(path: str | Path, device: torch.device | str = "cpu") -> Checkpoint:
-    """A checkpoint's model, ready to answer. A run's folder stands for its best checkpoint."""
+def load_checkpoint(path: str | os.PathLike[str], device: torch.device | str = "cpu") -> Checkpoint:
+    """Load a checkpoint with its model in evaluation mode. A run's folder stands for its best checkpoint."""
     path = Path(path, BEST) if Path(path).is_dir() else Path(path)
     if not path.exists():
         raise UserError(f"There is no checkpoint {path}. `avgaze train CORPUS` makes one.")
@@ -94,3 +99,12 @@ def load_checkpoint(path: str | Path, device: torch.device | str = "cpu") -> Che
     except (RuntimeError, KeyError, ValueError) as error:
         raise UserError(f"{path} is damaged. Restore it from a copy.") from error
     return Checkpoint(path, model.to(device).eval().requires_grad_(False), origin, epochs, videos)
+
+
+def load_model(run: str | os.PathLike[str], device: torch.device | str = "cpu") -> AVGaze:
+    """Load a trained model, frozen and in evaluation mode. Call it as `model(frames, fbank)`.
+
+    `run` is a checkpoint file, or a run's folder for its best checkpoint. No code in the file is run.
+    Raises UserError if it is missing, damaged or of a newer format.
+    """
+    return load_checkpoint(run, device).model

@@ -7,7 +7,8 @@ from avgaze.pipeline.settings import LabelerSettings
 
 
 def load_croppers(settings: LabelerSettings, inherited: LabelerChoice = PRESETS["embedded"]) -> Labelers:
-    """Only the detector and the landmarker are used, so no teacher of pose or gaze is fetched."""
-    chosen = settings.choice(inherited)
-    choice = PRESETS["embedded"].model_copy(update={"detector": chosen.detector, "landmarks": chosen.landmarks})
+    """Load the detector and the landmarker. The other roles are not used, so no teacher is fetched or imported."""
+    embedded = PRESETS["embedded"]
+    unused = {"head_pose": embedded.head_pose, "gaze": embedded.gaze}
+    choice = settings.choice(inherited.model_copy(update=unused)).model_copy(update=unused)
     return load_labelers(choice, settings.weights, settings.device)

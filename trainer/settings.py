@@ -13,6 +13,8 @@ Supervision = Literal["both", "gaze", "head-pose"]
 
 
 class TrainSettings(BaseModel):
+    """The model's variant and how it is trained."""
+
     model_config = ConfigDict(title="Training")
 
     variant: Variant = Field("audio-visual", description="One frame, several frames, sound, or frames and sound.")
@@ -45,7 +47,7 @@ class TrainSettings(BaseModel):
         return frames
 
     def training(self) -> "TrainSettings":
-        """This group alone, out of a model that also holds others, and perhaps secrets."""
+        """Return the training settings alone, out of a model that also holds others."""
         return TrainSettings(**{name: getattr(self, name) for name in TrainSettings.model_fields})
 
 
@@ -61,7 +63,8 @@ DEMO_TRAINING: dict[str, Any] = {
 
 def require_trainer() -> None:
     """Refuse now, before any long work, if the trainer's libraries are missing."""
-    missing = [name for name in ("torch", "timm", "lightning", "tensorboard") if not find_spec(name)]
+    packages = {name: name for name in ("torch", "timm", "lightning", "tensorboard")} | {"sklearn": "scikit-learn"}
+    missing = [package for module, package in packages.items() if not find_spec(module)]
     if missing:
         raise UserError(
             f"The trainer needs {', '.join(missing)}. In avgaze's source folder, run: pip install '.[train]'"

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from avgaze.flows.cli import console
 from avgaze.flows.cli.options import takes_settings
 from avgaze.flows.cli.train import Corpus, DeviceOption
 from avgaze.flows.settings import Settings
@@ -43,7 +42,7 @@ def evaluate(
     dgw: Annotated[Path | None, _folder_of("Driver Gaze in the Wild")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Judge a checkpoint on a corpus's test split, or on the paper's benchmarks, beside two controls."""
+    """Evaluate a checkpoint on a corpus's test split, or on the paper's benchmarks, beside two controls."""
     require_trainer()
     from avgaze.flows.cli.figures import progress, show_tables
     from avgaze.trainer.checkpoint import load_checkpoint
@@ -72,7 +71,7 @@ def ablate(
     gaze360: Annotated[Path | None, _folder_of("Gaze360, to probe each run on it as the paper does")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train and judge the paper's ablations: its Table 5, and 1, 3, 5 or 7 frames. The same command resumes."""
+    """Train and evaluate the paper's ablations: its Table 5, and 1, 3, 5 or 7 frames. The same command resumes."""
     require_trainer()
     from avgaze.flows.cli.figures import show_tables
     from avgaze.pipeline.corpus.snapshot import open_corpus
@@ -84,12 +83,12 @@ def ablate(
     if gaze360:
         benchmark = _read_benchmark("gaze360", gaze360)
         probed = benchmark, _framings(benchmark, settings)
-    show_tables(run_ablations(snapshot, settings, folder, settings.device, probed, console.err.print), as_json)
+    show_tables(run_ablations(snapshot, settings, folder, settings.device, probed), as_json)
 
 
 def _agreement(checkpoint: "Checkpoint", corpus: str | None, manifest: int | None) -> "list[Table]":
+    from avgaze.pipeline.corpus.reader import refreshed
     from avgaze.pipeline.corpus.snapshot import open_corpus
-    from avgaze.trainer.data.shards import refreshed
     from avgaze.trainer.evaluation.agreement import held_out_split, measure_agreement
     from avgaze.trainer.training.run import was_trained_on
 
@@ -112,7 +111,7 @@ def _agreement(checkpoint: "Checkpoint", corpus: str | None, manifest: int | Non
 
 
 def _read_benchmark(name: str, folder: Path) -> "Benchmark":
-    from avgaze.trainer.benchmarks import READERS
+    from avgaze.trainer.benchmarks.readers import READERS
 
     if not folder.is_dir():
         raise UserError(f"--{name}: there is no folder {folder}.")

@@ -23,7 +23,9 @@ def predict(
     video: Annotated[Path, typer.Argument(help="A video file.")],
     settings: Settings,
     out: Annotated[Path | None, typer.Option(help="A .csv or .parquet file. Default: NAME-gaze.csv here.")] = None,
-    arrows: Annotated[Path | None, typer.Option(help="Also write an .mp4 file with the answers drawn on it.")] = None,
+    arrows: Annotated[
+        Path | None, typer.Option(help="Also write an .mp4 file with the predictions drawn on it.")
+    ] = None,
     inputs: Annotated[
         Literal["both", "picture", "sound"] | None, typer.Option(help="Default: whichever is there at each moment.")
     ] = None,
@@ -44,28 +46,30 @@ def predict(
     from avgaze.trainer.checkpoint import load_checkpoint
     from avgaze.trainer.croppers import load_croppers
     from avgaze.trainer.model import pick_device
-    from avgaze.trainer.prediction import answers as answering
+    from avgaze.trainer.prediction import inference
     from avgaze.trainer.prediction.arrows import write_arrows
 
     loaded = load_checkpoint(checkpoint, pick_device(settings.device))
-    usable, footage, answers = answering.usable_inputs(loaded, inputs), Footage(video, video.name), []
+    usable, footage, predictions = inference.usable_inputs(loaded, inputs), Footage(video, video.name), []
     try:
         info = probe(video, needs_audio="picture" not in usable)
-        if not (total := sum(map(len, answering.pieces(info)))):
+        if not (total := sum(map(len, inference.window_ranges(info)))):
             raise ClipError("too_short", "it is shorter than a chunk's 280 ms")
         labelers = load_croppers(settings, loaded.origin.labelers)
         with progress("Predicting", total) as advance:
-            for answer in answering.predict(loaded, footage, info, labelers, usable):
-                answers.append(answer)
+            for prediction in inference.predict(loaded, footage, info, labelers, usable):
+                predictions.append(prediction)
                 advance(1)
         with table_output(out).writing() as part:
             write = pyarrow.csv.write_csv if out.suffix.lower() == ".csv" else pyarrow.parquet.write_table
-            write(answering.to_table(answers), str(part))
-        counts = ", ".join(f"{name} {count}" for name, count in Counter(each.inputs for each in answers).most_common())
-        console.out.print(f"Wrote {len(answers):,} rows to {out}. By input: {counts}.")
+            write(inference.to_table(predictions), str(part))
+        counts = ", ".join(
+            f"{name} {count}" for name, count in Counter(each.inputs for each in predictions).most_common()
+        )
+        console.out.print(f"Wrote {len(predictions):,} rows to {out}. By input: {counts}.")
         if arrows:
             with progress("Drawing", total) as advance, arrows_output(arrows).writing() as part:
-                write_arrows(footage, info, answers, part, advance)
+                write_arrows(footage, info, predictions, part, advance)
             console.out.print(f"Wrote {arrows}")
     except ClipError as error:
         raise UserError(f"{video}: {error.detail}") from None

@@ -1,4 +1,4 @@
-"""The sound of a scene: vowels as loud as the mouth is open, over the hiss of a room."""
+"""The audio of a scene: vowels as loud as the mouth is open, over the hiss of a room."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ _HISS = 40
 
 
 def render_audio(scene: Scene) -> NDArray[np.int16]:
-    """Mono, 16 kHz."""
+    """Synthesise the scene's voice, in mono at 16 kHz."""
     random = np.random.default_rng([scene.seed, 3])
     t = np.arange(round(scene.seconds * SAMPLE_RATE_HZ)) / SAMPLE_RATE_HZ
 

@@ -25,12 +25,12 @@ def render_clip(
 ) -> Path:
     """Write H.264 and AAC; a scene always gives the same bytes. `frame_at` and `audio` replace the scene's own."""
     with tempfile.TemporaryDirectory() as folder:
-        samples = Path(folder, "sound.pcm")
+        samples = Path(folder, "audio.pcm")
         (render_audio(scene) if audio is None else audio).astype("<i2").tofile(samples)
-        frame = ffmpeg.input("pipe:", f="rawvideo", pix_fmt="rgb24", s="{}x{}".format(*scene.size_px), r=scene.fps)
-        sound = ffmpeg.input(str(samples), f="s16le", ar=SAMPLE_RATE_HZ, ac=1)
+        video_in = ffmpeg.input("pipe:", f="rawvideo", pix_fmt="rgb24", s="{}x{}".format(*scene.size_px), r=scene.fps)
+        audio_in = ffmpeg.input(str(samples), f="s16le", ar=SAMPLE_RATE_HZ, ac=1)
         encoding = {"vcodec": "libx264", "preset": "superfast", "crf": 18, "pix_fmt": "yuv420p", "acodec": "aac"}
-        command = ffmpeg.output(frame, sound, f"file:{path}", threads=1, fflags="+bitexact", **encoding)
+        command = ffmpeg.output(video_in, audio_in, f"file:{path}", threads=1, fflags="+bitexact", **encoding)
         with command.global_args("-v", "error").run_async(
             imageio_ffmpeg.get_ffmpeg_exe(), pipe_stdin=True, pipe_stderr=True, overwrite_output=True
         ) as encoder:

@@ -12,6 +12,7 @@ from avgaze.pipeline.rendering.scene import Scene
 
 
 def render_frame(scene: Scene, t: float) -> Image:
+    """Draw the scene at `t` seconds, as H × W × RGB."""
     frame = _room_and_body(scene).copy()
     _draw_head(frame, scene, t)
     return frame

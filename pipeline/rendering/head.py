@@ -19,7 +19,7 @@ _MOUTH_RGB = (48, 14, 18)
 
 
 def posed_texture(name: PortraitName, eyes_deg: tuple[float, float], mouth_opening: float) -> Image:
-    """The frontal portrait with its eyes turned and its jaw dropped."""
+    """Return the frontal portrait with its eyes turned and its jaw dropped."""
     texture = _with_eyes(name, eyes_deg).copy()
     lips = load_portrait(name).lip_line_texels
     (left, _), (middle, _), (right, _) = lips
@@ -40,7 +40,7 @@ def posed_texture(name: PortraitName, eyes_deg: tuple[float, float], mouth_openi
 
 
 def texels_seen(rotation: Floats) -> Floats:
-    """Which texel lies behind each cell of a square of ± REACH_FACES, for a head turned by this matrix."""
+    """Return the texel behind each cell of a square of ± REACH_FACES, for a head turned by this matrix."""
     # The rays are parallel, as from a distant camera, so the pose is the same wherever the face is in the frame.
     cells = ((np.arange(_RAYS, dtype=np.float32) + 0.5) / _RAYS * 2 - 1) * REACH_FACES
     across, down, along = rotation.astype(np.float32)

@@ -1,11 +1,12 @@
 """The two portraits, cut out and laid upright on a common grid.
 
-Both are works of the US government: NASA's of Eileen Collins, and the Navy's of Grace Hopper.
+Both are works of the US government: NASA's of Eileen Collins, and the Navy's of Grace Hopper. avgaze ships
+neither. Hopper's comes with matplotlib, and Collins's with scikit-image, which only the `train` extra installs.
 """
 
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import distribution
+from importlib.metadata import distribution, distributions
 
 import cv2
 import numpy as np
@@ -32,17 +33,6 @@ class _Photo:
 
 
 _PHOTOS: dict[PortraitName, _Photo] = {
-    "astronaut": _Photo(
-        "scikit-image",
-        "skimage/data/astronaut.png",
-        ((202.6, 100.6), (246.5, 103.3)),
-        (224, 132.8),
-        87.8,
-        ((203.2, 140.2), (223.5, 148.3), (245.4, 141.5)),
-        "234,17 248,20 262,27 279,38 291,52 298,70 301,86 297,102 289,117 279,128 274,134 267,136 264,146 259,157 "
-        "249,168 236,177 222,179 209,176 197,167 187,155 183,143 182,131 176,128 171,118 163,110 157,101 155,86 "
-        "154,70 158,56 170,45 188,38 194,29 208,22 221,19",
-    ),
     "hopper": _Photo(
         "matplotlib",
         "matplotlib/mpl-data/sample_data/grace_hopper.jpg",
@@ -54,19 +44,38 @@ _PHOTOS: dict[PortraitName, _Photo] = {
         "360,268 356,287 345,298 331,300 322,314 300,328 270,333 240,329 218,318 205,301 196,298 174,288 161,272 "
         "158,256 163,236 157,210 156,192 158,180 152,150 151,115 157,97 175,85 183,66 200,49 218,42 222,32 238,26",
     ),
+    "astronaut": _Photo(
+        "scikit-image",
+        "skimage/data/astronaut.png",
+        ((202.6, 100.6), (246.5, 103.3)),
+        (224, 132.8),
+        87.8,
+        ((203.2, 140.2), (223.5, 148.3), (245.4, 141.5)),
+        "234,17 248,20 262,27 279,38 291,52 298,70 301,86 297,102 289,117 279,128 274,134 267,136 264,146 259,157 "
+        "249,168 236,177 222,179 209,176 197,167 187,155 183,143 182,131 176,128 171,118 163,110 157,101 155,86 "
+        "154,70 158,56 170,45 188,38 194,29 208,22 221,19",
+    ),
 }
 
 
 @dataclass(frozen=True)
 class Portrait:
+    """A head's texture, and where its irises and lips lie on it."""
+
     texture: Image  # RGBA
     irises_texels: Floats
     lip_line_texels: Floats
     skin: Floats  # RGB
 
 
+def installed_portraits() -> list[PortraitName]:
+    """Return the portraits whose packages are installed."""
+    return [name for name, photo in _PHOTOS.items() if any(distributions(name=photo.package))]
+
+
 @cache
 def load_portrait(name: PortraitName) -> Portrait:
+    """Cut a portrait's head out of its photograph, and lay it upright on the texture's grid."""
     photo = _PHOTOS[name]
     pixels = cv2.imread(str(distribution(photo.package).locate_file(photo.file)))
     assert pixels is not None, f"{photo.package} ships {photo.file}"

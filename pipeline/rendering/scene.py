@@ -26,6 +26,8 @@ class Pose(NamedTuple):
 
 @dataclass(frozen=True)
 class Scene:
+    """Describes one rendered clip, and gives its true pose, gaze and lip motion at any time."""
+
     portrait: PortraitName = "hopper"
     seconds: float = 4.0
     size_px: tuple[int, int] = (480, 360)  # width, height
@@ -38,7 +40,7 @@ class Scene:
     speaks: bool = True
 
     def head_angles_deg(self, t: float) -> Floats:
-        """Pitch, yaw and roll."""
+        """Return the head's pitch, yaw and roll."""
         poses = np.array(self.poses, float)
         steps = np.arange(len(poses))
         step, share = divmod(np.interp(t, poses[:, 0], steps), 1)
@@ -46,20 +48,20 @@ class Scene:
         return np.array([np.interp(eased, steps, angles) for angles in poses[:, 1:].T])
 
     def head_rotation(self, t: float) -> Rotation:
-        """From the head's frame to the camera's: x right, y down, z away."""
+        """Return the rotation from the head's frame to the camera's: x right, y down, z away."""
         return _rotation(*self.head_angles_deg(t))
 
     def gaze(self, t: float) -> Floats:
-        """A unit vector from the face outward."""
+        """Return the gaze as a unit vector from the face outward."""
         return (self.head_rotation(t) * _rotation(*self.eyes_deg, 0)).apply([0, 0, -1])
 
     def face_centre_px(self, t: float) -> Floats:
-        """Midway between the eyes and the base of the nose."""
+        """Return the point midway between the eyes and the base of the nose."""
         swing = NECK_FACES - self.head_rotation(t).apply(NECK_FACES)
         return np.multiply(self.face_at, self.size_px) + swing[:2] * self.face_px
 
     def mouth_opening(self, t: float | Floats) -> Floats:
-        """From 0, at rest, to 1, wide open. The voice's amplitude follows it."""
+        """Return how far the mouth is open, from 0 to 1. The voice's amplitude follows it."""
         if not self.speaks:
             return np.zeros_like(t, float)
         starts, lengths, peaks = self._syllables

@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 
@@ -19,6 +21,18 @@ def learnt(tmp_path_factory):
     splits = {"train": rendered(range(24)), "validation": rendered([24, 25]), "test": rendered(range(26, 32))}
     settings = changed(TINY, epochs=10, batch_size=16)
     return train(write_corpus(folder / "corpus", **splits), settings, folder / "run", "cpu")
+
+
+@pytest.fixture
+def logged():
+    """The trainer's messages, however the command line has set up logging earlier in this process."""
+    lines, logger, handler = [], logging.getLogger("avgaze.trainer"), logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    yield lines
+    logger.removeHandler(handler)
+    logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from avgaze.pipeline.rendering import render_frame
 from avgaze.pipeline.settings import LabelerSettings
 from avgaze.pipeline.stills.inputs import list_stills
 from avgaze.trainer.architecture import Architecture
-from avgaze.trainer.benchmarks import READERS, read_cave, read_dgw, read_gaze360, read_mpii
 from avgaze.trainer.benchmarks.inputs import find_framings, read_crops, read_fbank
+from avgaze.trainer.benchmarks.readers import READERS, read_cave, read_dgw, read_gaze360, read_mpii
 from avgaze.trainer.benchmarks.samples import Sample
 from avgaze.trainer.croppers import load_croppers
 from avgaze.trainer.evaluation.protocols import run_protocols

@@ -124,7 +124,7 @@ def test_mirroring_flips_the_labels_with_the_picture(tmp_path):
 def test_quick_decoding_gives_the_same_rgb_picture(side_px):
     jpeg = rendered([1])[0][0].jpegs[0]
     plain = cv2.resize(decode_jpeg(jpeg), (side_px, side_px), interpolation=cv2.INTER_AREA)
-    assert abs(decode_frames([[jpeg]], side_px)[0, 0] - plain.astype(float)).mean() < 2
+    assert abs(decode_frames([[jpeg]], side_px)[0, 0].transpose(1, 2, 0) - plain.astype(float)).mean() < 2
 
 
 def test_rare_poses_weigh_more_up_to_a_limit():
@@ -142,5 +142,5 @@ def test_a_shard_that_vanishes_or_holds_a_bad_picture_is_named(small, tmp_path):
         list(batches.epoch())
     chunk, truth = rendered([0])[0]
     damaged = write_corpus(tmp_path / "bad", train=[(replace(chunk, jpegs=(b"no",) * 7), truth)])
-    with pytest.raises(UserError, match="damaged picture"):
+    with pytest.raises(UserError, match="damaged frame"):
         list(batches_of(damaged, SamplerConfig(8)).epoch())

@@ -27,22 +27,45 @@ def test_the_loss_is_least_for_the_right_direction_and_scales_the_pose():
 
 
 def test_gaze_is_read_from_the_head_pose_too():
-    model, joined = network("audio"), torch.rand(2, 256)
-    before = model.answer(joined).gaze
+    model, fused = network("audio"), torch.rand(2, 256)
+    before = model.decode(fused).gaze
     model.head_pose.bias += 1
-    after = model.answer(joined).gaze
+    after = model.decode(fused).gaze
     assert not torch.allclose(before, after, atol=1e-3)
     assert after.norm(dim=1).tolist() == pytest.approx([1, 1])
 
 
 def test_the_temporal_model_looks_both_ways_and_repeats_a_still():
-    model, frames = network("temporal"), 255 * torch.rand(1, 7, 32, 32, 3)
+    model, frames = network("temporal"), 255 * torch.rand(1, 7, 3, 32, 32)
     for frame in (0, 6):
         other = frames.clone()
         other[:, frame] = 0
         assert not torch.equal(model.encode_video(other), model.encode_video(frames))
     still = frames[:, :1]
     assert torch.allclose(model.encode_video(still), model.encode_video(still.expand(-1, 7, -1, -1, -1)), atol=1e-5)
+
+
+def test_forward_takes_the_middle_frames_at_any_size_and_either_input_alone():
+    model, frames, fbank = network("audio-visual", 3), 255 * torch.rand(2, 7, 3, 32, 32), torch.rand(2, 55, 40)
+    large = frames.repeat_interleave(8, 3).repeat_interleave(8, 4)
+    video, audio = model.encode_video(frames[:, 2:5]), model.encode_audio(fbank)
+    torch.testing.assert_close(model(large, fbank), model.decode(model.fuse(video, audio)))
+    torch.testing.assert_close(model(frames), model.decode(model.fuse(video, None)))
+    torch.testing.assert_close(model(fbank=fbank), model.decode(model.fuse(None, audio)))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({}, "no input"),
+        ({"frames": torch.zeros(1, 7, 32, 32, 3)}, "N × T × 3 × H × W"),
+        ({"frames": torch.zeros(1, 2, 3, 32, 32)}, "T ≥ 3"),
+        ({"fbank": torch.zeros(55, 40)}, "N × 55 × 40"),
+    ],
+)
+def test_forward_says_what_is_wrong_with_its_input(inputs, message):
+    with pytest.raises(ValueError, match=message):
+        network("audio-visual", 3)(**inputs)
 
 
 @pytest.mark.parametrize(("frames", "first", "last"), [(1, 24, 30), (3, 16, 38), (7, 0, 54)])

@@ -12,7 +12,7 @@ from avgaze.pipeline.drawing import GAZE_COLOUR
 from avgaze.pipeline.rendering import Pose, Scene, render_audio, render_clip, render_frame
 from avgaze.pipeline.video.container import probe
 from avgaze.trainer.checkpoint import load_checkpoint
-from avgaze.trainer.prediction.answers import usable_inputs
+from avgaze.trainer.prediction.inference import usable_inputs
 from tests.corpora import ffmpeg
 
 TURNS = (Pose(0, yaw_deg=30), Pose(0.6, yaw_deg=30), Pose(2.2, yaw_deg=-30))

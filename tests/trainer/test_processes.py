@@ -17,7 +17,7 @@ from avgaze.trainer.checkpoint import load_checkpoint
 from avgaze.trainer.data.index import read_index
 from avgaze.trainer.data.loading import Batches
 from avgaze.trainer.data.order import SamplerConfig
-from avgaze.trainer.training.saving import read_metrics
+from avgaze.trainer.training.run import read_metrics
 from tests.trainer.corpora import BY_EAR, changed
 
 BUILD_THEN_TRAIN = """
@@ -63,14 +63,21 @@ def test_a_flow_hands_off_to_two_ranks_in_mixed_precision_and_builds_once(small,
     # The logged figure is over both ranks' halves of the validation split.
     model, index = load_checkpoint(tmp_path / "run").model, read_index(small, "validation")
     [batch] = Batches(small, "validation", index, model.architecture, SamplerConfig(8)).epoch()
-    gaze = model.answer(model.join(*model.embed(batch.frames, batch.fbank))).gaze
+    gaze = model(batch.frames, batch.fbank).gaze
     [logged] = read_metrics(tmp_path / "run")
     assert logged["validation_gaze_deg"] == pytest.approx(degrees_between(gaze, index.gaze).mean(), abs=0.1)
 
 
 def test_ranks_listen_on_loopback_only_and_die_with_a_killed_background_job(small, tmp_path):
     endless = ["--variant", "audio", "--ranks", "2", "--epochs", "100000", "--device", "cpu", "--out", tmp_path]
-    command = [sys.executable, "-c", "from flows.main import main; main()", "train", small.root.path, *endless]
+    command = [
+        sys.executable,
+        "-c",
+        "from avgaze.flows.cli.main import main; main()",
+        "train",
+        small.root.path,
+        *endless,
+    ]
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)
     ) as job:

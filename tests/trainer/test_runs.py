@@ -17,10 +17,10 @@ from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.filterbank import log_filterbank
 from avgaze.trainer import settings as trainer_settings
 from avgaze.trainer.checkpoint import load_checkpoint
+from avgaze.trainer.training import callbacks
 from avgaze.trainer.training.fitting import _mixed_precision, train
 from avgaze.trainer.training.module import Training
-from avgaze.trainer.training.run import run_name
-from avgaze.trainer.training.saving import read_metrics
+from avgaze.trainer.training.run import read_metrics, run_name
 from avgaze.trainer.training.splits import read_splits
 from tests.trainer.corpora import BY_EAR, changed, labels, rendered, small_corpus, write_corpus
 
@@ -33,9 +33,9 @@ from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.trainer.settings import TrainSettings
 from avgaze.trainer.training import fitting
 from avgaze.trainer.training import module
-from avgaze.trainer.training import saving
+from avgaze.trainer.training import callbacks
 
-saving.SAVE_EVERY_SECONDS = 0
+callbacks.SAVE_EVERY_SECONDS = 0
 module.Training.on_after_backward = lambda self: self.global_step == 8 and os.kill(os.getpid(), signal.SIGKILL)
 settings = TrainSettings.model_validate_json({TWO_EPOCHS.model_dump_json()!r})
 fitting.train(open_corpus(sys.argv[1]), settings, Path(sys.argv[2]), "cpu")
@@ -92,6 +92,26 @@ def test_a_terminated_run_fails_and_resumes_on_its_own_manifest(unbroken, tmp_pa
         train(grown, TWO_EPOCHS, run, "cpu")
 
 
+def test_a_run_that_is_moved_and_resumed_keeps_its_best_epoch(small, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="stopped"):
+        stop_in_step(patch, 7, lambda: signal.raise_signal(signal.SIGTERM))
+        train(small, TWO_EPOCHS, tmp_path / "run", "cpu")
+    monkeypatch.setattr(Training, "on_validation_start", lambda self: self.model.mean_gaze.neg_())  # a worse epoch
+    moved = train(small, TWO_EPOCHS, (tmp_path / "run").rename(tmp_path / "moved"), "cpu")
+    assert (load_checkpoint(moved).epochs, load_checkpoint(moved / "last.ckpt").epochs) == (1, 2)
+
+
+@pytest.mark.parametrize("on_terminal", [False, True])
+def test_progress_within_an_epoch_is_a_bar_or_else_logged(small, tmp_path, monkeypatch, logged, capsys, on_terminal):
+    monkeypatch.setattr(callbacks, "LOG_EVERY_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: on_terminal)
+    train(small, changed(TWO_EPOCHS, epochs=1), tmp_path, "cpu")
+    steps = [] if on_terminal else [f"Step {step}/6 of epoch 1" for step in range(1, 7)]
+    assert [line.partition(":")[0] for line in logged[1:]] == [*steps, "Epoch 1/1"]
+    out, err = capsys.readouterr()
+    assert (out, "0/6" in err) == ("", on_terminal)
+
+
 def test_another_seed_gives_another_run_beside_the_corpus(small, unbroken):
     run = train(small, changed(TWO_EPOCHS, train_seed=1), device="cpu")
     assert run.parent == Path(small.root.path).with_name("corpus-runs")
@@ -129,10 +149,10 @@ def test_a_users_file_with_the_name_of_a_runs_stays(small, tmp_path, mine, out):
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {mine: "mine"}
 
 
-def test_a_moved_run_and_corpus_are_still_known(small, unbroken, tmp_path):
-    corpus, said = open_corpus(shutil.copytree(small.root.path, tmp_path / "corpus")), []
-    train(corpus, TWO_EPOCHS, shutil.copytree(unbroken, tmp_path / "run"), "cpu", said.append)
-    assert said == [f"{tmp_path / 'run'} has finished already."]
+def test_a_moved_run_and_corpus_are_still_known(small, unbroken, tmp_path, logged):
+    corpus = open_corpus(shutil.copytree(small.root.path, tmp_path / "corpus"))
+    train(corpus, TWO_EPOCHS, shutil.copytree(unbroken, tmp_path / "run"), "cpu")
+    assert logged == [f"{tmp_path / 'run'} has finished already."]
 
 
 def test_a_corpus_with_no_validation_split_says_so_and_leaves_nothing(tmp_path):
@@ -159,7 +179,7 @@ def test_what_the_gaze_is_fitted_to(tmp_path, changes, yaw_deg):
     corpus = write_corpus(tmp_path / "corpus", shard_rows=400, group_rows=40, train=rows * 40, validation=rows)
     run = train(corpus, changed(BY_EAR, frames=1, batch_size=10, **changes), device="cpu")
     model = load_checkpoint(run).model
-    answer = model.answer(model.join(None, model.encode_audio(torch.from_numpy(log_filterbank(chunk.audio))[None])))
+    answer = model.decode(model.fuse(None, model.encode_audio(torch.from_numpy(log_filterbank(chunk.audio))[None])))
     assert degrees_between(answer.gaze[0], gaze_from_angles([0, yaw_deg])) < 4
 
 

@@ -10,15 +10,16 @@ import pytest
 import torch
 
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus import reader
 from avgaze.pipeline.corpus.publish import publish
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.trainer.checkpoint import load_checkpoint, read_contents
-from avgaze.trainer.data import loading, shards
+from avgaze.trainer.data import loading
 from avgaze.trainer.data.index import id_digests
-from avgaze.trainer.training import restarting, saving
+from avgaze.trainer.training import callbacks, restarting
 from avgaze.trainer.training.fitting import train
 from avgaze.trainer.training.module import Training
-from avgaze.trainer.training.saving import read_metrics
+from avgaze.trainer.training.run import read_metrics
 from avgaze.trainer.training.splits import CHUNKS
 from tests.made_corpora import commit_version, video_rows
 from tests.relabel.stand_ins import forget
@@ -58,7 +59,7 @@ module.Training.on_train_epoch_end = take_down
 module.Training.on_after_backward = take_down_unread
 if __name__ == "__main__":
     settings = TrainSettings.model_validate_json({changed(SETTINGS, ranks=2, epochs=2).model_dump_json()!r})
-    fitting.train(open_corpus(root), settings, folder / "run", "cpu", print)
+    fitting.train(open_corpus(root), settings, folder / "run", "cpu")
 """
 
 
@@ -78,11 +79,15 @@ def root(original, tmp_path):
 class Watched:
     """Trains in this process, counts each epoch's chunks by video, and acts once after given steps."""
 
-    def __init__(self, folder):
-        self.folder, self.said, self.actions, self.steps = folder, [], {}, {}
+    def __init__(self, folder, logged):
+        self.folder, self.logged, self.actions, self.steps = folder, logged, {}, {}
+
+    @property
+    def said(self):
+        return [line for line in self.logged if not line.startswith(("Epoch", "Step"))]
 
     def train(self, location, **changes):
-        return train(open_corpus(location), changed(SETTINGS, **changes), self.folder, "cpu", self.said.append)
+        return train(open_corpus(location), changed(SETTINGS, **changes), self.folder, "cpu")
 
     def note(self, training, batch, place):
         """A step that is repeated after a restart replaces its first try."""
@@ -96,8 +101,8 @@ class Watched:
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    watched = Watched(tmp_path / "run")
+def run(tmp_path, monkeypatch, logged):
+    watched = Watched(tmp_path / "run", logged)
     for hook in ("on_train_batch_start", "on_validation_batch_start"):
         monkeypatch.setattr(Training, hook, lambda self, batch, place, *_: watched.note(self, batch, place))
     monkeypatch.setattr(Training, "on_after_backward", lambda self: watched.actions.pop(self.global_step, list)())
@@ -125,7 +130,7 @@ def test_a_run_goes_on_without_a_forgotten_video(run, root, loaders):
 
 
 def test_a_long_epoch_drops_the_video_at_its_next_save(run, root, monkeypatch):
-    monkeypatch.setattr(saving, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(callbacks, "SAVE_EVERY_SECONDS", 0)
     run.actions[3] = lambda: forget(root, "a")
     run.train(root)
     assert not [key for key, names in run.steps.items() if key[2] > 3 and "a" in names]
@@ -183,7 +188,7 @@ def test_a_resumed_run_drops_what_was_forgotten_and_takes_nothing_new_or_moved(r
 
 
 def test_a_restart_does_not_swallow_a_termination(run, root, monkeypatch):
-    monkeypatch.setattr(saving, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(callbacks, "SAVE_EVERY_SECONDS", 0)
     run.actions[3] = lambda: (forget(root, "a"), terminate())
     with pytest.raises(UserError, match="was stopped"):
         run.train(root)
@@ -231,8 +236,8 @@ def test_a_stores_own_error_is_tried_again_and_then_explained(run, root, monkeyp
 
     def failing(corpus, shard):
         with monkeypatch.context() as patch:
-            patch.setattr(shards, "open_shard", hang_up)
-            shards.reading_shard(corpus, shard).__enter__()
+            patch.setattr(reader, "open_shard", hang_up)
+            reader.reading_shard(corpus, shard).__enter__()
 
     monkeypatch.setattr(loading, "reading_shard", failing)
     with pytest.raises(UserError, match=r"Could not read .*RuntimeError.*\nTraining has stopped"):
@@ -244,7 +249,7 @@ def test_a_run_on_a_published_copy_sees_a_takedown_once_it_is_published(run, roo
     def take_down():
         forget(root, "a")
         # From another process, as a user would: this one's client must not learn of it by itself.
-        command = [sys.executable, "-c", "from flows.main import main; main()", "publish", root, url]
+        command = [sys.executable, "-c", "from avgaze.flows.cli.main import main; main()", "publish", root, url]
         subprocess.run(command, check=True, capture_output=True)
 
     publish(open_corpus(root), url := f"{bucket_url}/copy")

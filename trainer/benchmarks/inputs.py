@@ -1,4 +1,4 @@
-"""A benchmark's pictures and sound in the form of a chunk's: the same square, size, JPEG and filterbank."""
+"""Puts a benchmark's images and audio in the form of a chunk's: the same square, size, JPEG and filterbank."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _MIN_FACE_SHARE = 1 / 16  # of the picture's longer side
 
 @dataclass(frozen=True)
 class Framing:
-    """Where to crop. In widths of the picture, since Gaze360's frames of one head differ in size."""
+    """Where to crop a sample, in widths of its image, since Gaze360's frames of one head differ in size."""
 
     box_widths: Box
     on_face: bool
@@ -32,7 +32,7 @@ class Framing:
 def find_framings(
     labelers: Labelers, samples: Sequence[Sample], advance: Callable[[int], None] = lambda _: None
 ) -> list[Framing]:
-    """A picture with no face to find, as of a head from behind, is cropped where the set's faces usually are."""
+    """Find each sample's crop. One with no face, such as a head from behind, gets the set's median crop."""
     boxes = []
     for sample in samples:
         boxes.append(_face_crop(labelers, sample))
@@ -60,6 +60,7 @@ def _face_crop(labelers: Labelers, sample: Sample) -> Box | None:
 
 
 def read_crops(frames: Sequence[Path], framing: Framing) -> list[bytes]:
+    """Read and crop a sample's frames, and return them as a chunk's JPEGs."""
     crops = []
     for image in map(_read_frame, frames):
         x0, y0, x1, y1 = (edge * image.shape[1] for edge in framing.box_widths)
@@ -68,7 +69,7 @@ def read_crops(frames: Sequence[Path], framing: Framing) -> list[bytes]:
 
 
 def read_fbank(path: Path) -> NDArray[np.float32]:
-    """Of the middle 280 ms of a WAV file."""
+    """Return the filterbank of the middle 280 ms of a WAV file."""
     resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE_HZ)
     try:
         with path.open("rb") as file, av.open(file, "r", format="wav") as container:

@@ -17,6 +17,8 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Sample:
+    """One labelled image of a benchmark, with its neighbouring frames and audio if it has them."""
+
     frames: tuple[Path, ...]  # one, or seven around the labelled one
     person: str
     target: Floats  # gaze in the camera that points at the face (x right, y down, z away), or a one-hot zone
@@ -26,6 +28,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A benchmark's samples, its folds, and the subsets for which it reports a figure."""
+
     name: str
     samples: list[Sample]
     folds: list[tuple[Mask, Mask]]  # what a probe is fitted on, and what it then answers
@@ -39,19 +43,22 @@ class Benchmark:
 
     @cached_property
     def targets(self) -> Floats:
+        """Every sample's target, as one array."""
         return np.array([sample.target for sample in self.samples], float)
 
     @cached_property
     def people(self) -> NDArray[np.str_]:
+        """Every sample's person, as one array."""
         return np.array([sample.person for sample in self.samples])
 
     @cached_property
     def has_audio(self) -> bool:
+        """Whether every sample has audio."""
         return all(sample.audio for sample in self.samples)
 
 
 def by_person(name: str, samples: list[Sample], folds: int | None) -> Benchmark:
-    """People are dealt to the folds in order of their names. With no count, each is a fold alone."""
+    """Split samples into folds by person, in order of their names. With no count, each person is a fold."""
     people, person_of = np.unique([sample.person for sample in samples], return_inverse=True)
     fold_of = person_of % (folds or len(people))
     pairs = [(fold_of != fold, fold_of == fold) for fold in np.unique(fold_of)]
@@ -59,7 +66,7 @@ def by_person(name: str, samples: list[Sample], folds: int | None) -> Benchmark:
 
 
 def window(number: int, frame_at: Callable[[int], Path | None]) -> tuple[Path, ...]:
-    """Frames n − 3 to n + 3, of which frame n must exist. A missing one repeats its neighbour toward the middle."""
+    """Return frames n − 3 to n + 3. Frame n must exist; a missing one repeats its neighbour toward the middle."""
     frames: dict[int, Path] = {}
     for offset in sorted(range(-TARGET_FRAME, FRAMES - TARGET_FRAME), key=abs):
         frames[offset] = frame_at(number + offset) or frames[offset - int(np.sign(offset))]
@@ -67,7 +74,7 @@ def window(number: int, frame_at: Callable[[int], Path | None]) -> tuple[Path, .
 
 
 def listed_frames(listing: Path, frames: Path, columns: int) -> Iterator[tuple[Path, Floats]]:
-    """Each line of a list as an existing picture and the numbers that follow its name."""
+    """Yield each line of a list as the path of an existing image and the numbers that follow it."""
     for number, line in enumerate(listing.read_text("utf-8-sig", "replace").splitlines(), 1):
         if not (cells := line.split()):
             continue

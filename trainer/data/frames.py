@@ -18,13 +18,13 @@ _REDUCTIONS = {
 
 
 def decode_frames(clips: Sequence[Sequence[bytes]], side_px: int) -> NDArray[np.uint8]:
-    """Clips × frames × side × side × RGB."""
+    """Decode and resize JPEGs to clips × frames × RGB × side × side. Raises ValueError for one that is damaged."""
     mode = _REDUCTIONS[max(factor for factor in _REDUCTIONS if CROP_PX // factor >= side_px)]
-    pictures = np.empty((len(clips), len(clips[0]), side_px, side_px, 3), np.uint8)
-    for clip, frames in zip(clips, pictures, strict=True):
+    decoded = np.empty((len(clips), len(clips[0]), side_px, side_px, 3), np.uint8)
+    for clip, frames in zip(clips, decoded, strict=True):
         for jpeg, frame in zip(clip, frames, strict=True):
             image = cv2.imdecode(np.frombuffer(jpeg, np.uint8), mode) if jpeg else None
             if image is None:
-                raise ValueError("not a JPEG picture")
+                raise ValueError("not a JPEG image")
             cv2.cvtColor(cv2.resize(image, (side_px, side_px)), cv2.COLOR_BGR2RGB, dst=frame)
-    return pictures
+    return np.moveaxis(decoded, -1, 2)  # channels stay last in memory, where convolutions are quickest

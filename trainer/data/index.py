@@ -1,4 +1,4 @@
-"""A split's rows without their pictures and sound: where each lies, and its labels. About 100 bytes a chunk."""
+"""A split's rows without their frames and audio, in about 100 bytes a chunk."""
 
 import hashlib
 from bisect import bisect_left
@@ -14,8 +14,8 @@ from avgaze.labelers.geometry import head_angles_deg
 from avgaze.pipeline.chunk import TARGET_FRAME
 from avgaze.pipeline.corpus.columns import SCHEMA, to_numpy
 from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.reader import reading_shard
 from avgaze.pipeline.corpus.snapshot import Snapshot
-from avgaze.trainer.data.shards import reading_shard
 
 _COLUMNS = ["chunk_id", "video_id", "head_pose", "gaze", "gaze_measured", "confidence"]
 _POSE_BIN_DEG = 15
@@ -24,7 +24,7 @@ _MAX_WEIGHT_RATIO = 10
 
 @dataclass(frozen=True)
 class Index:
-    """Labels are the target frame's."""
+    """Where each row of a split lies, and the labels of its middle frame."""
 
     places: NDArray[np.int64]  # N × (shard of the split, row group, row in the group), ascending
     chunk_digests: NDArray[np.int64]
@@ -38,14 +38,17 @@ class Index:
         return len(self.places)
 
     def where(self, kept: NDArray[np.bool_]) -> "Index":
+        """Return the index of the rows for which `kept` is true."""
         return Index(*(getattr(self, field.name)[kept] for field in fields(self)))
 
     def rows_in(self, shard: int, group: int) -> list[int]:
+        """Return the positions, within one row group, of the rows that the index holds."""
         start, stop = (bisect_left(self.places, (shard, at), key=tuple) for at in (group, group + 1))
         return self.places[start:stop, 2].tolist()
 
 
 def read_index(corpus: Snapshot, split: Split) -> Index:
+    """Read the index of one split."""
     tables = [SCHEMA.empty_table().select(_COLUMNS)]
     places: list[tuple[int, int, int]] = []
     for number, shard in enumerate(corpus.manifest.version.shards_of(split)):
@@ -68,12 +71,12 @@ def read_index(corpus: Snapshot, split: Split) -> Index:
 
 
 def id_digests(ids: Iterable[str]) -> NDArray[np.int64]:
-    """Enough to recognise a video or a chunk, without listing its ID in a file that gets passed around."""
+    """Hash IDs to 64 bits, so that a file that gets passed around can recognise them without listing them."""
     return np.frombuffer(b"".join(hashlib.sha256(name.encode()).digest()[:8] for name in ids), "<i8").copy()
 
 
 def pose_weights(head_pose: Floats) -> Floats:
-    """Weights with mean 1 that fall with the square root of how many chunks share a pitch and a size of yaw."""
+    """Return weights with mean 1 that fall with the square root of how many chunks share a pitch and absolute yaw."""
     cells = np.round(head_angles_deg(head_pose)[:, :2] / _POSE_BIN_DEG).astype(int)
     cells[:, 1] = abs(cells[:, 1])  # mirroring makes left and right one
     _, cell_of, counts = np.unique(cells, axis=0, return_inverse=True, return_counts=True)

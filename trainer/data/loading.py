@@ -16,19 +16,21 @@ from avgaze.labelers.geometry import mirror_gaze, mirror_pose
 from avgaze.pipeline.chunk import FBANK_SHAPE
 from avgaze.pipeline.corpus.columns import jpegs_of, to_numpy
 from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.reader import reading_shard
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.trainer.architecture import Architecture
 from avgaze.trainer.data.frames import decode_frames
 from avgaze.trainer.data.index import Index
 from avgaze.trainer.data.order import Group, SamplerConfig, Step, plan_epoch
-from avgaze.trainer.data.shards import reading_shard
 
 _Row = tuple[tuple[bytes, ...], Floats]  # JPEGs and filterbank
 
 
 class Batch(NamedTuple):
+    """The inputs and labels of one step."""
+
     rows: Tensor  # positions in the index
-    frames: Tensor  # N × frames × side × side × RGB, uint8; no frames for a variant that does not see
+    frames: Tensor  # N × frames × RGB × side × side, uint8; no frames for the audio variant
     fbank: Tensor
     head_pose: Tensor
     gaze: Tensor
@@ -59,27 +61,27 @@ class _Reader(Dataset[Batch | Exception]):
         try:
             frames = decode_frames([jpegs for jpegs, _ in rows], self.architecture.input_px)
         except ValueError as error:
-            raise UserError("A shard holds a damaged picture. `avgaze verify` finds which.") from error
+            raise UserError("A shard holds a damaged frame. `avgaze verify` finds which.") from error
         head_pose, gaze, flipped = self.index.head_pose[step.rows], self.index.gaze[step.rows], step.mirrored
         head_pose[flipped], gaze[flipped] = mirror_pose(head_pose[flipped]), mirror_gaze(gaze[flipped])
         for chunk in np.flatnonzero(flipped):
-            for frame in frames[chunk]:
+            for frame in np.moveaxis(frames[chunk], 1, -1):
                 cv2.flip(frame, 1, dst=frame)
         fbank = np.stack([fbank for _, fbank in rows])
         return Batch(*map(torch.from_numpy, (step.rows, frames, fbank, head_pose, gaze)))
 
     def _read(self, shard: int, group: int) -> dict[int, _Row]:
         """Only the rows of the index are kept: the fewer a filter leaves, the more groups a window spans."""
-        sees = self.architecture.sees
+        video = self.architecture.uses_video
         with reading_shard(self.corpus, self.shards[shard]) as file:
-            table = file.read_row_group(group, columns=["fbank", "frames"] if sees else ["fbank"], use_threads=False)
-        clips = [jpegs[self.architecture.frame_span] for jpegs in jpegs_of(table)] if sees else [()] * len(table)
+            table = file.read_row_group(group, columns=["fbank", "frames"] if video else ["fbank"], use_threads=False)
+        clips = [jpegs[self.architecture.frame_span] for jpegs in jpegs_of(table)] if video else [()] * len(table)
         fbank = to_numpy(table, "fbank").reshape(-1, *FBANK_SHAPE)
         return {row: (clips[row], fbank[row].copy()) for row in self.index.rows_in(shard, group)}
 
 
 class Batches:
-    """A split's batches, for any epoch and from any step on."""
+    """Loads a split's batches, for any epoch and from any step on."""
 
     def __init__(
         self,
@@ -110,6 +112,7 @@ class Batches:
         return self.sampler.steps_per_epoch(len(self.index))
 
     def epoch(self, number: int = 0, rank: int = 0, first_step: int = 0) -> Iterator[Batch]:
+        """Yield one rank's batches of one epoch."""
         self._steps[:] = plan_epoch(self.index.places, self.sampler, number, rank)[first_step:]
         for batch in self._loader:
             if isinstance(batch, Exception):

@@ -1,6 +1,6 @@
 """The order of an epoch: every row once, in as many steps on every rank.
 
-Row groups are shuffled across shards and dealt to lanes, one for each loading process. A lane holds a window of
+Row groups are shuffled across shards and assigned to lanes, one for each loading process. A lane holds a window of
 its groups in memory, and shuffles the rows within it.
 """
 
@@ -17,6 +17,8 @@ Group = tuple[int, int]  # shard, row group
 
 @dataclass(frozen=True)
 class Step:
+    """The rows of one batch, and the lane that loads them."""
+
     rows: NDArray[np.int64]  # positions in the index
     mirrored: NDArray[np.bool_]
     lane: int
@@ -25,7 +27,7 @@ class Step:
 
 @dataclass(frozen=True)
 class SamplerConfig:
-    """All that decides the order."""
+    """All that decides the order of an epoch."""
 
     batch_size: int
     ranks: int = 1
@@ -35,11 +37,12 @@ class SamplerConfig:
     steps: int | None = None  # in an epoch, for a run that must keep its schedule when it loses rows
 
     def steps_per_epoch(self, rows: int) -> int:
+        """Return how many steps each rank takes over this many rows."""
         return self.steps or math.ceil(rows / (self.batch_size * self.ranks))
 
 
 def plan_epoch(places: NDArray[np.int64], sampler: SamplerConfig, epoch: int, rank: int) -> list[Step]:
-    """One rank's steps. Batches differ in size by one at most, so that no row is dropped or repeated to fill one."""
+    """Plan one rank's steps. Batches differ in size by one at most, so no row is dropped or repeated to fill one."""
     random = np.random.default_rng([sampler.seed or 0, epoch])
     order = np.arange(len(places))
     if sampler.seed is not None:

@@ -1,1 +1,1 @@
-"""Judging a checkpoint: on its corpus, on the benchmarks, and against its ablations."""
+"""Evaluates a checkpoint on its corpus, on the benchmarks, and against its ablations."""

@@ -1,14 +1,13 @@
 """The paper's ablations: what supervises the model (its Table 5), and how many frames it is given."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from avgaze.pipeline.corpus.reader import refreshed
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.trainer.benchmarks.inputs import Framing
 from avgaze.trainer.benchmarks.samples import Benchmark
 from avgaze.trainer.checkpoint import load_checkpoint
-from avgaze.trainer.data.shards import refreshed
 from avgaze.trainer.evaluation import paper
 from avgaze.trainer.evaluation.agreement import held_out_split, measure_agreement
 from avgaze.trainer.evaluation.figures import Table
@@ -38,9 +37,8 @@ def run_ablations(
     folder: Path,
     device: str = "auto",
     gaze360: tuple[Benchmark, list[Framing]] | None = None,
-    say: Callable[[str], None] = lambda _: None,
 ) -> list[Table]:
-    """Train each ablation in the folder, or take it up where it is, and judge them all."""
+    """Train or resume each ablation in the folder, and evaluate them all."""
     split = held_out_split(corpus)
     agreement = Table(title=f"Gaze: degrees from the teacher's labels ({split} split)", groups="videos", figures=[])
     probed = Table(title="Gaze360: gaze error in degrees (linear probe)", groups="people", figures=[])
@@ -48,7 +46,7 @@ def run_ablations(
     probed.notes.append(f"Gaze360 has no sound, so the paper's {paper.ABLATIONS['audio']}° for audio has no row.")
     for name, changes in ABLATIONS.items():
         ablated = settings.training().model_copy(update=changes)
-        run = train(corpus, ablated, folder / run_name(corpus, ablated), device, say)
+        run = train(corpus, ablated, folder / run_name(corpus, ablated), device)
         checkpoint, labels = load_checkpoint(run, pick_device(device)), {"ablation": name}
         overall = measure_agreement(checkpoint, refreshed(corpus, [split]))[0].figures[0]
         agreement.figures.append(overall.model_copy(update={"labels": labels, "paper": None}))

@@ -1,4 +1,4 @@
-"""The angle between a model's answers and the teacher's labels on a corpus's test split.
+"""The angle between a model's predictions and the teacher's labels on a corpus's test split.
 
 The labels are a model's too, so this is agreement and not accuracy.
 """
@@ -31,11 +31,11 @@ _YAW_BANDS_DEG = {
     "yaw over 60°": (60, 91),
 }
 _FEW_VIDEOS = 10
-_VIDEOS_FOR_A_VERDICT = 6  # useless sound wins on every one of n videos once in 2ⁿ, and no resampling can show that
+_VIDEOS_FOR_A_VERDICT = 6  # useless audio wins on every one of n videos once in 2ⁿ, and no resampling can show that
 
 
 def held_out_split(corpus: Snapshot) -> Split:
-    """The test split, unless the corpus is so small that it has none."""
+    """Return the test split, or the validation split if the corpus has no test split."""
     for split in ("test", "validation"):
         if sum(shard.chunks for shard in corpus.manifest.version.shards_of(split)) >= 2:
             return split
@@ -46,21 +46,21 @@ def held_out_split(corpus: Snapshot) -> Split:
 
 
 def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
-    """A table for gaze, and one for head pose if the model learnt it."""
+    """Measure the angles to the teacher's labels: a table for gaze, and one for head pose if the model learnt it."""
     split = held_out_split(corpus)
     model, whole = checkpoint.model, read_index(corpus, split)
     index = whole.where(~np.isin(id_digests(whole.video_ids), checkpoint.trained_videos))
     if len(index) < 2:
         raise UserError(f"The model was trained on the videos of this {split} split. Evaluate it on another corpus.")
     batches = Batches(corpus, split, index, model.architecture, SamplerConfig(BATCH_SIZE)).epoch()
-    seen, heard = embed_all(model, ((batch.frames, batch.fbank) for batch in batches))
+    video, audio = encode_all(model, ((batch.frames, batch.fbank) for batch in batches))
     inputs: dict[str, tuple[Tensor | None, Tensor | None]] = {}
     if "both" in checkpoint.learnt_inputs:
-        inputs["both"] = seen, heard
+        inputs["both"] = video, audio
     if "picture" in checkpoint.learnt_inputs:
-        inputs["picture"] = seen, None
+        inputs["picture"] = video, None
     if "sound" in checkpoint.learnt_inputs:
-        inputs["sound"] = None, heard
+        inputs["sound"] = None, audio
 
     where = f"{split} split of {corpus.manifest.current}, manifest {corpus.manifest.number}"
     tables = {
@@ -69,9 +69,9 @@ def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
     }
     constant = _angles(Prediction(model.mean_head_pose, model.mean_gaze), index)
     donors = derangement(len(index))
-    for name, (frame, audio) in inputs.items():
-        angles = _angles(model.answer(model.join(frame, audio)), index)
-        shuffled = {} if audio is None else _angles(model.answer(model.join(frame, audio[donors])), index)
+    for name, (video, audio) in inputs.items():
+        angles = _angles(model.decode(model.fuse(video, audio)), index)
+        shuffled = {} if audio is None else _angles(model.decode(model.fuse(video, audio[donors])), index)
         for target, table in tables.items():
             for subset, among in _subsets(index).items():
                 printed = (
@@ -95,12 +95,12 @@ def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
     return list(tables.values())
 
 
-def embed_all(model: AVGaze, batches: Iterable[tuple[Tensor, Tensor]]) -> tuple[Tensor | None, Tensor | None]:
-    """What the model sees and hears in batches of pictures and filterbanks."""
+def encode_all(model: AVGaze, batches: Iterable[tuple[Tensor, Tensor]]) -> tuple[Tensor | None, Tensor | None]:
+    """Return the video and audio features of all these batches of frames and filterbanks."""
     device = model.mean_gaze.device
-    embedded = [model.embed(frames.to(device), fbank.to(device)) for frames, fbank in batches]
-    seen, heard = (None if parts[0] is None else torch.cat(parts) for parts in zip(*embedded, strict=True))
-    return seen, heard
+    encoded = [model.encode(frames.to(device), fbank.to(device)) for frames, fbank in batches]
+    video, audio = (None if parts[0] is None else torch.cat(parts) for parts in zip(*encoded, strict=True))
+    return video, audio
 
 
 def _angles(prediction: Prediction, index: Index) -> dict[str, Floats]:

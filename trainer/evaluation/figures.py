@@ -18,6 +18,8 @@ class Estimate(BaseModel):
 
 
 class Figure(BaseModel):
+    """One row of results: the model's score beside those of the controls."""
+
     labels: dict[str, str]  # what was measured, by column
     samples: int
     groups: int  # videos or people
@@ -28,6 +30,8 @@ class Figure(BaseModel):
 
 
 class Table(BaseModel):
+    """The results of one evaluation, with notes on how to read them."""
+
     title: str
     groups: str  # what the intervals are bootstrapped over
     figures: list[Figure]
@@ -35,7 +39,7 @@ class Table(BaseModel):
 
 
 def estimate(values: Floats, groups: ArrayLike) -> Estimate:
-    """Whole groups are resampled: the chunks of one video are near copies, and would give too narrow an interval."""
+    """Return the mean and its bootstrapped interval. Whole groups are resampled, since their chunks are near copies."""
     names, group_of = np.unique(groups, return_inverse=True)
     mean = float(np.mean(values))
     if len(names) < 2:
@@ -56,7 +60,7 @@ def figure(
     shuffled_audio: Floats | None,
     paper: float | None = None,
 ) -> Figure:
-    """From each sample's score under the model and under the controls."""
+    """Summarise the scores of the samples `among`, under the model and under the controls."""
     groups = groups[among]
     return Figure(
         labels=labels,
@@ -70,7 +74,7 @@ def figure(
 
 
 def derangement(count: int) -> NDArray[np.int64]:
-    """A seeded shuffle that leaves nothing in its place."""
+    """Return a seeded permutation that leaves nothing in its place."""
     cycle = np.random.default_rng(0).permutation(count)
     donors = np.empty_like(cycle)
     donors[cycle] = np.roll(cycle, 1)

@@ -14,7 +14,7 @@ from avgaze.trainer.benchmarks.inputs import Framing, read_crops, read_fbank
 from avgaze.trainer.benchmarks.samples import Benchmark
 from avgaze.trainer.data.frames import decode_frames
 from avgaze.trainer.evaluation import paper
-from avgaze.trainer.evaluation.agreement import BATCH_SIZE, embed_all
+from avgaze.trainer.evaluation.agreement import BATCH_SIZE, encode_all
 from avgaze.trainer.evaluation.figures import Table, derangement, figure
 from avgaze.trainer.evaluation.probes import fit_linear, fit_neighbours
 from avgaze.trainer.model import AVGaze
@@ -25,7 +25,7 @@ _PROBES = {"linear": fit_linear, "k-NN": fit_neighbours}
 def run_protocols(
     model: AVGaze, benchmark: Benchmark, framings: list[Framing], advance: Callable[[int], None] = lambda _: None
 ) -> Table:
-    """`advance` is told of samples as they are read, `passes` times over."""
+    """Evaluate a model on a benchmark. `advance` is told of samples as they are read, once for each of `passes`."""
     measure = "per cent of zones right" if benchmark.has_zones else "gaze error in degrees"
     table = Table(title=f"{benchmark.name}: {measure}", groups="people", figures=[], notes=list(benchmark.notes))
     targets, people = benchmark.targets, benchmark.people
@@ -36,19 +36,19 @@ def run_protocols(
     for train, test in benchmark.folds:
         constant[test] = targets[train].mean(0)
 
-    for name, (seen, heard) in _inputs(model, benchmark, framings, advance).items():
+    for name, (video, audio) in _inputs(model, benchmark, framings, advance).items():
         # The second of each pair, where there is sound, is the control with another sample's.
-        joined = [model.join(seen, heard), *([] if heard is None else [model.join(seen, heard[donors])])]
-        answers = {} if benchmark.has_zones else {"no probe": [model.answer(z).gaze.cpu().numpy() for z in joined]}
-        features = [z.cpu().numpy() for z in joined]
+        fused = [model.fuse(video, audio), *([] if audio is None else [model.fuse(video, audio[donors])])]
+        predictions = {} if benchmark.has_zones else {"no probe": [model.decode(z).gaze.cpu().numpy() for z in fused]}
+        features = [z.cpu().numpy() for z in fused]
         for method, fit in _PROBES.items():
-            answers[method] = [np.zeros_like(targets) for _ in features]
+            predictions[method] = [np.zeros_like(targets) for _ in features]
             for train, test in benchmark.folds:
                 probe = fit(features[0][train], targets[train], people[train])
-                for answer, z in zip(answers[method], features, strict=True):
-                    answer[test] = probe(z[test])
-        for method, pair in answers.items():
-            control, scores, *shuffled = (_scores(benchmark, answer) for answer in (constant, *pair))
+                for predicted, z in zip(predictions[method], features, strict=True):
+                    predicted[test] = probe(z[test])
+        for method, pair in predictions.items():
+            control, scores, *shuffled = (_scores(benchmark, each) for each in (constant, *pair))
             for subset, among in benchmark.subsets.items():
                 if (among := among & tested).any():
                     labels = {"input": name, "method": method, "subset": subset}
@@ -62,15 +62,16 @@ def run_protocols(
 
 
 def passes(model: AVGaze, benchmark: Benchmark) -> list[slice]:
-    """The frames of a sample that are read: the middle one, and then the model's window if there is one."""
+    """Return the frames that each pass reads: the middle one, and then the model's window if there is one."""
     spans = [slice(len(benchmark.samples[0].frames) // 2, len(benchmark.samples[0].frames) // 2 + 1)]
-    if model.architecture.sees and model.architecture.frames > 1 and len(benchmark.samples[0].frames) > 1:
+    if model.architecture.uses_video and model.architecture.frames > 1 and len(benchmark.samples[0].frames) > 1:
         spans.append(model.architecture.frame_span)
-    return spans if model.architecture.sees else [slice(0)]
+    return spans if model.architecture.uses_video else [slice(0)]
 
 
 def applies(model: AVGaze, benchmark: Benchmark) -> bool:
-    return model.architecture.sees or benchmark.has_audio
+    """Tell whether the benchmark has an input that the model uses."""
+    return model.architecture.uses_video or benchmark.has_audio
 
 
 def _inputs(
@@ -78,20 +79,20 @@ def _inputs(
 ) -> dict[str, tuple[Tensor | None, Tensor | None]]:
     inputs: dict[str, tuple[Tensor | None, Tensor | None]] = {}
     for name, span in zip(("static", "temporal"), passes(model, benchmark), strict=False):
-        seen, heard = embed_all(model, _batches(model, benchmark, framings, span, advance))
-        if seen is not None:
-            inputs[name] = seen, None
-    if heard is not None and benchmark.has_audio:
-        inputs["audio"] = None, heard
-        if seen is not None:
-            inputs["audio-visual"] = seen, heard
+        video, audio = encode_all(model, _batches(model, benchmark, framings, span, advance))
+        if video is not None:
+            inputs[name] = video, None
+    if audio is not None and benchmark.has_audio:
+        inputs["audio"] = None, audio
+        if video is not None:
+            inputs["audio-visual"] = video, audio
     return inputs
 
 
 def _batches(
     model: AVGaze, benchmark: Benchmark, framings: list[Framing], span: slice, advance: Callable[[int], None]
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    listens = model.architecture.hears and benchmark.has_audio
+    has_audio = model.architecture.uses_audio and benchmark.has_audio
     with ThreadPoolExecutor() as pool:
         for at in range(0, len(framings), BATCH_SIZE):
             samples = benchmark.samples[at : at + BATCH_SIZE]
@@ -99,13 +100,13 @@ def _batches(
                 pool.map(read_crops, [sample.frames[span] for sample in samples], framings[at : at + BATCH_SIZE])
             )
             fbank = np.zeros((len(samples), *FBANK_SHAPE), np.float32)
-            if listens:
+            if has_audio:
                 fbank[:] = [read_fbank(sample.audio) for sample in samples if sample.audio]
             yield torch.from_numpy(decode_frames(crops, model.architecture.input_px)), torch.from_numpy(fbank)
             advance(len(samples))
 
 
-def _scores(benchmark: Benchmark, answers: Floats) -> Floats:
+def _scores(benchmark: Benchmark, predictions: Floats) -> Floats:
     if benchmark.has_zones:
-        return 100.0 * (answers.argmax(1) == benchmark.targets.argmax(1))
-    return degrees_between(answers, benchmark.targets)
+        return 100.0 * (predictions.argmax(1) == benchmark.targets.argmax(1))
+    return degrees_between(predictions, benchmark.targets)

@@ -19,10 +19,12 @@ _COLUMNS = ["seconds", "inputs", "no_face", *NUMBERS]
 
 
 def table_output(path: Path) -> Output:
+    """Return the output for `--out`, which may replace only an earlier table of predictions."""
     return Output(path, "a table of `avgaze predict`", _is_table, "--out")
 
 
 def arrows_output(path: Path) -> Output:
+    """Return the output for `--arrows`, which may replace only an earlier video of predictions."""
     return Output(path, "marked as a video of `avgaze predict`", _is_arrows, "--arrows")
 
 

@@ -1,4 +1,4 @@
-"""Training from start or from where it stopped, on one rank or several."""
+"""Starts or resumes a training run, on one rank or several."""
 
 import logging
 import multiprocessing
@@ -7,11 +7,11 @@ import sys
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable
 from functools import partial
+from logging.handlers import QueueHandler
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import filelock
 import lightning
@@ -22,30 +22,26 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.reader import ReadError
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.execution.local import usable_cores
 from avgaze.trainer.checkpoint import LAST
-from avgaze.trainer.data.shards import ReadError
 from avgaze.trainer.model import pick_device
 from avgaze.trainer.settings import TrainSettings
+from avgaze.trainer.training.callbacks import MetricsFiles, ProgressLog, SafeCheckpointIO, checkpoint_callbacks
 from avgaze.trainer.training.module import Training
-from avgaze.trainer.training.progress import ShowProgress
-from avgaze.trainer.training.restarting import Restart, fit_with_restarts, starting_splits
+from avgaze.trainer.training.restarting import Restart, TakedownCheck, fit_with_restarts, starting_splits
 from avgaze.trainer.training.run import LOCK, Run, open_run, run_name, runs_folder
-from avgaze.trainer.training.saving import SafeCheckpointIO, Saving
 from avgaze.trainer.training.splits import Splits, save_first_chunks
 
+logger = logging.getLogger(__name__)
+
 _MAX_DEFAULT_LOADERS = 8
+_Messages: TypeAlias = "SimpleQueue[logging.LogRecord | Exception]"
 
 
-def train(
-    corpus: Snapshot,
-    settings: TrainSettings,
-    out: Path | None = None,
-    device: str = "auto",
-    say: Callable[[str], None] = lambda _: None,
-) -> Path:
-    """Train, or resume, or find the work done. Returns the run's folder."""
+def train(corpus: Snapshot, settings: TrainSettings, out: Path | None = None, device: str = "auto") -> Path:
+    """Train a new run or resume a stopped one, and return its folder. A finished run is left as it is."""
     settings = settings.training()
     first = _first_device(device, settings)
     loaders = _default_loaders(first, settings.ranks) if settings.loaders is None else settings.loaders
@@ -54,7 +50,7 @@ def train(
         raise UserError(f"{folder} is inside the corpus, which is for avgaze's own files. Give --out another folder.")
     run = open_run(folder, corpus, settings, max(1, loaders))
     if run.finished:
-        say(f"{folder} has finished already.")
+        logger.info("%s has finished already.", folder)
         return folder
     splits = starting_splits(run)
     folder.mkdir(parents=True, exist_ok=True)
@@ -63,12 +59,12 @@ def train(
     except filelock.Timeout:
         raise UserError(f"Another process is training in {folder}.") from None
     with lock:
-        say(
+        logger.info(
             f"{'Resuming' if (folder / LAST).exists() else 'Training'} the {settings.variant} model in {folder}: "
             f"{len(splits.train):,} chunks of {run.record.version}, manifest {run.record.manifest}, on {first}."
         )
         fit = partial(_fit, 0) if settings.ranks == 1 else _fit_on_ranks
-        fit_with_restarts(run, splits, lambda splits: fit(run, splits, first, loaders), say)
+        fit_with_restarts(run, splits, lambda splits: fit(run, splits, first, loaders))
         run.finish()
     return folder
 
@@ -83,12 +79,12 @@ def _first_device(name: str, settings: TrainSettings) -> torch.device:
 
 
 def _default_loaders(device: torch.device, ranks: int) -> int:
-    """On the CPU the network is many times slower than loading."""
+    """Choose the number of loading processes. On the CPU the network is many times slower than loading."""
     return 0 if device.type == "cpu" else min(_MAX_DEFAULT_LOADERS, usable_cores() // ranks)
 
 
 def _mixed_precision(gpus: range) -> Literal["bf16-mixed", "16-mixed"]:
-    """bfloat16 came with compute capability 8. torch's own check asks only GPU 0, which may be of another kind."""
+    """Choose bfloat16 if all these GPUs have it. torch's own check asks only GPU 0, which may be of another kind."""
     return "bf16-mixed" if all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in gpus) else "16-mixed"
 
 
@@ -96,7 +92,7 @@ def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int)
     settings, resumed = run.record.settings, (run.folder / LAST).exists()
     training = Training(run, splits, loaders)
     if rank == 0:  # DDP copies its weights to the others
-        if settings.pretrained and training.model.architecture.sees and not resumed:
+        if settings.pretrained and training.model.architecture.uses_video and not resumed:
             training.model.load_imagenet_weights(settings.backbone_file)
         run.begin()
         save_first_chunks(run.folder, splits.first)
@@ -115,12 +111,16 @@ def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int)
             max_epochs=settings.epochs,
             # Naming the environment keeps Lightning from taking ranks from SLURM or MPI.
             plugins=[SafeCheckpointIO(), LightningEnvironment()],
-            callbacks=[Saving(training), *([ShowProgress(training)] if rank == 0 else [])],
+            callbacks=[
+                ProgressLog(training),
+                MetricsFiles(training),
+                *checkpoint_callbacks(training),
+                TakedownCheck(splits),
+            ],
             logger=TensorBoardLogger(run.folder, name="tensorboard", version="", default_hp_metric=False),
             log_every_n_steps=10,
             num_sanity_val_steps=0,
             use_distributed_sampler=False,
-            enable_progress_bar=False,
             enable_model_summary=False,
         )
         try:
@@ -133,26 +133,55 @@ def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int)
 
 
 def _fit_on_ranks(run: Run, splits: Splits, first: torch.device, loaders: int) -> None:
-    """Start the ranks here: Lightning would start each by repeating the command line, build and all."""
-    errors = multiprocessing.get_context("spawn").SimpleQueue()
+    """Spawn the ranks and log what they log. Lightning would start each by repeating the whole command line."""
+    messages: _Messages = multiprocessing.get_context("spawn").SimpleQueue()
+    errors: list[Exception] = []
+
+    def receive() -> None:
+        while not messages.empty():
+            if isinstance(message := messages.get(), Exception):
+                errors.append(message)
+            elif (target := logging.getLogger(message.name)).isEnabledFor(message.levelno):
+                target.handle(message)
+
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory(prefix="avgaze-ranks-") as meeting:
-        arguments = (Path(meeting, "store").as_uri(), errors, run, splits, first, loaders)
+    with tempfile.TemporaryDirectory(prefix="avgaze-ranks-") as rendezvous:
+        arguments = (Path(rendezvous, "store").as_uri(), messages, run, splits, first, loaders)
+        ranks = torch.multiprocessing.spawn(_rank, arguments, nprocs=run.record.settings.ranks, join=False)
         try:
-            torch.multiprocessing.spawn(_rank, arguments, nprocs=run.record.settings.ranks)
-        except torch.multiprocessing.ProcessExitedException as error:
-            if errors.empty():
-                raise UserError(f"Training was stopped: {error}. The same command resumes it.") from None
-        except torch.multiprocessing.ProcessRaisedException:
-            if errors.empty():
+            while not ranks.join(timeout=0.2):
+                receive()
+        except (torch.multiprocessing.ProcessExitedException, torch.multiprocessing.ProcessRaisedException) as error:
+            receive()
+            if errors:  # the cause: the other ranks fail only because this one left
+                raise errors[0] from None
+            if isinstance(error, torch.multiprocessing.ProcessRaisedException):
                 raise
-    if not errors.empty():
-        raise errors.get()
+            raise UserError(f"Training was stopped: {error}. The same command resumes it.") from None
+        finally:
+            for process in ranks.processes:  # still running if the caller was interrupted
+                process.kill()
+                process.join()
+    receive()
+
+
+class _ParentHandler(QueueHandler):
+    """Sends a rank's log records to the process that started it."""
+
+    def __init__(self, messages: _Messages) -> None:
+        super().__init__(messages)  # type: ignore[arg-type]
+        self._messages = messages
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        self._messages.put(record)
 
 
 def _rank(
-    rank: int, store: str, errors: "SimpleQueue[Exception]", run: Run, splits: Splits, first: torch.device, loaders: int
+    rank: int, store: str, messages: _Messages, run: Run, splits: Splits, first: torch.device, loaders: int
 ) -> None:
+    package_logger = logging.getLogger("avgaze")
+    package_logger.setLevel(logging.DEBUG)
+    package_logger.handlers, package_logger.propagate = [_ParentHandler(messages)], False
     threading.Thread(target=_die_with_parent, daemon=True).start()
     ranks = run.record.settings.ranks
     os.environ["LOCAL_RANK"] = str(rank)  # tells Lightning that the processes exist
@@ -164,12 +193,12 @@ def _rank(
     try:
         _fit(rank, run, splits, first, loaders)
     except (Restart, UserError, OSError) as error:
-        errors.put(error)
+        messages.put(error)
         sys.exit(1)
 
 
 def _die_with_parent() -> None:
-    """torch would send SIGINT, which a background job ignores. The rank would train on, beside a resumed run."""
+    """End this rank when its parent ends. torch would send SIGINT, which a background job ignores."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

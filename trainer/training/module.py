@@ -29,11 +29,13 @@ _METRICS = ("train_loss", "validation_loss", "validation_gaze_deg", "validation_
 
 
 class Training(lightning.LightningModule):
+    """Trains AV-Gaze on a run's splits, so that a resumed run takes the same steps as an unbroken one."""
+
     def __init__(self, run: Run, splits: Splits, loaders: int) -> None:
         super().__init__()
         self.run, self.splits, self.loaders = run, splits, loaders
         self.settings = settings = run.record.settings
-        mirror = settings.mirror and Architecture.of(settings).sees
+        mirror = settings.mirror and Architecture.of(settings).uses_video
         sampler = SamplerConfig(settings.batch_size, settings.ranks, run.record.lanes, settings.train_seed, mirror)
         self.steps_per_epoch = sampler.steps_per_epoch(len(splits.first.train))
         self.sampler = replace(sampler, steps=self.steps_per_epoch)
@@ -53,17 +55,17 @@ class Training(lightning.LightningModule):
         # Seeded by the step, so that a resumed run draws what an unbroken one would have.
         seeds = np.random.SeedSequence([self.settings.train_seed, self.global_step, self.global_rank])
         torch.manual_seed(seeds.generate_state(1).item())
-        seen, heard = self.model.embed(_relit(batch.frames), batch.fbank)
-        if seen is not None and heard is not None:
-            draw, share = torch.rand(len(seen), 1, device=self.device), self.settings.modality_dropout / 2
-            seen, heard = seen * (draw >= share), heard * (draw < 1 - share)
-        losses = self._losses(self.model.answer(self.model.join(seen, heard)), batch) * self.row_weights[batch.rows]
+        video, audio = self.model.encode(_jitter_light(batch.frames), batch.fbank)
+        if video is not None and audio is not None:
+            draw, share = torch.rand(len(video), 1, device=self.device), self.settings.modality_dropout / 2
+            video, audio = video * (draw >= share), audio * (draw < 1 - share)
+        losses = self._losses(self.model.decode(self.model.fuse(video, audio)), batch) * self.row_weights[batch.rows]
         self.means["train_loss"](losses.detach())
         self.log("step_loss", losses.mean(), batch_size=len(losses))
         return losses.mean()
 
     def validation_step(self, batch: Batch, _: int) -> None:
-        prediction = self.model.answer(self.model.join(*self.model.embed(batch.frames, batch.fbank)))
+        prediction = self.model(batch.frames, batch.fbank)
         self.means["validation_loss"](self._losses(prediction, batch))
         for name, angles in (
             ("validation_gaze_deg", degrees_between(prediction.gaze.cpu().numpy(), batch.gaze.cpu().numpy())),
@@ -142,7 +144,7 @@ class _Epochs:
         return self.steps
 
 
-def _relit(frames: Tensor) -> Tensor:
-    """Random contrast and brightness for each chunk. Nothing is shifted or scaled: that would change the labels."""
+def _jitter_light(frames: Tensor) -> Tensor:
+    """Vary each chunk's contrast and brightness. Nothing is shifted or scaled: that would change the labels."""
     contrast, brightness = (2 * torch.rand(2, len(frames), 1, 1, 1, 1, device=frames.device) - 1) * _LIGHT_JITTER
     return (frames * (1 + contrast)).add_(127.5 * (brightness - contrast)).clamp_(0, 255)

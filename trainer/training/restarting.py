@@ -1,21 +1,26 @@
-"""Going on from the last checkpoint when the corpus changes under a run, or cannot be read for a while.
+"""Resumes from the last checkpoint when the corpus changes under a run, or cannot be read for a while.
 
 The fit ends and starts anew, so that no rank and no loading process keeps a row in memory.
 """
 
 import gc
+import logging
 import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import lightning
+from lightning.pytorch.callbacks import Checkpoint
 
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.reader import ReadError, refreshed
 from avgaze.trainer.checkpoint import LAST
-from avgaze.trainer.data.shards import ReadError, refreshed
 from avgaze.trainer.training.run import Run
 from avgaze.trainer.training.splits import USED_SPLITS, Splits, load_first_chunks, read_splits
+
+logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = 10.0
 PATIENCE_SECONDS = 600.0
@@ -26,18 +31,42 @@ class Restart(Exception):
     """Ends a fit whose rows may no longer be used."""
 
 
-def restart_if_stale(trainer: lightning.Trainer, splits: Splits) -> None:
-    """Raise Restart on every rank unless rank 0 finds that the rows are still the corpus's."""
-    try:
-        is_stale = trainer.is_global_zero and splits.is_stale()
-    except ReadError:  # waited out between fits, where no rank's collective can time out
-        is_stale = True
-    if trainer.strategy.broadcast(is_stale):
-        raise Restart
+class TakedownCheck(Checkpoint):
+    """Raises Restart on every rank if the run's rows are no longer the corpus's.
+
+    It looks when a fit starts and just after each save of `last.ckpt`, when a restart loses no work. Lightning runs
+    `Checkpoint` callbacks last and in order, so list this one after those that save.
+    """
+
+    def __init__(self, splits: Splits) -> None:
+        self._splits, self._just_saved = splits, False
+
+    def on_save_checkpoint(self, *_: Any) -> None:
+        self._just_saved = True
+
+    def on_train_start(self, trainer: lightning.Trainer, *_: Any) -> None:
+        self._check(trainer)
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+        if self._just_saved:
+            self._check(trainer)
+
+    def on_train_epoch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+        if trainer.current_epoch + 1 != trainer.max_epochs:
+            self._check(trainer)
+
+    def _check(self, trainer: lightning.Trainer) -> None:
+        self._just_saved = False
+        try:
+            is_stale = trainer.is_global_zero and self._splits.is_stale()
+        except ReadError:  # waited out between fits, where no rank's collective can time out
+            is_stale = True
+        if trainer.strategy.broadcast(is_stale):
+            raise Restart
 
 
 def starting_splits(run: Run) -> Splits:
-    """The rows of a new or resumed run, as the newest manifest has them."""
+    """Read the rows of a new or resumed run, as the newest manifest has them."""
     corpus, first = refreshed(run.corpus, USED_SPLITS), load_first_chunks(run.folder)
     if first is None and (run.folder / LAST).exists() and corpus.manifest.number != run.corpus.manifest.number:
         raise UserError(
@@ -47,14 +76,14 @@ def starting_splits(run: Run) -> Splits:
     return read_splits(corpus, run.record.settings, first)
 
 
-def fit_with_restarts(run: Run, splits: Splits, fit: Callable[[Splits], None], say: Callable[[str], None]) -> None:
+def fit_with_restarts(run: Run, splits: Splits, fit: Callable[[Splits], None]) -> None:
     """Call `fit`, which resumes from the last checkpoint, until it finishes."""
     failures: list[tuple[int, int | None]] = []
     told = None
     while True:
         if (losses := splits.describe_losses()) != told:
             told = losses
-            say(
+            logger.warning(
                 f"Going on without {losses}, which a takedown or a repair took out. "
                 f"If this run stops, resume it with --out {shlex.quote(str(run.folder))}"
             )
@@ -67,14 +96,14 @@ def fit_with_restarts(run: Run, splits: Splits, fit: Callable[[Splits], None], s
             if failures.count(attempt) == _FAILED_FITS:
                 raise _stopped(run, error) from None
             if failures.count(attempt) > 1:
-                say(f"{error} Trying again.")
+                logger.warning(f"{error} Trying again.")
                 time.sleep(RETRY_SECONDS)
         gc.collect()  # ends the loading processes, and frees the GPU's memory
-        splits = _read_again(run, splits, say)
+        splits = _read_again(run, splits)
 
 
-def _read_again(run: Run, splits: Splits, say: Callable[[str], None]) -> Splits:
-    """Train on nothing while the corpus cannot be read: a takedown could go unseen."""
+def _read_again(run: Run, splits: Splits) -> Splits:
+    """Read the rows anew, waiting while the corpus cannot be read, since a takedown could go unseen."""
     deadline, told = time.monotonic() + PATIENCE_SECONDS, False
     while True:
         try:
@@ -84,7 +113,7 @@ def _read_again(run: Run, splits: Splits, say: Callable[[str], None]) -> Splits:
                 raise _stopped(run, error) from None
             if not told:
                 told = True
-                say(f"{error}\nTraining waits up to {PATIENCE_SECONDS / 60:g} minutes for the corpus.")
+                logger.warning(f"{error}\nTraining waits up to {PATIENCE_SECONDS / 60:g} minutes for the corpus.")
         time.sleep(RETRY_SECONDS)
 
 

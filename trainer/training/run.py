@@ -1,5 +1,6 @@
 """A run's folder, and the rule for when running again resumes it."""
 
+import csv
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,47 +15,55 @@ from avgaze.trainer.checkpoint import Origin
 from avgaze.trainer.settings import TrainSettings
 
 RECORD = "run.json"
+METRICS = "metrics.csv"
 LOCK = ".lock"
 _FINISHED = "finished"
 _MAY_CHANGE = {"loaders", "backbone_file"}  # on resuming; neither changes the result
 
 
 class Record(Origin):
+    """What `run.json` holds."""
+
     lanes: int  # kept from the first start, so that a resumed epoch has the same order with any number of loaders
 
 
 @dataclass(frozen=True)
 class Run:
+    """A training run: its folder, its corpus and its settings."""
+
     folder: Path
     corpus: Snapshot  # at the manifest that the run started on
     record: Record
 
     @property
     def finished(self) -> bool:
+        """Whether every epoch has been trained."""
         return (self.folder / _FINISHED).exists()
 
     def begin(self) -> None:
+        """Write `run.json`, which marks the folder as this run's."""
         with atomic_file(self.folder / RECORD) as file:
             file.write(self.record.model_dump_json(indent=2).encode())
 
     def finish(self) -> None:
+        """Mark the run as finished."""
         (self.folder / _FINISHED).touch()
 
 
 def runs_folder(corpus: Snapshot) -> Path:
-    """Beside the corpus, or in the current folder for one at a URL."""
+    """Return the default folder for runs: beside the corpus, or in the current folder for one at a URL."""
     parent = Path() if corpus.root.protocol else Path(corpus.root.parent.path)
     return parent / f"{Path(_public_location(corpus)).name}-runs"
 
 
 def run_name(corpus: Snapshot, settings: TrainSettings) -> str:
-    """The same for the same data and settings, and for no others."""
+    """Return a run's default name, which is the same only for the same data and settings."""
     identity = _data_sha256(corpus) + settings.model_dump_json(exclude=_MAY_CHANGE, exclude_defaults=True)
     return f"{corpus.manifest.current}-{settings.variant}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 
 
 def open_run(folder: Path, corpus: Snapshot, settings: TrainSettings, lanes: int) -> Run:
-    """A new run, or the one that the folder holds if it is this one. Writes nothing."""
+    """Return a new run, or the one that the folder holds if it has these settings and data. Writes nothing."""
     require_folder(folder)
     if not (folder / RECORD).exists():
         if folder.is_dir() and not all(map(_is_left_by_a_start, folder.iterdir())):
@@ -90,8 +99,14 @@ def open_run(folder: Path, corpus: Snapshot, settings: TrainSettings, lanes: int
 
 
 def was_trained_on(origin: Origin, corpus: Snapshot) -> bool:
-    """A corpus that is built anew at the same path numbers its manifests from 1 again."""
+    """Tell whether the corpus has the run's shards. Its path cannot tell, since it may have been built anew."""
     return _data_sha256(corpus) == origin.data_sha256
+
+
+def read_metrics(folder: Path) -> list[dict[str, float]]:
+    """Return a run's losses and validation angles, one dict for each finished epoch."""
+    with (folder / METRICS).open(newline="") as file:
+        return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
 
 
 def _is_left_by_a_start(path: Path) -> bool:

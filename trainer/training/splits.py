@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.files import atomic_file
 from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.reader import refreshed
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.trainer.data.index import Index, read_index
-from avgaze.trainer.data.shards import refreshed
 from avgaze.trainer.settings import TrainSettings
 
 CHUNKS = "chunks.npz"
@@ -29,24 +29,27 @@ class FirstChunks(NamedTuple):
 
 @dataclass(frozen=True)
 class Splits:
+    """The rows that a run now trains and validates on."""
+
     corpus: Snapshot  # whose shards the indexes point into
     train: Index
     validation: Index
     first: FirstChunks
 
     def is_stale(self) -> bool:
-        """Whether one of these videos has been forgotten, or one of these shards replaced. Raises ReadError."""
+        """Tell whether one of these videos has been forgotten, or one of these shards replaced. Raises ReadError."""
         now = refreshed(self.corpus, USED_SPLITS)
         is_replaced = now.manifest.number != self.corpus.manifest.number
         return is_replaced or not all(_is_allowed(now, index).all() for index in (self.train, self.validation))
 
     def describe_losses(self) -> str | None:
+        """Say how many chunks the run has lost since it began, or return None if it has lost none."""
         train, validation = len(self.first.train) - len(self.train), len(self.first.validation) - len(self.validation)
         return f"{train:,} training and {validation:,} validation chunks" if train or validation else None
 
 
 def read_splits(corpus: Snapshot, settings: TrainSettings, first: FirstChunks | None = None) -> Splits:
-    """The rows to learn from and to validate on, or the reason why there are too few."""
+    """Read the rows to train and validate on. Raises UserError if there are too few."""
     train, validation = (read_index(corpus, split) for split in USED_SPLITS)
     least = 2 * settings.ranks  # batch normalisation needs two chunks
     if first is None:
@@ -65,12 +68,13 @@ def read_splits(corpus: Snapshot, settings: TrainSettings, first: FirstChunks | 
 
 
 def save_first_chunks(folder: Path, first: FirstChunks) -> None:
+    """Write the digests of the chunks that the run began with."""
     with atomic_file(folder / CHUNKS) as file:
         np.savez(file, train=first.train, validation=first.validation)
 
 
 def load_first_chunks(folder: Path) -> FirstChunks | None:
-    """None for a run that has not begun, or that version 0.1.0 began."""
+    """Read what `save_first_chunks` wrote. Returns None for a run that has not begun, or that 0.1.0 began."""
     try:
         with (folder / CHUNKS).open("rb") as file, np.load(file) as stored:
             return FirstChunks(stored["train"], stored["validation"])

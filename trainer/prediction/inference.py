@@ -1,4 +1,4 @@
-"""One answer every 280 ms, from the speaker's face and the sound as a build would cut them."""
+"""Predicts every 280 ms of a video, from the speaker's face and the audio as a build would cut them."""
 
 import itertools
 from collections.abc import Iterator
@@ -28,16 +28,18 @@ from avgaze.trainer.prediction.outputs import NUMBERS
 
 
 @dataclass(frozen=True)
-class Answer:
+class WindowPrediction:
+    """The head pose and gaze of one window, and what they were predicted from."""
+
     window: int
-    inputs: Inputs | Literal["none"]  # what the answer was made from
+    inputs: Inputs | Literal["none"]  # what the prediction was made from
     no_face: str | None  # why no face was used, where one was sought
     crop_box: Box | None
-    head_pose: Floats  # NaN where there is no answer
+    head_pose: Floats  # NaN where there is no prediction
     gaze: Floats
 
 
-class _SeenEvenIfSilent(Window):
+class _WindowWithAnyAudio(Window):
     """A build drops a window that has no sound, and so never looks for its face."""
 
     @property
@@ -46,62 +48,68 @@ class _SeenEvenIfSilent(Window):
 
 
 def usable_inputs(checkpoint: Checkpoint, wanted: Inputs | None = None) -> set[Inputs]:
-    """What the model learnt to answer from, and the user allows."""
+    """Return the inputs that the model learnt to predict from and the user allows."""
     learnt = checkpoint.learnt_inputs
     if wanted and wanted not in learnt:
         raise UserError(f"{checkpoint.path} was not trained for --inputs {wanted}, only for {', '.join(learnt)}.")
     return {wanted} if wanted in ("picture", "sound") else learnt
 
 
-def pieces(info: VideoInfo) -> list[range]:
+def window_ranges(info: VideoInfo) -> list[range]:
+    """Split a video's windows into the ranges that a build would extract."""
     windows = windows_within(0, info.duration_seconds)
     return [windows[at : at + PIECE_WINDOWS] for at in range(0, len(windows), PIECE_WINDOWS)]
 
 
 def predict(
     checkpoint: Checkpoint, footage: Footage, info: VideoInfo, labelers: Labelers, usable: set[Inputs]
-) -> Iterator[Answer]:
-    for piece in pieces(info):
-        windows = read_windows(footage, info, piece)
+) -> Iterator[WindowPrediction]:
+    """Yield a prediction for each window of the video, in order."""
+    for window_range in window_ranges(info):
+        windows = read_windows(footage, info, window_range)
         found: Iterator[tuple[WindowFeatures, FaceCrop | None, float]]
         if usable == {"sound"}:
             found = ((WindowFeatures(window.index, window.audio), None, 0.0) for window in windows)
         else:
-            shots = track_shots((_SeenEvenIfSilent(each.index, each.frames, each.audio) for each in windows), labelers)
+            shots = track_shots(
+                (_WindowWithAnyAudio(each.index, each.frames, each.audio) for each in windows), labelers
+            )
             found = itertools.chain.from_iterable(map(speakers, shots))
-        for moment, face_crop, _ in found:
-            yield _answer(checkpoint, moment, face_crop, usable)
+        for features, face_crop, _ in found:
+            yield _predict_window(checkpoint, features, face_crop, usable)
 
 
-def _answer(checkpoint: Checkpoint, moment: WindowFeatures, face_crop: FaceCrop | None, usable: set[Inputs]) -> Answer:
+def _predict_window(
+    checkpoint: Checkpoint, features: WindowFeatures, face_crop: FaceCrop | None, usable: set[Inputs]
+) -> WindowPrediction:
     model, device = checkpoint.model, checkpoint.model.mean_gaze.device
-    no_face = None if face_crop or usable == {"sound"} else moment.error or "speaker_unclear"
-    audible = not Window(moment.index, [], moment.audio).audio_error
+    no_face = None if face_crop or usable == {"sound"} else features.error or "speaker_unclear"
+    audible = not Window(features.index, [], features.audio).audio_error
     present: dict[Inputs, bool] = {"both": bool(face_crop) and audible, "picture": bool(face_crop), "sound": audible}
     inputs = next((name for name in present if present[name] and name in usable), None)
     if inputs is None:
-        return Answer(moment.index, "none", no_face, None, np.full(6, np.nan), np.full(3, np.nan))
-    seen = heard = None
+        return WindowPrediction(features.index, "none", no_face, None, np.full(6, np.nan), np.full(3, np.nan))
+    video = audio = None
     if face_crop:
         frames = decode_frames([face_crop.jpegs[model.architecture.frame_span]], model.architecture.input_px)
-        seen = model.encode_video(torch.from_numpy(frames).to(device))
+        video = model.encode_video(torch.from_numpy(frames).to(device))
     if inputs != "picture":
-        heard = model.encode_audio(torch.from_numpy(log_filterbank(to_int16(moment.audio)))[None].to(device))
-    head_pose, gaze = (part[0].cpu().numpy() for part in model.answer(model.join(seen, heard)))
+        audio = model.encode_audio(torch.from_numpy(log_filterbank(to_int16(features.audio)))[None].to(device))
+    head_pose, gaze = (part[0].cpu().numpy() for part in model.decode(model.fuse(video, audio)))
     if not checkpoint.knows_head_pose:
         head_pose[:] = np.nan
-    return Answer(moment.index, inputs, no_face, face_crop.crop_box if face_crop else None, head_pose, gaze)
+    return WindowPrediction(features.index, inputs, no_face, face_crop.crop_box if face_crop else None, head_pose, gaze)
 
 
-def to_table(answers: list[Answer]) -> pa.Table:
-    """A row for each answer, at the time of its middle frame. What is not known is null."""
-    head_pose, gaze = np.array([each.head_pose for each in answers]), np.array([each.gaze for each in answers])
-    boxes = [each.crop_box or (np.nan,) * 4 for each in answers]
+def to_table(predictions: list[WindowPrediction]) -> pa.Table:
+    """Return a row for each prediction, at the time of its middle frame. What is not known is null."""
+    head_pose, gaze = np.array([each.head_pose for each in predictions]), np.array([each.gaze for each in predictions])
+    boxes = [each.crop_box or (np.nan,) * 4 for each in predictions]
     numbers = np.hstack([head_angles_deg(head_pose), gaze_angles_deg(gaze), head_pose, gaze, boxes]).astype(np.float32)
     columns = {
-        "seconds": [round(window_start_seconds(each.window) + TARGET_FRAME / FRAME_RATE_HZ, 2) for each in answers],
-        "inputs": [each.inputs for each in answers],
-        "no_face": pa.array([each.no_face for each in answers], pa.string()),
+        "seconds": [round(window_start_seconds(each.window) + TARGET_FRAME / FRAME_RATE_HZ, 2) for each in predictions],
+        "inputs": [each.inputs for each in predictions],
+        "no_face": pa.array([each.no_face for each in predictions], pa.string()),
     }
     return pa.table(
         columns | {name: pa.array(values, from_pandas=True) for name, values in zip(NUMBERS, numbers.T, strict=True)}

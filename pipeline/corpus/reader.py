@@ -1,0 +1,211 @@
+"""`Corpus`, the public reader: one version's rows, even while a takedown or a repair replaces its shards."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus import snapshot
+from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.corpus.manifest import SPLITS, Shard, Split
+from avgaze.pipeline.corpus.reading import open_shard
+from avgaze.pipeline.corpus.snapshot import Snapshot, without_secrets
+
+_SCHEMA = SCHEMA.append(pa.field("split", pa.string()))
+
+
+def open_corpus(path_or_url: str | os.PathLike[str], version: str | None = None) -> "Corpus":
+    """Open a corpus for reading, in a folder or at an fsspec URL such as `s3://bucket/gaze`.
+
+    `version` names a label version, such as "v0001". The default is the current one.
+    Raises UserError if there is no such corpus or version.
+    """
+    root, manifest = (opened := snapshot.open_corpus(str(path_or_url))).root, opened.manifest
+    if version is None:
+        return Corpus(opened)
+    if version not in manifest.versions:
+        problem = "has been pruned" if any(one.name == version for one in manifest.pruned) else "does not exist"
+        raise UserError(f"Version {version!r} {problem}. The corpus has {', '.join(manifest.versions)}.")
+    return Corpus(Snapshot(root, manifest.model_copy(update={"current": version})))
+
+
+class Corpus:
+    """One label version of a corpus, as `open_corpus` returns it.
+
+    It stays on its version when another becomes current, and it leaves out videos that are forgotten later.
+    """
+
+    def __init__(self, opened: Snapshot) -> None:
+        self.snapshot = opened
+
+    def __repr__(self) -> str:
+        return f"<Corpus {self.location!r}, version {self.version}, {self.chunks:,} chunks>"
+
+    @property
+    def location(self) -> str:
+        """The corpus's folder, or its URL without any password."""
+        return without_secrets(str(self.snapshot.root), str(self.snapshot.root))
+
+    @property
+    def version(self) -> str:
+        """The name of the version that is read."""
+        return self.snapshot.manifest.current
+
+    @property
+    def chunks(self) -> int:
+        """How many chunks the version had when it was opened."""
+        return self.snapshot.manifest.version.chunks
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the stored columns, and `split`."""
+        return _SCHEMA.names
+
+    def read(
+        self, columns: Sequence[str] | None = None, split: Split | None = None, where: str | None = None
+    ) -> pa.Table:
+        """Read rows into one pyarrow table in memory.
+
+        `columns` defaults to all of them, which takes over 100 kB a row. `split` is "train", "validation" or "test",
+        and defaults to all three. `where` is a DuckDB SQL condition on one row, such as "confidence > 0.8".
+        Raises UserError for an unknown column or split, a bad condition, or a shard that cannot be read.
+        """
+        schema = schema_of(columns)
+        return pa.concat_tables([schema.empty_table(), *(part.table for part in self.scan(columns, split, where))])
+
+    def scan(
+        self, columns: Sequence[str] | None = None, split: Split | None = None, where: str | None = None
+    ) -> Iterator["ShardRows"]:
+        """Yield what `read` would return, one shard at a time, so that memory stays flat."""
+        schema = schema_of(columns)
+        if split is not None and split not in SPLITS:
+            raise UserError(f"There is no split {split!r}. The splits are {', '.join(SPLITS)}.")
+        splits = [split] if split else SPLITS
+        with _condition(where) as (needed, evaluate):
+            corpus = refreshed(self.snapshot, splits)
+            forgotten = pa.array(corpus.manifest.forgotten, pa.string())
+            for shard in (shard for name in splits for shard in corpus.manifest.version.shards_of(name)):
+                with reading_shard(corpus, shard) as file:
+                    tested = _with_split(file.read(_stored({"video_id", *needed})), shard)
+                    kept = ~pc.is_in(tested["video_id"], forgotten).to_numpy() & evaluate(tested)
+                    sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+                    groups = np.repeat(np.arange(len(sizes)), sizes)
+                    wanted = np.unique(groups[kept])
+                    table = _with_split(file.read_row_groups(wanted.tolist(), _stored(schema.names)), shard)
+                if len(wanted):
+                    rows = np.arange(len(groups)) - np.searchsorted(groups, groups)
+                    table = table.select(schema.names).cast(schema).filter(kept[np.isin(groups, wanted)])
+                    yield ShardRows(table, shard, groups[kept], rows[kept])
+
+
+class ShardRows(NamedTuple):
+    """The chosen rows of one shard, and where each lies in it."""
+
+    table: pa.Table
+    shard: Shard
+    groups: NDArray[np.int64]
+    rows: NDArray[np.int64]  # within the row group
+
+
+def schema_of(columns: Sequence[str] | None) -> pa.Schema:
+    """Return the schema of these columns, or of all. Raises UserError for a name that is no column."""
+    names = _SCHEMA.names if columns is None else [columns] if isinstance(columns, str) else dict.fromkeys(columns)
+    if not names or (unknown := [name for name in names if name not in _SCHEMA.names]):
+        problem = f"There is no column {unknown[0]!r}" if names else "Name at least one column"
+        raise UserError(f"{problem}. The columns are {', '.join(_SCHEMA.names)}.")
+    return pa.schema([_SCHEMA.field(name) for name in names])
+
+
+def _stored(columns: Iterable[str]) -> list[str]:
+    return [name for name in columns if name != "split"] or ["video_id"]
+
+
+def _with_split(table: pa.Table, shard: Shard) -> pa.Table:
+    return table.append_column("split", pa.repeat(shard.split, len(table)))
+
+
+@contextmanager
+def _condition(where: str | None) -> Iterator[tuple[list[str], Callable[[pa.Table], NDArray[np.bool_]]]]:
+    """Check a SQL condition. Yield the columns that it needs, and a function that tells which rows meet it."""
+    if where is None:
+        yield [], lambda table: np.ones(len(table), bool)
+        return
+    import duckdb  # here, since most readers have no condition
+
+    sandbox = {"enable_external_access": False, "autoinstall_known_extensions": False, "lock_configuration": True}
+    sandbox |= {"autoload_known_extensions": False, "python_enable_replacements": False}
+    expression, empty = f"({where}\n)", _SCHEMA.empty_table()  # the line break ends any comment
+
+    def refusal(problem: object) -> UserError:
+        reason = str(problem).partition("\n")[0].rstrip(".!")
+        return UserError(f"Cannot select rows where {where!r}: {reason}. The columns are {', '.join(_SCHEMA.names)}.")
+
+    def evaluate(table: pa.Table) -> NDArray[np.bool_]:
+        try:
+            answers = database.from_arrow(table).project(expression)
+            if list(map(str, answers.types)) != ["BOOLEAN"]:
+                raise refusal("it is not one condition that is true or false")
+            return pa.table(answers)[0].fill_null(False).to_numpy()
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            raise refusal(error) from None
+
+    def problem_without(*columns: str) -> duckdb.Error | None:
+        try:
+            database.from_arrow(empty.drop_columns(columns)).filter(expression)
+        except duckdb.Error as error:
+            return error
+        return None
+
+    with duckdb.connect(config=dict(sandbox)) as database:
+        if problem := problem_without():
+            raise refusal(problem)
+        evaluate(empty)
+        yield [name for name in _SCHEMA.names if problem_without(name)], evaluate
+
+
+class ReadError(UserError):
+    """A shard or the newest manifest could not be read. A later try may succeed."""
+
+
+@contextmanager
+def reading_shard(corpus: Snapshot, shard: Shard) -> Iterator[pq.ParquetFile]:
+    """Open a shard, and raise ReadError for any failure to read it."""
+    with as_read_error(corpus), open_shard(corpus, shard) as file:
+        yield file
+
+
+def refreshed(corpus: Snapshot, splits: Iterable[Split] = SPLITS) -> Snapshot:
+    """Return the same version of the corpus, with the videos that have been forgotten since. Raises ReadError.
+
+    It keeps its manifest unless a shard of these splits has been replaced, and then it has the newest one.
+    """
+    with as_read_error(corpus):
+        corpus.root.fs.invalidate_cache()  # a store's client remembers which manifests it saw
+        newest = snapshot.open_corpus(corpus.root).manifest
+    manifest = corpus.manifest
+    before, now = manifest.version, newest.versions.get(manifest.current)
+    if now and now.created == before.created:  # a corpus that is built anew uses the same names
+        listed = {(shard.path, shard.split, shard.sha256) for shard in now.shards}
+        if any((one.path, one.split, one.sha256) not in listed for split in splits for one in before.shards_of(split)):
+            manifest = newest.model_copy(update={"current": now.name})
+    forgotten = sorted({*corpus.manifest.forgotten, *newest.forgotten})
+    return Snapshot(corpus.root, manifest.model_copy(update={"forgotten": forgotten}))
+
+
+@contextmanager
+def as_read_error(corpus: Snapshot) -> Iterator[None]:
+    """Raise ReadError, without the secrets of the corpus's URL, for any failure inside."""
+    try:
+        yield
+    except UserError as error:
+        raise ReadError(str(error)) from error
+    except Exception as error:  # each store has errors of its own, and any of them may quote the URL
+        text = f"Could not read {corpus.root} ({type(error).__name__}: {error})."
+        raise ReadError(without_secrets(text, str(corpus.root))) from None

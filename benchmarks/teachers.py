@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from skimage.data import astronaut
 
+from avgaze.labelers.devices import devices
 from avgaze.labelers.embedded import load_embedded
 from avgaze.labelers.labelling import refine_landmarks
 from avgaze.labelers.paper.detector import S3fd
@@ -17,7 +18,7 @@ from avgaze.labelers.paper.gaze import NormalisedGaze
 from avgaze.labelers.paper.head_pose import Img2Pose
 from avgaze.labelers.paper.landmarks import Fan
 from avgaze.labelers.paper.networks.img2pose import Img2PoseNetwork
-from avgaze.labelers.paper.networks.running import build_network, devices, on_device
+from avgaze.labelers.paper.networks.running import build_network, on_device
 from avgaze.labelers.paper.search import AFLW2000_SEARCH
 from avgaze.labelers.paper.weights import TEACHERS
 from avgaze.pipeline.crops import crop_image
@@ -59,7 +60,7 @@ def main() -> None:
                     return Fan(network).locate([crop] * count, [face.region()] * count)
                 case "head_pose":
                     return Img2Pose(network, {}).estimate([crop] * count, [face] * count)
-            # In a build the workers cut gaze patches side by side, so only the network limits a GPU.
+            # The network alone: cutting its patch is timed apart.
             return network(patches * count)
 
         label(1)
@@ -74,7 +75,7 @@ def main() -> None:
     gaze = NormalisedGaze(lambda samples: patches.extend(samples) or [np.zeros(2)] * len(samples), embedded.gaze)
     start = time.process_time()
     gaze.estimate([crop] * 112, [face] * 112, pose.repeat(112, 0))
-    print(f"{'gaze patch and open eyes, in a worker':42}{(time.process_time() - start) / 112 * 1000:9.1f} ms")
+    print(f"{'gaze patch and open eyes, on the CPU':42}{(time.process_time() - start) / 112 * 1000:9.1f} ms")
     del patches[1:]
 
     seconds = {}

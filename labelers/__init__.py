@@ -1,1 +1,1 @@
-"""Pictures in; faces, landmarks, head pose and gaze out."""
+"""The models that find faces, landmarks, head pose and gaze in images."""

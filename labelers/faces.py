@@ -28,11 +28,13 @@ class Region:
 
     @property
     def centre_px(self) -> tuple[float, float]:
+        """The centre of the box."""
         x0, y0, x1, y1 = self.box_px
         return (x0 + x1) / 2, (y0 + y1) / 2
 
     @property
     def size_px(self) -> float:
+        """The longer side of the box."""
         x0, y0, x1, y1 = self.box_px
         return max(x1 - x0, y1 - y0, 1.0)
 
@@ -50,6 +52,7 @@ class Face:
 
     @property
     def found(self) -> bool:
+        """Whether the landmarker believes that there is a face."""
         return self.presence >= 0.5
 
     @property
@@ -59,11 +62,12 @@ class Face:
 
     @property
     def brow_to_chin_px(self) -> float:
+        """The height of the face, which sets the size of its crop."""
         return float(np.linalg.norm(self.points_px[BROWS, :2].mean(0) - self.points_px[CHIN, :2]))
 
     @property
     def roll_rad(self) -> float:
-        """Clockwise. The line of the eyes says little in profile, so the line down the face counts for more."""
+        """The clockwise roll. The line down the face counts for more than that of the eyes, which fails in profile."""
         left, right, bridge, chin = self.points_px[[EYE_CORNERS[0], EYE_CORNERS[3], NOSE_BRIDGE, CHIN], :2].tolist()
         across = right[0] - left[0] + 2 * (chin[1] - bridge[1])
         down = right[1] - left[1] - 2 * (chin[0] - bridge[0])

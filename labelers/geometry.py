@@ -19,12 +19,13 @@ def camera_matrix(width_px: float, height_px: float) -> Floats:
 
 
 def unit(vectors: ArrayLike) -> Floats:
+    """Scale vectors to length 1."""
     vectors = np.asarray(vectors, float)
     return vectors / np.maximum(np.sqrt((vectors * vectors).sum(-1, keepdims=True)), 1e-12)
 
 
 def rotation_matrix(pose: ArrayLike) -> Floats:
-    """… × 3 × 3 from rotation vectors, or from poses, which begin with one."""
+    """Convert rotation vectors, or poses, which begin with one, to … × 3 × 3 matrices."""
     vectors = np.asarray(pose, float)[..., :3]
     angle = np.sqrt((vectors * vectors).sum(-1))[..., None, None]
     cross = _cross_matrix(vectors)
@@ -60,7 +61,10 @@ def head_direction(pose: ArrayLike) -> Floats:
 
 
 def head_angles_deg(pose: ArrayLike) -> Floats:
-    """… × 3: pitch, yaw and roll."""
+    """Convert head poses (… × 6) to pitch, yaw and roll in degrees (… × 3).
+
+    Pitch is positive up, yaw positive to the image's left, and roll positive clockwise. Zero faces the lens.
+    """
     m = rotation_matrix(pose)
     pitch, roll = np.arctan2(m[..., 1, 2], m[..., 2, 2]), -np.arctan2(m[..., 0, 1], m[..., 0, 0])
     return np.degrees(np.stack([pitch, np.arcsin(m[..., 0, 2].clip(-1, 1)), roll], -1))
@@ -73,12 +77,16 @@ def rotation_from_head_angles(pitch_yaw_roll_deg: ArrayLike) -> Floats:
 
 
 def gaze_angles_deg(gaze: ArrayLike) -> Floats:
-    """… × 2: pitch and yaw. (0, 0) is along −z."""
+    """Convert gaze vectors (… × 3) to pitch and yaw in degrees (… × 2).
+
+    Pitch is positive up, and yaw positive to the image's left. Zero looks into the lens, along −z.
+    """
     x, y, z = np.moveaxis(unit(gaze), -1, 0)
     return np.degrees(np.stack([np.arcsin(-y.clip(-1, 1)), np.arctan2(-x, -z)], -1))
 
 
 def gaze_from_angles(pitch_yaw_deg: ArrayLike) -> Floats:
+    """Convert pitch and yaw in degrees to unit gaze vectors: the inverse of `gaze_angles_deg`."""
     pitch, yaw = np.moveaxis(np.radians(pitch_yaw_deg), -1, 0)
     return -np.stack([np.cos(pitch) * np.sin(yaw), np.sin(pitch), np.cos(pitch) * np.cos(yaw)], -1)
 
@@ -95,12 +103,13 @@ def degrees_between_poses(a: ArrayLike, b: ArrayLike) -> Floats:
 
 
 def mirror_pose(pose: ArrayLike) -> Floats:
-    """The pose, or rotation vector, in the picture flipped left to right."""
+    """The pose, or rotation vector, in the image flipped left to right."""
     pose = np.asarray(pose, float)
     return pose * [1, -1, -1, -1, 1, 1][: pose.shape[-1]]
 
 
 def mirror_gaze(gaze: ArrayLike) -> Floats:
+    """The gaze in the image flipped left to right."""
     return np.asarray(gaze, float) * [-1, 1, 1]
 
 

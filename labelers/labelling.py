@@ -25,16 +25,16 @@ CONFIDENCE_REVISION = 1  # in the head-pose labeler's fingerprint; raise it when
 MIN_GAZE_FACE_PX = 48  # from brow to chin; an eye is then 10 px wide, and one pixel is 17° of gaze
 
 _MAX_PASSES = 3
-_SETTLED_SHIFT = 0.12  # of the face's size
-_SETTLED_SCALE = 0.15
-_SETTLED_ROLL_RAD = math.radians(12)
+_CONVERGED_SHIFT = 0.12  # of the face's size
+_CONVERGED_SCALE = 0.15
+_CONVERGED_ROLL_RAD = math.radians(12)
 _OTHER_ROLLS_RAD = np.radians([-70, 70, 180]).tolist()
 _DOUBTFUL = 0.999
 _SURE = 0.99999
 
 
 def refine_landmarks(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
-    """Landmarks from rough regions. A face that turns out to lie elsewhere is looked at again, where it lies."""
+    """Locate landmarks from rough regions, and again for each face that turns out to lie elsewhere."""
     faces: dict[int, Face] = {}
     pending = dict(enumerate(regions))
     for _ in range(_MAX_PASSES):
@@ -47,7 +47,7 @@ def refine_landmarks(landmarker: Landmarker, images: Sequence[Image], regions: S
 
 
 def search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
-    """`settle`, for regions whose roll is unknown: a doubtful face is also tried on each side and upside down."""
+    """Locate landmarks where the roll is unknown: a doubtful face is also tried on each side and upside down."""
     faces = refine_landmarks(landmarker, images, regions)
     tries = [(i, roll) for i, face in enumerate(faces) if face.presence < _DOUBTFUL for roll in _OTHER_ROLLS_RAD]
     rolled = [replace(regions[i], roll_rad=regions[i].roll_rad + roll) for i, roll in tries]
@@ -59,6 +59,7 @@ def search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Re
 
 
 def find_landmarks(labelers: Labelers, clips: Sequence[Clip]) -> list[list[Face]]:
+    """Locate the face in every frame of each clip."""
     middles = _middles(clips)
     anchors = search(labelers.landmarks, middles, [_cropped_region(len(crop)) for crop in middles])
     # All frames start from one region, so that the differences between them are the head's own.
@@ -68,7 +69,7 @@ def find_landmarks(labelers: Labelers, clips: Sequence[Clip]) -> list[list[Face]
 
 
 def find_head_pose(labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]]) -> list[Floats]:
-    """Frames × 6 for each clip, unsmoothed. NaN where the labeler saw no face."""
+    """Estimate head pose: frames × 6 for each clip, unsmoothed, and NaN where the labeler saw no face."""
     if not clips:
         return []
     poses = labelers.head_pose.estimate(_flat(clips), _flat(faces))
@@ -78,7 +79,7 @@ def find_head_pose(labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Se
 def find_confidence(
     labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]], head_poses: Sequence[Floats]
 ) -> list[float]:
-    """0..1 for each clip's middle frame: 0.9 expects the head's angles to be off by about 3°, and 0.5 by 8°."""
+    """Rate each middle frame's head pose from 0 to 1: 0.9 expects an error of about 3°, and 0.5 one of 8°."""
     if not clips:
         return []
     crops, seen, poses = _middles(clips), _middles(faces), np.array([pose[len(pose) // 2] for pose in head_poses])
@@ -99,7 +100,7 @@ def find_gaze(
     head_poses: Sequence[Floats],
     crop_boxes: Sequence[Box] | None = None,
 ) -> list[tuple[Floats, NDArray[np.bool_]]]:
-    """Frames × 3 for each clip, and where it was measured. Elsewhere it is the head's direction.
+    """Estimate gaze: frames × 3 for each clip, and where it was measured. Elsewhere it is the head's direction.
 
     `crop_boxes` are in the source's pixels. Without them, only their blur tells that eyes were too small.
     """
@@ -128,9 +129,9 @@ def _mirrored(region: Region, width_px: int) -> Region:
 
 def _moved(before: Region, after: Region) -> bool:
     return (
-        math.dist(before.centre_px, after.centre_px) > _SETTLED_SHIFT * after.size_px
-        or abs(math.log(before.size_px / after.size_px)) > _SETTLED_SCALE
-        or abs(math.remainder(before.roll_rad - after.roll_rad, math.tau)) > _SETTLED_ROLL_RAD
+        math.dist(before.centre_px, after.centre_px) > _CONVERGED_SHIFT * after.size_px
+        or abs(math.log(before.size_px / after.size_px)) > _CONVERGED_SCALE
+        or abs(math.remainder(before.roll_rad - after.roll_rad, math.tau)) > _CONVERGED_ROLL_RAD
     )
 
 

@@ -1,4 +1,4 @@
-"""The cure for two builds of OpenCV in one environment. Cheap to import.
+"""The fix for two builds of OpenCV in one environment. Cheap to import.
 
 face-alignment requires opencv-python, which writes over the files of opencv-python-headless and needs a desktop's
 libraries. Uninstalling either takes the other's files with it.
@@ -16,7 +16,7 @@ from avgaze.labelers.errors import UserError
 
 @contextmanager
 def opencv_explained() -> Iterator[None]:
-    """Turn a failure to import cv2 into a message with the cure."""
+    """Turn a failure to import cv2 into a message with the fix."""
     try:
         yield
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Cutting a square patch, turned and scaled, from a picture."""
+"""Cutting a square patch, turned and scaled, from an image."""
 
 import math
 
@@ -13,14 +13,14 @@ _MAX_BILINEAR_STEP = 1.5  # source pixels to a patch pixel; past this, bilinear 
 def patch_to_image(
     x_px: float, y_px: float, side_px: float, roll_rad: float, size: int, mirror: bool = False
 ) -> Floats:
-    """The 2 × 3 map from a patch of `size` pixels to the square with this centre, side and roll in the picture."""
+    """The 2 × 3 map from a patch of `size` pixels to the square with this centre, side and roll in the image."""
     c, s = math.cos(roll_rad) * side_px / size, math.sin(roll_rad) * side_px / size
     xx, yx = (-c, -s) if mirror else (c, s)
     return np.array([[xx, -s, x_px - (xx - s) * size / 2], [yx, c, y_px - (yx + c) * size / 2]])
 
 
 def cut_patch(image: Image, to_image: Floats, size: int) -> Image:
-    """The patch that `to_image` describes, black past the picture's edge."""
+    """The patch that `to_image` describes, black past the image's edge."""
     (xx, xy, x), (yx, yy, y) = to_image.tolist()
     step = math.hypot(xx, yx)
     if step > _MAX_BILINEAR_STEP:

@@ -56,7 +56,7 @@ class Entry:
                 if not f"{module}.".startswith(f"{error.name}."):
                     raise
                 raise self._error(
-                    f"there is no module {module}. Install it, put it on PYTHONPATH, or run from the folder that holds it"
+                    f"there is no module {module}. Install it, put it on PYTHONPATH, or run from its folder"
                 ) from None
             place = getattr(found, "__file__", None) or module
             for part in attribute.split("."):

@@ -15,29 +15,39 @@ from avgaze.labelers.faces import Face, Floats, Image, Region
 
 
 class Detector(Protocol):
+    """Finds the faces in whole images."""
+
     def detect(self, images: Sequence[Image], min_face_px: float) -> list[list[Region]]:
-        """The faces of each image, best first. The smaller `min_face_px`, the more a search may cost."""
+        """Find the faces of each image, best first. The smaller `min_face_px`, the more a search may cost."""
 
 
 class Landmarker(Protocol):
+    """Places landmarks on a face whose rough place is known."""
+
     def locate(self, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
-        """The face in each image's region. Always answers; `presence` says whether to believe it."""
+        """Locate the face in each image's region. Always answer; `presence` says whether to believe it."""
 
 
 class HeadPoseEstimator(Protocol):
+    """Estimates the rotation and position of a head."""
+
     def estimate(self, crops: Sequence[Image], faces: Sequence[Face]) -> Floats:
-        """N × 6: a rotation vector in radians, then translation in img2pose's units. NaN where it sees no face."""
+        """Return N × 6: a rotation vector in radians, then translation in img2pose's units. NaN for no face."""
 
 
 class GazeEstimator(Protocol):
+    """Estimates where the eyes look."""
+
     def estimate(
         self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats
     ) -> tuple[Floats, NDArray[np.bool_]]:
-        """N × 3 unit vectors from the face outward, and for each whether the eyes could be measured."""
+        """Return N × 3 unit vectors from the face outward, and for each whether the eyes could be measured."""
 
 
 @dataclass(frozen=True)
 class Labelers:
+    """A loaded labeler for each role."""
+
     detector: Detector
     landmarks: Landmarker
     head_pose: HeadPoseEstimator

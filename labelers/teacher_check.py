@@ -1,7 +1,7 @@
 """Comparing a teacher with the embedded labelers, axis by axis, to stop a broken one early.
 
 The embedded labelers are rough, and wrong by a steady amount for each person. So an axis is judged only where it
-varies by more than their error, and is condemned only when the whole confidence interval of the correlation is bad.
+varies by more than their error, and fails only when the whole confidence interval of the correlation is bad.
 Each axis is looked at twice: over all chunks, and within videos, where a person's steady error cancels.
 """
 
@@ -13,19 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from avgaze.labelers.comparison import FrameLabels, centred, correlation, difference
 from avgaze.labelers.faces import Floats
-from avgaze.labelers.geometry import (
-    degrees_between,
-    degrees_between_poses,
-    gaze_angles_deg,
-    head_angles_deg,
-    head_direction,
-)
+from avgaze.labelers.geometry import degrees_between, gaze_angles_deg, head_angles_deg, head_direction
 
 _MIN_CHUNKS = 20
-_MIN_VIDEOS = 5  # for faults that one odd face could mimic
+_MIN_VIDEOS = 5  # for errors that one odd face could mimic
 _CHUNKS_PER_INDEPENDENT = 3  # a head takes about a second to move on
-_CONDEMN_SIGMAS = 3.5  # the check is repeated as a corpus grows, on five axes
+_FAIL_SIGMAS = 3.5  # the check is repeated as a corpus grows, on five axes
 _CONFIRM_SIGMAS = 3.0
 _CONSTANT_SHARE = 0.1  # of the reference's spread
 _MIN_SLOPE = 0.15  # degrees of the teacher for a degree of the reference
@@ -35,7 +30,7 @@ _MAX_MEDIAN_DEG = {"head pose": 30, "gaze": 30}
 _MAX_FACELESS_SHARE = 0.5
 # Further from the lens, the reference's own noise is as large as the movement that it should see.
 _MAX_TURN_DEG = {"head pose": 60, "gaze": 40}
-# Twice a working teacher's error. So much movement is either real, and shows in the reference, or is a fault.
+# Twice a working teacher's error. So much movement is either real, and shows in the reference, or is an error.
 _WIDE_SPREAD_DEG, _WIDE_SPREAD_WITHIN_DEG = 15, 8
 
 
@@ -51,53 +46,48 @@ _HEAD = (_Axis("head pitch", 5, 2, 0.5), _Axis("head yaw", 5, 2, 0.5), _Axis("he
 _GAZE = (_Axis("gaze pitch", 8, 2, -0.1), _Axis("gaze yaw", 6, 2, 0.1))
 
 
-class FrameLabels(NamedTuple):
-    """One frame of each of N chunks. NaN stands for no answer."""
-
-    head_pose: Floats  # N × 6
-    gaze: Floats  # N × 3
-    gaze_measured: NDArray[np.bool_]
-
-
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
+    """What the comparison shows so far."""
+
     errors: tuple[str, ...]  # sentences for the user; any one should stop the run
     confirmed: tuple[str, ...]  # the axes on which the teacher clearly follows the reference
     open: tuple[str, ...]  # the others
 
     @property
     def passed(self) -> bool:
-        """With neither this nor a fault, more chunks may settle it."""
+        """Whether every axis is confirmed. With neither this nor an error, more chunks may decide."""
         return not self.errors and not self.open
 
 
-def judge(teacher: FrameLabels, reference: FrameLabels, video_ids: Sequence[str]) -> Verdict:
-    """Give it unstable chunks too, with no gaze measured: a broken head-pose labeler may find none stable."""
+def check_teacher(teacher: FrameLabels, reference: FrameLabels, video_ids: Sequence[str]) -> CheckResult:
+    """Compare a teacher with the reference on one frame of each of N chunks.
+
+    Give it unstable chunks too, with no gaze measured: a broken head-pose labeler may find none stable.
+    """
     videos = np.unique(np.asarray(video_ids, str), return_inverse=True)[1]
     errors: list[str] = []
     confirmed: list[str] = []
+    apart = difference(teacher, reference)
 
     seen = np.isfinite(reference.head_pose.sum(1))
     posed = seen & np.isfinite(teacher.head_pose.sum(1))
     if _enough(videos[seen]) and (faceless := 1 - posed[seen].mean()) > _MAX_FACELESS_SHARE:
         errors.append(f"The landmarker or the head-pose labeler finds no face in {faceless:.0%} of the chunks.")
-    heads, turn_deg = (
-        head_angles_deg(reference.head_pose),
-        degrees_between(head_direction(reference.head_pose), (0, 0, -1)),
-    )
-    errors += _far_off("head pose", degrees_between_poses(teacher.head_pose, reference.head_pose), videos, posed)
+    heads = head_angles_deg(reference.head_pose)
+    turn_deg = degrees_between(head_direction(reference.head_pose), (0, 0, -1))
+    errors += _far_off("head pose", apart.head_deg, videos, posed)
     posed &= turn_deg <= _MAX_TURN_DEG["head pose"]
     _compare(_HEAD, head_angles_deg(teacher.head_pose)[posed], heads[posed], videos[posed], None, errors, confirmed)
 
-    # Unmeasured gaze is the head's direction, which would vouch for any teacher.
-    both = seen & teacher.gaze_measured & reference.gaze_measured & np.isfinite(teacher.gaze + reference.gaze).all(1)
-    errors += _far_off("gaze", degrees_between(teacher.gaze, reference.gaze), videos, both)
+    both = seen & apart.both_measured
+    errors += _far_off("gaze", apart.gaze_deg, videos, both)
     both &= turn_deg <= _MAX_TURN_DEG["gaze"]
     angles = gaze_angles_deg(teacher.gaze[both]), gaze_angles_deg(reference.gaze[both])
     _compare(_GAZE, *angles, videos[both], heads[both], errors, confirmed)
 
     others = tuple(axis.name for axis in _HEAD + _GAZE if axis.name not in confirmed)
-    return Verdict(tuple(errors), tuple(confirmed), others)
+    return CheckResult(tuple(errors), tuple(confirmed), others)
 
 
 def _far_off(what: str, apart_deg: Floats, videos: NDArray[np.intp], usable: NDArray[np.bool_]) -> list[str]:
@@ -123,7 +113,7 @@ def _compare(
     errors: list[str],
     confirmed: list[str],
 ) -> None:
-    """Add each axis to `faults` or `confirmed`, or to neither."""
+    """Add each axis to `errors` or `confirmed`, or to neither."""
     if len(videos) < _MIN_CHUNKS:
         return
     views = [_View(teacher, reference, videos, explained_by, within) for within in (False, True)]
@@ -160,7 +150,7 @@ class _View:
         spread, expected = self.teacher[:, index].std(), self.reference[:, index].std()
         if spread < _CONSTANT_SHARE * expected:
             return f"is constant: it varies by {spread:.1f}°, where the embedded labelers' varies by {expected:.1f}°"
-        own, own_at_most = self.correlation(index, index), self.interval(index, index, _CONDEMN_SIGMAS)[1]
+        own, own_at_most = self.correlation(index, index), self.interval(index, index, _FAIL_SIGMAS)[1]
         if own_at_most < _OPPOSED_CORRELATION:
             return f"runs against the embedded labelers' (correlation {own:.2f})"
         for other in set(range(len(axes))) - {index}:
@@ -178,14 +168,13 @@ class _View:
         """Wide movement of which the reference sees none. This needs no movement of the speakers."""
         spread, expected = self.teacher[:, index].std(), self.reference[:, index].std()
         wide = spread >= (_WIDE_SPREAD_WITHIN_DEG if self._within else _WIDE_SPREAD_DEG)
-        own_at_most = self.interval(index, index, _CONDEMN_SIGMAS, by_teacher=True)[1]
+        own_at_most = self.interval(index, index, _FAIL_SIGMAS, by_teacher=True)[1]
         if wide and axis.floor > 0 and own_at_most < 1 and own_at_most * expected < _MIN_SLOPE * spread:
             return f"wanders by {spread:.0f}°, and the embedded labelers see none of that movement"
         return None
 
     def correlation(self, ours: int, theirs: int) -> float:
-        a, b = self.teacher[:, ours], self.reference[:, theirs]
-        return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-12))
+        return correlation(self.teacher[:, ours], self.reference[:, theirs])
 
     def interval(self, ours: int, theirs: int, sigmas: float, by_teacher: bool = False) -> tuple[float, float]:
         """Fisher's, for as many independent chunks as the reference's movement, or the teacher's, is worth."""
@@ -204,14 +193,13 @@ class _View:
 
     def _strength(self, ours: int, theirs: int) -> float:
         """The least that the size of a correlation can be."""
-        low, high = self.interval(ours, theirs, _CONDEMN_SIGMAS)
+        low, high = self.interval(ours, theirs, _FAIL_SIGMAS)
         return max(low, -high, 0)
 
     def _centred(self, angles: Floats) -> Floats:
         if self._within:
             angles = angles - np.column_stack([self._video_means(column) for column in angles.T])[self._videos]
-        angles = angles.clip(*np.percentile(angles, [2, 98], axis=0))  # a few wild labels must not decide
-        return angles - angles.mean(0)
+        return centred(angles, clip_percent=2)
 
     def _video_means(self, values: Floats) -> Floats:
         return np.bincount(self._videos, values) / self._sizes

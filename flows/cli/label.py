@@ -69,6 +69,6 @@ def _print_score(score: "Score") -> None:
     table = Table("", *numbers, box=None)
     for row in score.rows:
         errors = (row.error, row.constant_error, *row.axis_errors)
-        table.add_row(row.group, str(row.frames), *(f"{error:.2f}°" for error in errors))
+        table.add_row(row.group, str(row.images), *(f"{error:.2f}°" for error in errors))
     table.add_row("correlation", "", "", "", *("" if math.isnan(r) else f"{r:.2f} " for r in score.correlations))
     console.out.print(score.title, table, "", sep="\n")

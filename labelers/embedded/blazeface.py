@@ -20,7 +20,7 @@ _BLIND_CORNER = 0.15
 _LEVEL_RATIO = 3  # a face too large for the overlap of one level is large enough for the level above
 _SAME_FACE_OVERLAP = 0.4  # of the smaller box
 _SURE_SCORE = 0.8
-_CLOSE_UP_SHARE = 0.3  # of the picture's shorter side
+_CLOSE_UP_SHARE = 0.3  # of the image's shorter side
 _STEP_BACK = 2.5
 
 # The network's box takes in some forehead; a region runs from brow to chin.
@@ -29,20 +29,22 @@ _REGION_DROP = 0.1
 
 
 class BlazeFace:
+    """The embedded face detector."""
+
     revision = 1
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._network = Network(files[DETECTOR_FILE], black=-1.0)
 
     def detect(self, images: Sequence[Image], min_face_px: float) -> list[list[Region]]:
-        """One pass finds faces down to a twentieth of the longer side; tiles are added for smaller ones."""
+        """Find faces. One pass reaches a twentieth of the longer side; tiles are added for smaller ones."""
         return [self._detect(image, min_face_px) for image in images]
 
     def _detect(self, image: Image, min_face_px: float) -> list[Region]:
         height, width = image.shape[:2]
         found = self._anchors_that_see(image, _tiles(width, height, min_face_px))
         regions = _merged(found)
-        # A face that fills the picture is missed, or a part is taken for the whole, until it is seen from further off.
+        # A face that fills the image is missed, or a part is taken for the whole, until it is seen from further off.
         if not regions or (
             regions[0].score < _SURE_SCORE and regions[0].size_px > _CLOSE_UP_SHARE * min(width, height)
         ):
@@ -65,7 +67,7 @@ class BlazeFace:
 
 
 def _tiles(width: int, height: int, min_face_px: float) -> Iterator[tuple[float, float, float]]:
-    """Centres and sides: the whole picture, then finer grids."""
+    """Centres and sides: the whole image, then finer grids."""
     whole = max(width, height)
     yield width / 2, height / 2, whole
     finest = max(min_face_px / _SMALLEST_FACE_SHARE, _INPUT_PX)  # enlarging shows no more
@@ -74,7 +76,7 @@ def _tiles(width: int, height: int, min_face_px: float) -> Iterator[tuple[float,
         side = whole * (finest / whole) ** (level / levels)
         rows = _tile_centres(height, side)
         for y in rows:
-            # The network is blind to small faces in its bottom right corner, so the last tile overhangs the picture's.
+            # The network is blind to small faces in its bottom right corner, so the last tile overhangs the image's.
             for x in _tile_centres(width + (_BLIND_CORNER * side if y == rows[-1] else 0), side):
                 yield x, y, side
 

@@ -1,6 +1,6 @@
 """What the iris network and the pixels say of each eye.
 
-Positions are in eye widths, along the face's own right and down as they appear in the picture.
+Positions are in eye widths, along the face's own right and down as they appear in the image.
 """
 
 import math
@@ -26,7 +26,7 @@ _MIN_SHARPNESS = 0.215  # fine over coarse detail around the eye; below this, an
 
 @dataclass(frozen=True)
 class Eyes:
-    """Faces × 2 eyes, the one at the image's left first. All zero for an eye that was not read."""
+    """Measurements of faces × 2 eyes, the one at the image's left first. All zero for an eye that was not read."""
 
     iris: Floats  # × 2, from midway between the corners
     lids: Floats  # × 2, the middle of the opening, from the same place
@@ -38,7 +38,7 @@ class Eyes:
 def read_eyes(
     network: Network, crops: Sequence[Image], points_px: Floats, rolls_rad: Floats, wanted: NDArray[np.bool_]
 ) -> Eyes:
-    """The network runs only on the wanted eyes of faces that are sharp enough."""
+    """Measure the wanted eyes of the faces that are sharp enough."""
     corners = points_px[:, EYE_CORNERS]
     centres = corners.reshape(-1, 2, 2, 3).mean(2).tolist()
     sides = (np.linalg.norm(corners[:, 3] - corners[:, 0], axis=1) * _EYE_WIDTH * _PATCH_PX / _EYE_PX).tolist()
@@ -73,7 +73,7 @@ def read_eyes(
 
 def _smooth_and_sharpness(patches: NDArray[np.uint8]) -> tuple[NDArray[np.float32], Floats]:
     """The patches in grey without their noise, and for each face the ratio of fine to coarse detail."""
-    # One tall picture takes one call. The window that is measured is too far inside a patch to see its neighbours.
+    # One tall image takes one call. The window that is measured is too far inside a patch to see its neighbours.
     grey = cv2.cvtColor(patches.reshape(-1, _PATCH_PX, 3), cv2.COLOR_RGB2GRAY).astype(np.float32)
     smooth = cv2.GaussianBlur(grey, (7, 7), 1)
     coarse = cv2.GaussianBlur(smooth, (19, 19), 3)

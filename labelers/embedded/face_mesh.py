@@ -29,12 +29,15 @@ _PATCH_RISE = 0.07
 
 
 class FaceMesh:
+    """The embedded landmarker."""
+
     revision = 1
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._network = Network(files[MESH_FILE])
 
     def locate(self, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
+        """Locate the kept vertices, with depth, in each image's region."""
         if not images:
             return []
         patches = np.array([self._patch(region) for region in regions])
@@ -58,5 +61,5 @@ class FaceMesh:
 
 
 def lost_by_mesh(faces: Sequence[Face], meshes: Sequence[Face]) -> NDArray[np.bool_]:
-    """Where another landmarker vouches for a face that the mesh missed, so that nothing else would doubt the mesh."""
+    """Mark the faces that another landmarker found and the mesh missed, whose meshes are not to be trusted."""
     return np.array([face.found and not mesh.found for face, mesh in zip(faces, meshes, strict=True)], bool)

@@ -35,6 +35,8 @@ _MIN_NARROW_CONTRAST = 0.3
 
 
 class IrisGaze:
+    """The embedded gaze labeler."""
+
     revision = 1
 
     def __init__(self, files: Mapping[str, Path]) -> None:
@@ -44,6 +46,7 @@ class IrisGaze:
     def estimate(
         self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats
     ) -> tuple[Floats, NDArray[np.bool_]]:
+        """Estimate gaze from the eyes that are visible and open."""
         if not crops:
             return np.empty((0, 3)), np.empty(0, bool)
         meshes = self._mesh.meshes_of(crops, faces)

@@ -41,12 +41,15 @@ _MOST_YAW_ADDED_RAD = np.radians(13)
 
 
 class MeshFit:
+    """The embedded head-pose labeler."""
+
     revision = 1
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._mesh = FaceMesh(files)
 
     def estimate(self, crops: Sequence[Image], faces: Sequence[Face]) -> Floats:
+        """Fit a pose to each face's mesh, which is found here if the face came from another landmarker."""
         if not crops:
             return np.empty((0, 6))
         meshes = self._mesh.meshes_of(crops, faces)
@@ -57,7 +60,7 @@ class MeshFit:
 
 
 def fit_pose(points_px: Floats, sizes_px: Floats) -> Floats:
-    """N × 6 from N meshes, and the width and height of their crops."""
+    """Fit N × 6 poses to N meshes, given the width and height of their crops."""
     rigid = points_px[:, _RIGID]
     centre = rigid.mean(1)
     left, spread, right = np.linalg.svd((rigid - centre[:, None]).swapaxes(1, 2) @ _SHAPE)

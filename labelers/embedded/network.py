@@ -1,4 +1,4 @@
-"""One TensorFlow Lite network that takes a square picture, on one thread."""
+"""One TensorFlow Lite network that takes a square image, on one thread."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from avgaze.labelers.patches import cut_patch
 
 
 class Network:
-    """Not safe to share between threads. Patches run one at a time, so no answer depends on its batch."""
+    """Runs a network on one patch at a time, so no answer depends on its batch. Not safe to share between threads."""
 
     def __init__(self, file: Path, black: float = 0.0) -> None:
         """`black` is the input for a black pixel; white is always 1."""
@@ -27,12 +27,12 @@ class Network:
         self._black, self._gain = np.float32(black), np.float32((1 - black) / 255)
 
     def run_on(self, images: Sequence[Image], to_images: Floats) -> list[Floats]:
-        """`run`, on a patch of each image."""
+        """Cut a patch from each image, and run the network on them."""
         patches = (cut_patch(image, to_image, self.size) for image, to_image in zip(images, to_images, strict=True))
         return self.run(patches)
 
     def run(self, patches: Iterable[Image]) -> list[Floats]:
-        """Each of the network's outputs, with one flat row a patch."""
+        """Run the network, and return each of its outputs with one flat row a patch."""
         results: list[list[Floats]] = [[] for _ in self._outputs]
         for patch in patches:
             np.multiply(patch, self._gain, out=self._input()[0])
@@ -45,6 +45,7 @@ class Network:
 
 
 def sigmoid(logits: Floats) -> Floats:
+    """Convert logits to probabilities, without overflow."""
     return (1 + np.tanh(logits / 2)) / 2
 
 

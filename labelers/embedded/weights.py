@@ -6,7 +6,6 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from avgaze.labelers.errors import UserError
@@ -40,6 +39,8 @@ class _Wheel:
         )
 
     def fetch(self) -> Files:
+        from filelock import FileLock
+
         cache = user_cache_path("avgaze")
         try:
             cache.mkdir(parents=True, exist_ok=True)

@@ -1,12 +1,14 @@
 """The paper's teachers.
 
-Each is in two halves. The modules here cut patches and do the geometry, without torch, in any number of workers.
-`networks` holds the torch half, which is loaded once for each device.
+Each is in two halves. The modules here cut patches and do the geometry, and can be imported without torch.
+`networks` holds the torch half. This module is cheap to import.
 """
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
-Sample = tuple[np.ndarray, ...]  # a network's arguments for one picture
-Network = Callable[[Sequence[Sample]], list[np.ndarray]]  # one answer a sample, here or from a server
+Sample = tuple["np.ndarray", ...]  # a network's arguments for one image
+Network = Callable[[Sequence[Sample]], list["np.ndarray"]]  # one answer a sample

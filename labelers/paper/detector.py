@@ -14,13 +14,15 @@ _FOREHEAD_SHARE = 0.25  # of its boxes' height; a region starts at the brow
 
 
 class S3fd:
+    """The S3FD face detector, around its network."""
+
     revision = 1
 
     def __init__(self, network: Network) -> None:
         self._network = network
 
     def detect(self, images: Sequence[Image], min_face_px: float) -> list[list[Region]]:
-        """Pictures are shrunk as far as the smallest wanted face allows, since the cost grows with their area."""
+        """Find faces, in images shrunk as far as `min_face_px` allows, since the cost grows with their area."""
         shrunk = [_shrunk(image, min_face_px) for image in images]
         found = []
         for image, small, rows in zip(images, shrunk, self._network([(small,) for small in shrunk]), strict=True):

@@ -16,6 +16,8 @@ _MAX_HEAD_TURN_DEG = 80  # away from the lens; ETH-XGaze has no faces beyond it
 
 
 class NormalisedGaze:
+    """A gaze labeler around a network that takes ETH-XGaze's patches."""
+
     revision = 1
 
     def __init__(self, network: Network, eyes: GazeEstimator) -> None:
@@ -26,6 +28,7 @@ class NormalisedGaze:
     def estimate(
         self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats
     ) -> tuple[Floats, NDArray[np.bool_]]:
+        """Estimate gaze for the faces whose eyes are open and turned towards the lens."""
         gaze, measured = head_direction(head_poses), np.zeros(len(crops), bool)
         rows = [i for i, face in enumerate(faces) if face.found and np.isfinite(head_poses[i]).all()]
         _, eyes_open = self._eyes.estimate([crops[i] for i in rows], [faces[i] for i in rows], head_poses[rows])

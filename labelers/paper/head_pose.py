@@ -23,6 +23,8 @@ _BOX_FOREHEAD = 0.3
 
 
 class Img2Pose:
+    """The img2pose head-pose labeler, around its network."""
+
     revision = 1
 
     def __init__(self, network: Network, files: Files) -> None:
@@ -30,13 +32,14 @@ class Img2Pose:
         self._mean, self._deviation = pose_units(files)
 
     def estimate(self, crops: Sequence[Image], faces: Sequence[Face]) -> Floats:
+        """Estimate each head's pose from the best proposal that lies on its face."""
         answers = self._network([(crop, _trained_box(face)) for crop, face in zip(crops, faces, strict=True)])
         raw, proposals_px, sizes_px = np.split(np.array(answers, float).reshape(-1, 12), [6, 10], axis=1)
         return pose_in_image(raw * self._deviation + self._mean, proposals_px, sizes_px)
 
 
 def pose_in_image(local: Floats, proposals_px: Floats, sizes_px: Floats) -> Floats:
-    """N × 6 in the camera of each image (width, height), from poses in the cameras of their proposals.
+    """Convert N × 6 poses from the cameras of their proposals to that of each image (width, height).
 
     Upstream's rounding is kept, and so is its rotation vector of a sheared matrix, which `rotation_vector` reads
     without making it orthogonal first. The training labels were made with the inverse of just these steps.

@@ -21,12 +21,15 @@ _JAW_POINTS = 17  # their peaks are broad even on a clear face
 
 
 class Fan:
+    """The FAN landmarker, around its network."""
+
     revision = 1
 
     def __init__(self, network: Network) -> None:
         self._network = network
 
     def locate(self, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
+        """Locate 68 points, with no depth, in each image's region."""
         to_images = [_patch(region) for region in regions]
         patches = [(cut_patch(image, to_image, _PATCH_PX),) for image, to_image in zip(images, to_images, strict=True)]
         return [_face(*answer) for answer in zip(self._network(patches), to_images, strict=True)]

@@ -71,11 +71,12 @@ def virtual_cameras(cameras: Floats, rotations: Floats, centres_mm: Floats) -> t
 
 
 def normalised_patch(image: Image, warp: Floats) -> Image:
+    """Warp an image into the patch that the virtual camera sees."""
     return cv2.warpPerspective(image, warp, (PATCH_PX, PATCH_PX)).astype(np.uint8, copy=False)
 
 
 def gaze_in_camera(pitch_yaw_rad: Floats, turns: Floats) -> Floats:
-    """Unit vectors from the face outward. A network's (0, 0) looks into the lens, wherever the face is."""
+    """Convert a network's angles to unit vectors. Its (0, 0) looks into the lens, wherever the face is."""
     return (gaze_from_angles(np.degrees(pitch_yaw_rad))[:, None] @ turns)[:, 0]
 
 

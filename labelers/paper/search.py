@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Search(NamedTuple):
+    """The image size, and the number of proposals, with which img2pose looks for a face."""
+
     min_side_px: int
     max_side_px: int
     candidates: int  # for each level of the pyramid

@@ -24,6 +24,7 @@ _TORCH_LIBRARIES = ["face-alignment", "timm", "torch", "torchvision"]
 def new_version(
     name: str, labelers: LabelerChoice, fingerprints: dict[str, Fingerprint], max_pose_std: float
 ) -> Version:
+    """Make a version with no shards, recording its labelers and the versions of the libraries in use."""
     names = _LIBRARIES + ([] if labelers == PRESETS["embedded"] else _TORCH_LIBRARIES)
     return Version(
         name=name,
@@ -37,6 +38,6 @@ def new_version(
 
 
 def next_name(manifest: Manifest) -> str:
-    """Counts pruned versions too: checkpoints and published copies may still go by their names."""
+    """Name the next version. Pruned ones count too: checkpoints and published copies may still go by their names."""
     names = [*manifest.versions, *(version.name for version in manifest.pruned)]
     return f"v{max(int(name.removeprefix('v')) for name in names) + 1:04d}"

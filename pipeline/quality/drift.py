@@ -1,22 +1,15 @@
-"""How far the labels of two versions lie apart. Reads no pictures."""
+"""How far the labels of two versions lie apart. Reads no images."""
 
-import itertools
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from avgaze.labelers.comparison import FrameLabels, centred, correlation, difference, yaw_bands
 from avgaze.labelers.faces import Floats
-from avgaze.labelers.geometry import (
-    degrees_between,
-    degrees_between_poses,
-    gaze_angles_deg,
-    head_angles_deg,
-    rotation_matrix,
-)
+from avgaze.labelers.geometry import gaze_angles_deg, head_angles_deg, rotation_matrix
 from avgaze.pipeline.chunk import TARGET_FRAME
 from avgaze.pipeline.corpus.columns import to_numpy
 from avgaze.pipeline.corpus.manifest import Version
@@ -31,12 +24,16 @@ _LEAST_SPREAD_UNITS = 0.02
 
 
 class Angles(BaseModel):
+    """The spread of the angles by which some frames' labels moved."""
+
     frames: int
     median_deg: float
     p95_deg: float
 
 
 class YawBand(BaseModel):
+    """How far the labels moved in one range of head yaw."""
+
     from_deg: int  # the size of the old version's yaw, left or right
     to_deg: int
     head: Angles | None
@@ -44,6 +41,8 @@ class YawBand(BaseModel):
 
 
 class Axis(BaseModel):
+    """How the new labels follow the old ones on one axis."""
+
     name: str
     correlation: float
     spread_ratio: float  # the new standard deviation over the old
@@ -51,12 +50,16 @@ class Axis(BaseModel):
 
 
 class Mover(BaseModel):
+    """One of the chunks whose labels moved most."""
+
     chunk_id: str
     head_deg: float  # in the target frame
     gaze_deg: float
 
 
 class Drift(BaseModel):
+    """How the labels of a new version differ from those of an old one."""
+
     old: str
     new: str
     old_chunks: int
@@ -72,17 +75,8 @@ class Drift(BaseModel):
     moved_most: list[Mover]
 
 
-@dataclass(frozen=True)
-class _Side:
-    """The frames of the chunks that are compared: chunks × 7 × …"""
-
-    pose: Floats
-    gaze: Floats
-    measured: np.ndarray
-
-
 def measure_drift(corpus: Snapshot, old: Version, new: Version) -> Drift:
-    """Over all frames of the chunks that both versions hold, and at least one has in its splits."""
+    """Compare two versions over all frames of the chunks that both hold, and at least one has in its splits."""
     before, after = _read(corpus, old), _read(corpus, new)
     partners = pc.index_in(before["chunk_id"], after["chunk_id"].combine_chunks())
     before, after = before.filter(partners.is_valid()), after.take(partners.drop_null())
@@ -90,13 +84,9 @@ def measure_drift(corpus: Snapshot, old: Version, new: Version) -> Drift:
     posed = [np.isfinite(to_numpy(table, "head_pose")).all((1, 2)) for table in (before, after)]
     compared = (was_kept | is_kept) & posed[0] & posed[1]
     a, b = (
-        _Side(*(to_numpy(table, name)[compared] for name in ("head_pose", "gaze", "gaze_measured")))
-        for table in (before, after)
+        FrameLabels(*(to_numpy(table, name)[compared] for name in FrameLabels._fields)) for table in (before, after)
     )
-    head_deg, gaze_deg = degrees_between_poses(a.pose, b.pose), degrees_between(a.gaze, b.gaze)
-    # Unmeasured gaze is the head's direction, which would vouch for any gaze labeler.
-    measured = a.measured & b.measured
-    bands = np.digitize(abs(head_angles_deg(a.pose)[..., 1]), _YAW_EDGES_DEG[1:-1])
+    head_deg, gaze_deg, measured = difference(a, b)
     names = before.select(["chunk_id", "video_id"]).filter(compared)
     return Drift(
         old=old.name,
@@ -106,13 +96,12 @@ def measure_drift(corpus: Snapshot, old: Version, new: Version) -> Drift:
         gained=new.chunks - int((was_kept & is_kept).sum()),
         lost=int((was_kept & ~is_kept).sum()),
         absent=old.chunks - int(was_kept.sum()),
-        gaze_lost_share=max(0, a.measured.sum() - b.measured.sum()) / max(1, a.measured.sum()),
+        gaze_lost_share=max(0, a.gaze_measured.sum() - b.gaze_measured.sum()) / max(1, a.gaze_measured.sum()),
         head=_angles(head_deg),
         gaze=_angles(gaze_deg[measured]),
         by_yaw=[
             YawBand(from_deg=low, to_deg=high, head=_angles(head_deg[held]), gaze=_angles(gaze_deg[held & measured]))
-            for band, (low, high) in enumerate(itertools.pairwise(_YAW_EDGES_DEG))
-            if (held := bands == band).any()
+            for (low, high), held in yaw_bands(head_angles_deg(a.head_pose)[..., 1], _YAW_EDGES_DEG).items()
         ],
         axes=_axes(a, b, measured),
         moved_most=_movers(names, head_deg[:, TARGET_FRAME], gaze_deg[:, TARGET_FRAME]),
@@ -132,23 +121,24 @@ def _angles(degrees: Floats) -> Angles | None:
     return Angles(frames=degrees.size, median_deg=median, p95_deg=p95)
 
 
-def _axes(a: _Side, b: _Side, measured: np.ndarray) -> list[Axis]:
-    """Most speakers face the lens, so a flipped or constant axis moves few degrees. Correlation and spread show it."""
+def _axes(a: FrameLabels, b: FrameLabels, measured: np.ndarray) -> list[Axis]:
+    """Correlation and spread on each axis that varies, which show a flipped or a constant one."""
     old, new = _axis_values(a, measured), _axis_values(b, measured)
     axes = []
     for name in old:
         least = _LEAST_SPREAD_UNITS if name.startswith("translation") else _LEAST_SPREAD_DEG
-        x, y = _centred(old[name]), _centred(new[name])
-        if len(x) and x.std() >= least:
-            correlation = float(np.mean(x * y) / (x.std() * y.std() + 1e-12))
+        if len(old[name]) and (x := centred(old[name], clip_percent=1)).std() >= least:
+            y = centred(new[name], clip_percent=1)
             loose = name.startswith(("translation", "eye"))
-            axes.append(Axis(name=name, correlation=round(correlation, 3), spread_ratio=y.std() / x.std(), loose=loose))
+            axes.append(
+                Axis(name=name, correlation=round(correlation(x, y), 3), spread_ratio=y.std() / x.std(), loose=loose)
+            )
     return axes
 
 
-def _axis_values(side: _Side, measured: np.ndarray) -> dict[str, Floats]:
-    poses, gazes = side.pose.reshape(-1, 6), side.gaze[measured]
-    in_head = np.einsum("nji,nj->ni", rotation_matrix(side.pose[measured]), gazes)
+def _axis_values(side: FrameLabels, measured: np.ndarray) -> dict[str, Floats]:
+    poses, gazes = side.head_pose.reshape(-1, 6), side.gaze[measured]
+    in_head = np.einsum("nji,nj->ni", rotation_matrix(side.head_pose[measured]), gazes)
     groups = {
         ("head pitch", "head yaw", "head roll"): head_angles_deg(poses),
         ("translation x", "translation y", "translation z"): poses[:, 3:].astype(float),
@@ -156,13 +146,6 @@ def _axis_values(side: _Side, measured: np.ndarray) -> dict[str, Floats]:
         ("eye-in-head pitch", "eye-in-head yaw"): gaze_angles_deg(in_head),
     }
     return {name: values[:, at] for names, values in groups.items() for at, name in enumerate(names)}
-
-
-def _centred(values: Floats) -> Floats:
-    if not len(values):
-        return values
-    values = values.clip(*np.percentile(values, [1, 99]))  # a few wild labels must not decide
-    return values - values.mean()
 
 
 def _movers(names: pa.Table, head_deg: Floats, gaze_deg: Floats) -> list[Mover]:

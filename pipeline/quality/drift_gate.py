@@ -9,7 +9,7 @@ _REVERSED = -0.3
 
 
 def objections(drift: Drift, limits: GateSettings) -> list[str]:
-    """A sentence for each limit that is passed, with the option that sets it."""
+    """Give a sentence for each limit that the drift exceeds, with the option that sets it."""
     found = [text for axis in drift.axes for text in _axis_objections(axis, limits)]
     for what, angles in (("head", drift.head), ("gaze", drift.gaze)):
         for figure, words in (("median", "at the median"), ("p95", "at the 95th percentile")):

@@ -25,7 +25,7 @@ _CAPTION_PX = 40
 
 
 def write_frames(corpus: Snapshot, drift: Drift) -> Path | None:
-    """Among the corpus's reports, or in the current folder for a published copy. None if no label moved."""
+    """Save the sheet among the corpus's reports, or in the current folder for a published copy. None if none moved."""
     if not (movers := drift.moved_most):
         return None
     wanted = {mover.chunk_id for mover in movers}

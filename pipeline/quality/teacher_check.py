@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from avgaze.labelers.choice import PRESETS
+from avgaze.labelers.comparison import FrameLabels
 from avgaze.labelers.embedded import load_embedded
 from avgaze.labelers.embedded.weights import EMBEDDED
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Image
 from avgaze.labelers.labelling import find_gaze, find_head_pose, find_landmarks
 from avgaze.labelers.roles import Labelers
-from avgaze.labelers.teacher_check import FrameLabels, judge
+from avgaze.labelers.teacher_check import check_teacher
 from avgaze.pipeline.chunk import TARGET_FRAME
 from avgaze.pipeline.corpus.manifest import Version
 from avgaze.pipeline.crops import decode_jpeg
@@ -24,18 +25,19 @@ Sample = list[float]
 
 _MIN_SAMPLES_TO_PASS = 200
 _MAX_SAMPLES = 3000
-_JUDGE_EVERY = 25
+_CHECK_EVERY = 25
 
 _reference = functools.cache(load_embedded)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """The worker's side."""
+    """Takes the teacher check's samples, in the process that holds the labelers."""
 
     weights_dir: Path | None
 
     def sample(self, labelers: Labelers, jpegs: Sequence[Sequence[bytes]]) -> list[Sample]:
+        """Label each chunk's target frame with these labelers and with the embedded ones."""
         stills = [[decode_jpeg(frames[TARGET_FRAME])] for frames in jpegs]
         ours, theirs = _label(labelers, stills), _label(_reference(self.weights_dir), stills)
         return [a + b for a, b in zip(ours, theirs, strict=True)]
@@ -53,7 +55,7 @@ def _label(labelers: Labelers, stills: list[list[Image]]) -> list[list[float]]:
 
 
 class TeacherCheck:
-    """The writer's side: collects samples, and raises UserError as soon as they show a broken teacher."""
+    """Collects samples on the driver, and raises UserError as soon as they show a broken teacher."""
 
     def __init__(self, version: Version, weights_dir: Path | None, enabled: bool) -> None:
         self.passed = version.teachers_checked
@@ -61,12 +63,13 @@ class TeacherCheck:
         self._weights_dir = weights_dir
         self._samples: list[Sample] = []
         self._video_ids: list[str] = []
-        self._judged = 0
+        self._checked = 0
         if self.trial:
             EMBEDDED.files(weights_dir)
 
     @property
     def undecided(self) -> bool:
+        """Whether the labelers need the check and have not passed it yet."""
         return self._needed and not self.passed
 
     @property
@@ -75,22 +78,24 @@ class TeacherCheck:
         return Trial(self._weights_dir) if self.undecided and len(self._samples) < _MAX_SAMPLES else None
 
     def add_samples(self, video_id: str, samples: Sequence[Sample]) -> None:
+        """Add one video's samples, and validate whenever enough new ones have come."""
         if self.trial:
             self._samples += samples
             self._video_ids += [video_id] * len(samples)
-            if len(self._samples) >= self._judged + _JUDGE_EVERY:
+            if len(self._samples) >= self._checked + _CHECK_EVERY:
                 self.validate()
 
     def validate(self) -> None:
-        if len(self._samples) == self._judged:
+        """Run the check on all samples so far. Sets `passed`, or raises UserError."""
+        if len(self._samples) == self._checked:
             return
         sides = np.hsplit(np.array(self._samples), 2)
         teacher, reference = (FrameLabels(side[:, :6], side[:, 6:9], side[:, 9] > 0) for side in sides)
-        verdict = judge(teacher, reference, self._video_ids)
-        if verdict.errors:
+        result = check_teacher(teacher, reference, self._video_ids)
+        if result.errors:
             raise UserError(
-                f"The teacher check failed on the first {len(self._samples)} chunks. {' '.join(verdict.errors)} "
+                f"The teacher check failed on the first {len(self._samples)} chunks. {' '.join(result.errors)} "
                 "Check the weights with `avgaze weights`; --no-teacher-check labels with them all the same."
             )
-        self._judged = len(self._samples)
-        self.passed = verdict.passed and self._judged >= _MIN_SAMPLES_TO_PASS
+        self._checked = len(self._samples)
+        self.passed = result.passed and self._checked >= _MIN_SAMPLES_TO_PASS

@@ -1,1 +1,1 @@
-"""Labelling still pictures through the same crop, JPEG and labelling code as a build."""
+"""Labelling still images through the same crop, JPEG and labelling code as a build."""

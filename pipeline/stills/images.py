@@ -1,4 +1,4 @@
-"""A picture file as upright 8-bit RGB."""
+"""Reading an image file as upright 8-bit RGB."""
 
 import warnings
 from pathlib import Path
@@ -14,11 +14,11 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "PPM")  # not all of P
 
 
 class UnusableStillError(Exception):
-    """This picture gets no label, for the reason in the text. The others go on."""
+    """This image gets no label, for the reason in the text. The others go on."""
 
 
 def read_frame(path: Path) -> Image:
-    """As a viewer shows it: turned as its EXIF says, and black where it is transparent."""
+    """Read an image as a viewer shows it: turned as its EXIF says, and black where it is transparent."""
     too_large = UnusableStillError(f"larger than {MAX_MEGAPIXELS} megapixels")
     try:
         if not path.is_file():
@@ -35,11 +35,11 @@ def read_frame(path: Path) -> Image:
         raise UnusableStillError(f"unreadable: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _rgb(frame: PIL.Image.Image) -> Image:
-    if frame.mode == "F":
+def _rgb(image: PIL.Image.Image) -> Image:
+    if image.mode == "F":
         raise UnusableStillError("floating-point pixels have no fixed white; save it with 8 or 16 bits")
-    if frame.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
-        frame = PIL.Image.fromarray((np.asarray(frame) >> 8).clip(0, 255).astype(np.uint8))
-    if frame.has_transparency_data:
-        frame = PIL.Image.alpha_composite(PIL.Image.new("RGBA", frame.size, "black"), frame.convert("RGBA"))
-    return np.asarray(frame.convert("RGB"))
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
+        image = PIL.Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = PIL.Image.alpha_composite(PIL.Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+    return np.asarray(image.convert("RGB"))

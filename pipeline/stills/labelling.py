@@ -26,7 +26,7 @@ SCHEMA = pa.schema(
     }
 )
 _BATCH = 64
-_FACE_SHARES = (1 / 20, 1 / 100)  # of the longer side: the costly search is for pictures that show no larger face
+_FACE_SHARES = (1 / 20, 1 / 100)  # of the longer side: the costly search is for images that show no larger face
 _MIN_FACE_PX = 24
 
 
@@ -41,17 +41,18 @@ class StillLabel:
     confidence: float = 0.0
     crop_box: Box | None = None
     problem: str | None = None
-    frame_read: bool = True  # not stored: a file that could not be read says nothing about a labeler
+    image_read: bool = True  # not stored: a file that could not be read says nothing about a labeler
 
 
 def label_stills(labelers: Labelers, stills: Iterable[Still]) -> Iterator[StillLabel]:
-    """One label for each still, in order. Only one whole picture is in memory at a time."""
+    """Label each still, in order. Only one whole image is in memory at a time."""
     waiting = iter(stills)
     while batch := list(itertools.islice(waiting, _BATCH)):
         yield from _label_batch(labelers, batch)
 
 
 def to_table(labels: Sequence[StillLabel]) -> pa.Table:
+    """Make the table that `avgaze label` writes."""
     return pa.Table.from_pylist([vars(label) for label in labels], SCHEMA)
 
 
@@ -66,7 +67,7 @@ def _label_batch(labelers: Labelers, stills: Sequence[Still]) -> list[StillLabel
             image = read_frame(still.path)
             face = _face_in_box(labelers, image, still.box_px) if still.box_px else _largest_face(labelers, image)
         except UnusableStillError as error:
-            labels[i] = StillLabel(names[i], problem=str(error), frame_read=image is not None)
+            labels[i] = StillLabel(names[i], problem=str(error), image_read=image is not None)
             continue
         boxes[i] = face.crop_box_px()
         clips.append([decode_jpeg(encode_jpeg(crop_image(image, boxes[i])))])

@@ -12,6 +12,7 @@ LABELERS_KEY = b"labelers"  # in the table's metadata
 
 
 def labels_output(path: Path) -> Output:
+    """Describe the output file, which may replace only an earlier table of labels."""
     return Output(path, "a table of `avgaze label`", _is_labels, "--out")
 
 

@@ -1,27 +1,27 @@
 """Labels against true angles, beside the constant answer that any labeler must beat."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from avgaze.labelers.comparison import centred, correlation, yaw_bands
 from avgaze.labelers.faces import Floats
 from avgaze.labelers.geometry import degrees_between, gaze_angles_deg, gaze_from_angles, head_angles_deg
 from avgaze.pipeline.stills.inputs import Still
 from avgaze.pipeline.stills.labelling import StillLabel
 
-_YAW_EDGES_DEG = (0, 10, 30, 60, 181)
+_YAW_EDGES_DEG = (0, 10, 30, 60, 180)
 _TRUSTED_SHARE = 0.8
 _INTO_THE_LENS = (0.0, 0.0, -1.0)
 
 
 @dataclass(frozen=True)
 class ScoreRow:
-    """Mean errors in degrees."""
+    """The mean errors of one group of images, in degrees."""
 
     group: str
-    frames: int
+    images: int
     error: float
     constant_error: float
     axis_errors: list[float]
@@ -29,6 +29,8 @@ class ScoreRow:
 
 @dataclass(frozen=True)
 class Score:
+    """The errors of head pose or of gaze, by group of images."""
+
     title: str
     axes: tuple[str, ...]
     rows: list[ScoreRow]
@@ -36,8 +38,8 @@ class Score:
 
 
 def score(stills: Sequence[Still], labels: Sequence[StillLabel]) -> list[Score]:
-    """A score for each kind of truth that the stills have. A picture with no label counts as the constant answer."""
-    pairs = [(still, label) for still, label in zip(stills, labels, strict=True) if label.frame_read]
+    """Score each kind of truth that the stills have. An image with no label counts as the constant answer."""
+    pairs = [(still, label) for still, label in zip(stills, labels, strict=True) if label.image_read]
     scores = []
     if heads := [(still.true_head_deg, label) for still, label in pairs if still.true_head_deg]:
         true = np.array([angles for angles, _ in heads])
@@ -58,8 +60,7 @@ def _score(title: str, true: Floats, found: Floats, errors: Floats, labels: Sequ
     """`errors` has a column for the labeler and one for the constant."""
     yaw = _apart(true[:, 1], np.zeros(1))
     groups = {
-        f"yaw {low}–{min(high, 180)}°": np.flatnonzero((low <= yaw) & (yaw < high))
-        for low, high in itertools.pairwise(_YAW_EDGES_DEG)
+        f"yaw {low}–{high}°": np.flatnonzero(held) for (low, high), held in yaw_bands(yaw, _YAW_EDGES_DEG).items()
     }
     groups["all"] = np.argsort([-label.confidence for label in labels], kind="stable")
     groups[f"most confident {_TRUSTED_SHARE:.0%}"] = groups["all"][: int(_TRUSTED_SHARE * len(labels))]
@@ -73,7 +74,7 @@ def _score(title: str, true: Floats, found: Floats, errors: Floats, labels: Sequ
         if len(rows)
     ]
     correlations = [
-        float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else np.nan
+        correlation(centred(a), centred(b)) if np.ptp(a) and np.ptp(b) else np.nan
         for a, b in zip(found.T, true.T, strict=True)
     ]
     return Score(title, ("pitch", "yaw", "roll")[: true.shape[1]], rows, correlations)

@@ -12,7 +12,7 @@ from avgaze.labelers.errors import UserError
 
 @pytest.fixture(scope="module")
 def real_files():
-    return weights.embedded_files(None)
+    return weights.EMBEDDED.files(None)
 
 
 @pytest.fixture
@@ -36,40 +36,47 @@ def publish(index, contents):
 def test_racing_callers_get_whole_files_and_a_damaged_one_is_fetched_again(index, real_files):
     contents = {name: file.read_bytes() for name, file in real_files.items()}
     publish(index, contents)
-    assert not weights.is_cached()
+    assert not weights.EMBEDDED.find(None)
     with ThreadPoolExecutor(3) as pool:
-        for files in pool.map(weights.embedded_files, [None] * 3):
+        for files in pool.map(weights.EMBEDDED.files, [None] * 3):
             assert {name: file.read_bytes() for name, file in files.items()} == contents
-    assert weights.is_cached()
+    assert weights.EMBEDDED.find(None)
     files[weights.MESH_FILE].write_bytes(b"cut short")
-    assert not weights.is_cached()
-    assert weights.embedded_files(None)[weights.MESH_FILE].read_bytes() == contents[weights.MESH_FILE]
+    assert not weights.EMBEDDED.find(None)
+    assert weights.EMBEDDED.files(None)[weights.MESH_FILE].read_bytes() == contents[weights.MESH_FILE]
 
 
-def test_no_index_names_the_cure(index):
+def test_no_index_says_how_to_get_them_by_hand(index):
     with pytest.raises(UserError, match=r"pip download.*--weights"):
-        weights.embedded_files(None)
+        weights.EMBEDDED.files(None)
+
+
+def test_a_cache_that_cannot_be_written_is_named(index):
+    (index / "cache").touch()
+    with pytest.raises(UserError, match=r"cache: File exists; set XDG_CACHE_HOME.*--weights"):
+        weights.EMBEDDED.files(None)
 
 
 def test_a_wheel_with_other_weights_is_refused(index):
     publish(index, dict.fromkeys(weights.SHA256, b"other"))
     with pytest.raises(UserError, match="wrong"):
-        weights.embedded_files(None)
-    assert not weights.cached_files()
+        weights.EMBEDDED.files(None)
+    assert not list((index / "cache").glob("*.tflite"))
 
 
 def test_a_folder_of_weights_needs_no_index_and_is_checked(index, real_files):
     for file in real_files.values():
         shutil.copy(file, index)
-    assert {file.parent for file in weights.embedded_files(index).values()} == {index}
+    assert {file.parent for file in weights.EMBEDDED.files(index).values()} == {index}
     (index / weights.IRIS_FILE).write_bytes(b"other")
     with pytest.raises(UserError, match=r"iris_landmark\.tflite is damaged"):
-        weights.embedded_files(index)
+        weights.EMBEDDED.files(index)
     with pytest.raises(UserError, match="not a folder"):
-        weights.embedded_files(index / "typo")
+        weights.EMBEDDED.files(index / "typo")
 
 
 def test_asking_about_weights_imports_no_numpy_and_loading_prints_nothing(real_files):
-    code = "import sys, labelers.embedded.weights; assert 'numpy' not in sys.modules; labelers.embedded.load_embedded()"
+    code = "import sys, avgaze.labelers.registry; assert 'numpy' not in sys.modules\n"
+    code += "avgaze.labelers.embedded.load_embedded()"
     done = run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

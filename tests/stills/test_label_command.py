@@ -7,7 +7,7 @@ import pytest
 from skimage import data
 from typer.testing import CliRunner
 
-from avgaze.flows.cli import app
+from avgaze.flows.cli.app import app
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.geometry import degrees_between_poses, gaze_from_angles, rotation_from_head_angles
 from avgaze.pipeline.stills.inputs import Still
@@ -92,7 +92,7 @@ def test_scores_are_mean_errors_beside_the_constants():
         for yaw in yaws[:-1]
     ]
     head, gaze = score(stills, [*labels, StillLabel("", problem="no face found")])
-    assert {row.group: (row.frames, round(row.error, 2), round(row.constant_error, 2)) for row in head.rows} == {
+    assert {row.group: (row.images, round(row.error, 2), round(row.constant_error, 2)) for row in head.rows} == {
         "yaw 0–10°": (1, 1, 1.67),
         "yaw 10–30°": (2, 1, 6.67),
         "yaw 30–60°": (2, 7.17, 13.33),

@@ -20,7 +20,7 @@ def untrained(name, seed=0):
 
 
 def save(module, name, folder):
-    file = folder / TEACHERS[name].source.path
+    file = folder / TEACHERS[name].source.paths[0]
     file.parent.mkdir(parents=True, exist_ok=True)
     tensors = {key: tensor.contiguous() for key, tensor in module.state_dict().items()}
     save_file(tensors, file) if file.suffix == ".safetensors" else torch.save(tensors, file)

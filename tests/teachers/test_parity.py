@@ -50,7 +50,7 @@ def save_as_of_2020(contents, file):
 
 
 def save_as_on_hub(tensors, folder, name):
-    file = folder / TEACHERS[name].source.path
+    file = folder / TEACHERS[name].source.paths[0]
     file.parent.mkdir(parents=True)
     save_file(tensors, file)
     return file

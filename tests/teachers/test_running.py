@@ -6,8 +6,10 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.fx.experimental import _config as shape_config
 
+from avgaze.labelers import devices as devices_module
+from avgaze.labelers.devices import devices
 from avgaze.labelers.errors import UserError
-from avgaze.labelers.paper.networks.running import BatchedNetwork, blank_sample, build_network, devices, on_device
+from avgaze.labelers.paper.networks.running import BatchedNetwork, blank_sample, build_network, on_device
 from avgaze.labelers.paper.search import AFLW2000_SEARCH
 from tests.teachers.made_weights import untrained
 
@@ -48,7 +50,7 @@ def test_out_of_memory_shrinks_the_batch_for_good(error):
     assert network.batch_size == 4
 
 
-def test_no_room_for_one_is_an_error_and_other_faults_are_not_mistaken_for_it():
+def test_no_room_for_one_is_an_error_and_other_errors_are_not_mistaken_for_it():
     with pytest.raises(UserError, match="too little free memory for mean"):
         BatchedNetwork("mean", Mean(0), "cpu", 8)(numbered([2]))
     with pytest.raises(RuntimeError, match="launch failure"):
@@ -101,6 +103,26 @@ def test_devices(monkeypatch, gpus, wanted, expected):
     else:
         with pytest.raises(UserError, match=expected):
             devices(wanted)
+
+
+@pytest.mark.parametrize(
+    ("listed", "cuda", "visible", "reason"),
+    [
+        (1, "13.0", "0", "cannot start CUDA 13.0 (the driver may be too old): update the driver"),
+        (0, None, "0", "is built without CUDA"),
+        (0, "13.0", "", None),
+    ],
+)
+def test_auto_says_once_why_a_gpu_is_not_used(monkeypatch, tmp_path, caplog, listed, cuda, visible, reason):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: listed)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(devices_module, "_DEVICE_FILES", tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert (devices("auto"), caplog.messages) == (["cpu"], [])
+    (tmp_path / "nvidia0").touch()
+    assert devices("auto") == devices("auto") == ["cpu"]
+    assert [reason in message for message in caplog.messages] == ([True] if reason else [])
 
 
 def test_a_gpu_without_kernels_or_that_cannot_be_opened_is_named():

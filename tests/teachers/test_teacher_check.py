@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from avgaze.labelers.comparison import FrameLabels
 from avgaze.labelers.geometry import gaze_from_angles, head_direction, rotation_from_head_angles
-from avgaze.labelers.teacher_check import FrameLabels, judge
+from avgaze.labelers.teacher_check import check_teacher
 from avgaze.pipeline.crops import encode_jpeg
 from avgaze.pipeline.quality.teacher_check import Trial
 from tests.portraits import astronaut_crop, embedded
@@ -41,12 +42,12 @@ def speakers(seed, videos=40, chunks=10, head_moves=1.0, eyes_move=1.0):
 def test_a_good_teacher_is_never_stopped_even_if_everyone_looks_at_the_lens(videos, chunks, head_moves, eyes_move):
     for seed in range(10):
         head, gaze, reference, ids = speakers(seed, videos, chunks, head_moves, eyes_move)
-        assert judge(labels(head, gaze), reference, ids).errors == ()
+        assert check_teacher(labels(head, gaze), reference, ids).errors == ()
 
 
 def test_a_good_teacher_passes():
     head, gaze, reference, ids = speakers(0)
-    assert judge(labels(head, gaze), reference, ids).passed
+    assert check_teacher(labels(head, gaze), reference, ids).passed
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_a_good_teacher_passes():
 def test_a_broken_teacher_is_stopped_and_its_fault_named(damage, words):
     for seed in range(3):
         head, gaze, reference, ids = speakers(seed, videos=60)
-        verdict = judge(labels(*damage(head, gaze)), reference, ids)
+        verdict = check_teacher(labels(*damage(head, gaze)), reference, ids)
         assert words in " ".join(verdict.errors)
         assert not verdict.passed
 
@@ -80,18 +81,18 @@ def test_a_broken_teacher_is_stopped_and_its_fault_named(damage, words):
 def test_gaze_that_only_echoes_the_head_is_stopped():
     _, _, reference, ids = speakers(0)
     echo = reference._replace(gaze=head_direction(reference.head_pose))
-    assert "gaze yaw is constant" in " ".join(judge(echo, reference, ids).errors)
+    assert "gaze yaw is constant" in " ".join(check_teacher(echo, reference, ids).errors)
 
 
 def test_unmeasured_gaze_is_no_evidence():
     _, _, reference, ids = speakers(0)
-    verdict = judge(reference._replace(gaze_measured=~reference.gaze_measured), reference, ids)
+    verdict = check_teacher(reference._replace(gaze_measured=~reference.gaze_measured), reference, ids)
     assert (verdict.errors, verdict.open, verdict.passed) == ((), ("gaze pitch", "gaze yaw"), False)
 
 
 def test_a_still_speaker_settles_nothing():
     head, gaze, reference, ids = speakers(0, videos=1, chunks=300, head_moves=0, eyes_move=0)
-    verdict = judge(labels(-head, gaze), reference, ids)
+    verdict = check_teacher(labels(-head, gaze), reference, ids)
     assert (verdict.errors, verdict.confirmed) == ((), ())
 
 
@@ -99,7 +100,7 @@ def test_a_still_speaker_settles_nothing():
 def test_a_few_chunks_settle_nothing(count):
     _, _, reference, ids = speakers(0)
     few = FrameLabels(*(column[:count] for column in reference))
-    verdict = judge(few, few, ids[:count])
+    verdict = check_teacher(few, few, ids[:count])
     assert (verdict.errors, verdict.passed) == ((), False)
 
 
@@ -108,20 +109,20 @@ def test_wide_random_gaze_is_stopped_whether_or_not_the_speakers_move_their_eyes
     for seed in range(3):
         head, gaze, reference, ids = speakers(seed, videos, chunks, eyes_move=eyes_move)
         random = np.random.default_rng(seed + 10).normal(0, 20, gaze.shape)
-        assert "The teacher's gaze yaw" in " ".join(judge(labels(head, random), reference, ids).errors)
+        assert "The teacher's gaze yaw" in " ".join(check_teacher(labels(head, random), reference, ids).errors)
 
 
 def test_a_good_teacher_is_not_stopped_for_eyes_that_move_widely():
     for seed in range(5):
         head, gaze, reference, ids = speakers(seed, videos=300, eyes_move=2.5)
-        assert judge(labels(head, gaze), reference, ids).passed
+        assert check_teacher(labels(head, gaze), reference, ids).passed
 
 
 def test_a_good_teacher_is_not_blamed_for_the_references_noise_near_profile():
     rng = np.random.default_rng(0)
     head = rng.normal((0, 50, 0), 2, (2000, 3))
     teacher, reference = (labels(head, head[:, :2] + rng.normal(0, noise, (2000, 2))) for noise in (2, 4.5))
-    assert judge(teacher, reference, ["one"] * 2000).errors == ()
+    assert check_teacher(teacher, reference, ["one"] * 2000).errors == ()
 
 
 def test_a_face_that_a_landmarker_lost_is_no_answer():
@@ -137,7 +138,7 @@ def test_faults_show_among_speakers_who_mostly_hold_the_lens():
     gaze[video == 0, 1] *= 12
 
     def errors(teacher):
-        return " ".join(judge(labels(head, teacher), labels(head, gaze), video.astype(str)).errors)
+        return " ".join(check_teacher(labels(head, teacher), labels(head, gaze), video.astype(str)).errors)
 
     good = gaze + rng.normal(0, 3, gaze.shape)
     assert not errors(good)

@@ -15,13 +15,15 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from avgaze.flows.cli import app
+from avgaze.flows.cli.app import app
 from avgaze.labelers import loading
-from avgaze.labelers.choice import PRESETS, GazeName
+from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.loading import fingerprints, load_labelers
 from avgaze.labelers.paper.head_pose import POSE_MEAN, pose_units
-from avgaze.labelers.paper.weights import TEACHERS, Download
+from avgaze.labelers.paper.sources import Download
+from avgaze.labelers.paper.weights import TEACHERS
+from avgaze.labelers.registry import built_in_names
 from tests.teachers.made_weights import GAZE_ONLY, save, untrained
 
 HEAD_ONLY = PRESETS["embedded"].model_copy(update={"head_pose": "img2pose"})
@@ -65,7 +67,7 @@ def test_a_hub_model_is_fetched_once_tried_and_copied_for_a_machine_with_no_netw
     host.files["/hysts/ptgaze-eth-xgaze-resnet18/resolve/main/model.safetensors"] = published, {}
     hub = {"HF_ENDPOINT": host.url, "HF_HUB_OFFLINE": "0", "HF_TOKEN": "", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
     options = ("--gaze", "xgaze-resnet18", "--device", "cpu", "--copy-to", tmp_path / "copy")
-    done = python("from flows.main import main; main()", "weights", *options, **hub)
+    done = python("from avgaze.flows.cli.main import main; main()", "weights", *options, **hub)
     assert done.returncode == 0, done.stderr
     assert "xgaze-resnet18 is ready. Licence: CC BY-NC-SA" in done.stdout
 
@@ -77,10 +79,10 @@ def test_a_hub_model_is_fetched_once_tried_and_copied_for_a_machine_with_no_netw
 
 
 @pytest.mark.parametrize(
-    "answer", [(b"", {}), (b"half", {"Content-Length": 8}), (b"<p>", {"Content-Type": "text/html"})]
+    "answer", [(b"", {}), (b"half", {"Content-Length": 8}), (b"<p>", {"Content-Type": "text/html"}), (b"other", {})]
 )
-def test_a_failed_download_leaves_nothing_in_the_cache(host, answer):
-    teacher = replace(TEACHERS["fan"], source=Download(f"{host.url}/fan.pth"))
+def test_a_failed_download_leaves_nothing_in_the_cache(host, answer, capfd):
+    teacher = replace(TEACHERS["fan"], source=Download(f"{host.url}/fan.pth", hashlib.sha256(b"whole").hexdigest()))
     host.files["/fan.pth"] = answer
     with pytest.raises(UserError, match=r"Get fan.pth from http.* save it as DIR/fan.pth, and pass --weights DIR"):
         teacher.files(None)
@@ -88,14 +90,16 @@ def test_a_failed_download_leaves_nothing_in_the_cache(host, answer):
     host.files["/fan.pth"] = b"whole", {}
     assert teacher.files(None)["fan.pth"].read_bytes() == b"whole"
     assert teacher.find(None)["fan.pth"].parent == Path(torch.hub.get_dir(), "checkpoints")
+    assert [file.name for file in Path(torch.hub.get_dir(), "checkpoints").iterdir()] == ["fan.pth"]
+    assert capfd.readouterr().err == ""
 
 
 def test_a_refused_download_gives_the_status(host):
     with pytest.raises(UserError, match=r"\(HTTP 404\)"):
-        replace(TEACHERS["fan"], source=Download(f"{host.url}/gone.pth")).files(None)
+        replace(TEACHERS["fan"], source=Download(f"{host.url}/gone.pth", "0" * 64)).files(None)
 
 
-@pytest.mark.parametrize("name", [name for name in GazeName.__args__ if name != "iris"])
+@pytest.mark.parametrize("name", [name for name in built_in_names("gaze") if name != "iris"])
 def test_a_missing_file_says_what_to_get_and_where_to_put_it(tmp_path, name):
     with pytest.raises(UserError) as raised:
         fingerprints(GAZE_ONLY.model_copy(update={"gaze": name}), tmp_path, "cpu")
@@ -135,10 +139,18 @@ def test_a_wrong_file_is_refused(tmp_path, contents, words):
     file.write_bytes(wrong) if isinstance(wrong, bytes) else torch.save(wrong, file)
     with pytest.raises(
         UserError, match=f"{file.name} is not the weights of xgaze-resnet18: it .*{words}.*Get {file.name} "
-    ):
+    ) as raised:
         load_labelers(GAZE_ONLY, tmp_path, "cpu")
+    assert "delete" not in str(raised.value).lower()
     file.unlink()
     assert not (tmp_path / "ran").exists()
+
+
+def test_only_a_wrong_file_in_the_cache_is_to_be_deleted():
+    (file := Path(torch.hub.get_dir(), "checkpoints", "s3fd-619a316812.pth")).parent.mkdir(parents=True)
+    file.touch()
+    with pytest.raises(UserError, match="Delete this cached copy"):
+        load_labelers(PRESETS["embedded"].model_copy(update={"detector": "s3fd"}), None, "cpu")
 
 
 def test_img2pose_prefers_the_fine_tuned_file_and_the_units_that_came_with_a_checkpoint(tmp_path):
@@ -165,7 +177,7 @@ def test_a_missing_extra_or_device_is_named_before_any_download(monkeypatch):
     with pytest.raises(UserError, match="--device cuda:99"):
         fingerprints(GAZE_ONLY, None, "cuda:99")
     monkeypatch.setattr(loading, "find_spec", lambda package: package != "face_alignment")
-    with pytest.raises(UserError, match=r"s3fd needs face_alignment.*pip install '.\[paper\]'"):
+    with pytest.raises(UserError, match=r"fan needs face_alignment.*pip install '.\[paper\]'"):
         fingerprints(PRESETS["paper"], None, "cpu")
 
 
@@ -175,11 +187,10 @@ def test_fingerprints_and_embedded_labelers_do_not_import_torch(tmp_path):
         import pathlib, sys
         from avgaze.labelers import choice
         from avgaze.labelers import loading
-        from avgaze.labelers import serving
         embedded = choice.PRESETS["embedded"]
         loading.fingerprints(embedded.model_copy(update={"head_pose": "img2pose"}), pathlib.Path(sys.argv[1]), "auto")
-        with serving.serve_labelers(embedded, None, "auto") as access:
-            print(access.devices, access.connect().gaze.REVISION > 0, "torch" in sys.modules)
+        gaze = loading.load_labelers(embedded, None, "auto").gaze
+        print(loading.label_devices(embedded, "auto"), gaze.revision > 0, "torch" in sys.modules)
     """
     assert python(code, tmp_path).stdout == "[] True False\n"
 
@@ -193,10 +204,10 @@ def test_the_list_gives_source_licence_and_place(tmp_path):
     assert listing.count("cached:  no") == len(TEACHERS) - 1
 
 
-def test_opencv_that_needs_a_desktop_gets_the_cure(tmp_path):
+def test_opencv_that_needs_a_desktop_gets_the_fix(tmp_path):
     (tmp_path / "cv2").mkdir()
     (tmp_path / "cv2" / "__init__.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
-    done = python("from flows.main import main; main()", "weights", "--fetch", PYTHONPATH=str(tmp_path))
+    done = python("from avgaze.flows.cli.main import main; main()", "weights", "--fetch", PYTHONPATH=str(tmp_path))
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     assert "libGL.so.1" in done.stderr

@@ -1,1 +1,1 @@
-"""The teachers' torch half. Every network takes a batch of RGB pictures as bytes: B × height × width × 3."""
+"""The teachers' torch half. Every network takes a batch of RGB images as bytes: B × height × width × 3."""

@@ -12,10 +12,11 @@ _WRAPPERS = ("fpn_model", "model_state", "model")
 
 
 class WrongFile(Exception):
-    """The text says what is wrong with it."""
+    """A file is not the wanted checkpoint. The text says what is wrong with it."""
 
 
 def load_checkpoint(module: nn.Module, file: Path) -> None:
+    """Load a file's tensors into a module. Raises WrongFile unless every one fits."""
     tensors = _read(file)
     try:
         # torchvision's modules take the older spellings of their keys as they load.

@@ -1,6 +1,6 @@
 """face-alignment's two networks, decoded in batches on the device.
 
-The package's own entry points run one picture at a time and read weights only from its cache.
+The package's own entry points run one image at a time and read weights only from its cache.
 """
 
 import torch
@@ -19,8 +19,10 @@ _SHIFT_UNIT, _GROWTH_UNIT = 0.1, 0.2
 
 
 class S3fdNetwork(s3fd):
+    """S3FD with its decoding of boxes."""
+
     def forward(self, images: Tensor) -> list[Tensor]:
-        """For each picture, rows of x0, y0, x1, y1 and score, best first."""
+        """For each image, rows of x0, y0, x1, y1 and score, best first."""
         bgr = channels_first(images).flip(1)
         maps = super().forward(bgr - bgr.new_tensor(_MEAN_BGR)[:, None, None])
         levels = [_boxes(maps[2 * level], maps[2 * level + 1], stride=4 << level) for level in range(len(maps) // 2)]
@@ -41,6 +43,8 @@ def _boxes(logits: Tensor, offsets: Tensor, stride: int) -> Tensor:
 
 
 class FanNetwork(FAN):
+    """FAN with its decoding of heat maps."""
+
     def __init__(self) -> None:
         super().__init__(num_modules=4)
 
@@ -50,7 +54,7 @@ class FanNetwork(FAN):
 
 
 def heat_map_peaks(maps: Tensor, patch_px: int) -> Tensor:
-    """Each peak is placed within its cell by a parabola through it and its two neighbours."""
+    """Find each map's peak, placed within its cell by a parabola through it and its two neighbours."""
     cells, flat = maps.shape[-1], maps.flatten(2)
     height, index = flat.max(2, keepdim=True)
     places = []

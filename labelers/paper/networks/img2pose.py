@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.models.detection.faster_rcnn import TwoMLPHead
@@ -24,21 +23,24 @@ _POOLED_CELLS = 7
 _PADDED_TO_PX = 32
 _SAME_PROPOSAL_IOU = 0.4
 _MIN_SIDE_PX = 1e-3
+_MAX_LOG_GROWTH = math.log(1000 / 16)  # torchvision's limit
 _MIN_SCORE = 0.05
 _MIN_FACE_IOU = 0.3  # more than a neighbour's box can reach
 
 
 class Proposals(NamedTuple):
-    """B × P of each, best objectness first. Where a picture has fewer than P, the rest have an objectness of −∞."""
+    """B × P proposals, best objectness first. Where an image has fewer than P, the rest have an objectness of −∞."""
 
-    boxes_px: Tensor  # in the resized picture
+    boxes_px: Tensor  # in the resized image
     objectness: Tensor
     face_logits: Tensor
     raw_poses: Tensor
-    size_px: tuple[int, int]  # width and height of the resized picture
+    size_px: tuple[int, int]  # width and height of the resized image
 
 
 class Img2PoseNetwork(nn.Module):
+    """img2pose's detector, which gives a head pose for each face that it proposes."""
+
     def __init__(self, search: Search = AFLW2000_SEARCH) -> None:
         super().__init__()
         self.search = search
@@ -73,6 +75,7 @@ class Img2PoseNetwork(nn.Module):
         return torch.cat([chosen, size.expand(len(crops), 2)], 1)
 
     def propose(self, crops: Tensor) -> Proposals:
+        """Propose faces, each with a score and a pose."""
         images = self.resized(crops)
         levels = self.pyramid(images.tensors)
         boxes, objectness = self._regions(images, levels)
@@ -84,6 +87,7 @@ class Img2PoseNetwork(nn.Module):
         return Proposals(boxes, objectness, face_logits, poses.view(len(crops), -1, 12)[..., 6:], (width, height))
 
     def resized(self, crops: Tensor) -> ImageList:
+        """Normalise, resize and pad the crops as upstream does."""
         sides = crops.shape[1:3]
         scale = min(self.search.min_side_px / min(sides), self.search.max_side_px / max(sides))
         height, width = (math.floor(side * scale) for side in sides)
@@ -103,7 +107,7 @@ class Img2PoseNetwork(nn.Module):
         return [*levels, levels[-1][..., ::2, ::2]]
 
     def _regions(self, images: ImageList, levels: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """torchvision's region proposals, for a whole batch at once: its own loop waits on the GPU for each picture."""
+        """torchvision's region proposals, for a whole batch at once: its own loop waits on the GPU for each image."""
         logits, offsets = ([m.permute(0, 2, 3, 1).flatten(1) for m in maps] for maps in self.rpn["head"](levels))
         one_image = ImageList(images.tensors, images.image_sizes[:1])
         anchors = self._anchors(one_image, levels)[0].split([level.shape[1] for level in logits])
@@ -112,7 +116,7 @@ class Img2PoseNetwork(nn.Module):
         for level, (logit, offset, anchor) in enumerate(zip(logits, offsets, anchors, strict=True)):
             logit, best = logit.topk(min(self.search.candidates, len(anchor)))
             offset = offset.view(len(rows), -1, 4)[rows[:, None], best]
-            box = BoxCoder((1, 1, 1, 1)).decode_single(offset.flatten(0, 1), anchor[best.flatten()])
+            box = _decoded(offset.flatten(0, 1), anchor[best.flatten()])
             candidates.append((box.view(len(rows), -1, 4), logit, torch.full_like(best, level)))
         boxes, objectness, level_of = (torch.cat(parts, 1) for parts in zip(*candidates, strict=True))
         boxes = clip_boxes_to_image(boxes, images.image_sizes[0])
@@ -126,6 +130,14 @@ class Img2PoseNetwork(nn.Module):
             objectness = objectness.masked_fill(alike, -math.inf)
         boxes, objectness = (torch.stack(parts, 1) for parts in zip(*kept, strict=True))
         return boxes, objectness
+
+
+def _decoded(offsets: Tensor, anchors: Tensor) -> Tensor:
+    """Faster R-CNN's boxes: each anchor is shifted by shares of its size, and grown by a logarithm."""
+    sizes = anchors[:, 2:] - anchors[:, :2]
+    centres = offsets[:, :2] * sizes + (anchors[:, :2] + sizes / 2)
+    half = offsets[:, 2:].clamp(max=_MAX_LOG_GROWTH).exp() * sizes / 2
+    return torch.cat([centres - half, centres + half], 1)
 
 
 def _overlap(boxes: Tensor, one_each: Tensor) -> Tensor:

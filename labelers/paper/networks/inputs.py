@@ -1,14 +1,15 @@
-"""Pictures as the networks were trained to see them."""
+"""Images as the networks were trained to see them."""
 
 from torch import Tensor
 
 
 def channels_first(images: Tensor) -> Tensor:
-    """B × 3 × height × width, 0..255. In memory the channels stay last, which convolutions run fastest on."""
+    """Convert to B × 3 × height × width, 0..255. In memory the channels stay last, which is fastest."""
     return images.permute(0, 3, 1, 2).float()
 
 
 def imagenet_input(images: Tensor) -> Tensor:
+    """Convert images to channels first, normalised by ImageNet's mean and deviation."""
     pixels = channels_first(images) / 255
     mean, deviation = pixels.new_tensor([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])[..., None, None]
     return (pixels - mean) / deviation

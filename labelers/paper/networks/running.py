@@ -20,7 +20,7 @@ _UNIGAZE = {"unigaze": (16, 768, 12, 12), "unigaze-l16": (16, 1024, 24, 16), "un
 
 
 class BatchedNetwork:
-    """Runs samples in batches of one fixed size, so that an answer does not depend on its company.
+    """Runs samples in batches of one fixed size, so that an answer does not depend on the rest of its batch.
 
     Kernels are chosen by the shape of a batch, and differ in their rounding. So a short batch is padded, and the CPU,
     which gains little from batches, takes one sample at a time.
@@ -30,7 +30,7 @@ class BatchedNetwork:
         self.name, self.module, self.device, self.batch_size = name, module, device, batch_size
 
     def __call__(self, samples: Sequence[Sample]) -> list[np.ndarray]:
-        by_shape = defaultdict(list)  # padding a picture to a larger neighbour would change its answer
+        by_shape = defaultdict(list)  # padding an image to a larger neighbour would change its answer
         for index, sample in enumerate(samples):
             by_shape[tuple(part.shape for part in sample)].append(index)
         answers: dict[int, np.ndarray] = {}
@@ -45,7 +45,7 @@ class BatchedNetwork:
         return [answers[index] for index in range(len(samples))]
 
     def try_out(self) -> None:
-        """Weights load on a GPU for which torch or torchvision has no kernels. Only running them shows it."""
+        """Run once: weights load even on a GPU for which torch or torchvision has no kernels."""
         try:
             self([blank_sample(self.name)])
         except RuntimeError as error:
@@ -72,6 +72,7 @@ class BatchedNetwork:
 
 
 def load_network(name: str, weights_dir: Path | None, device: str) -> BatchedNetwork:
+    """Load a teacher's checkpoint onto a device. Raises UserError if the file is wrong or the device cannot run it."""
     teacher = TEACHERS[name]
     checkpoint = next(iter(teacher.files(weights_dir).values()))
     module = build_network(name)
@@ -79,7 +80,7 @@ def load_network(name: str, weights_dir: Path | None, device: str) -> BatchedNet
         load_checkpoint(module, checkpoint)
     except WrongFile as error:
         users_own = weights_dir and checkpoint.is_relative_to(weights_dir)
-        hint = teacher.hint(weights_dir, checkpoint) if users_own else "Delete this cached copy to download it again."
+        hint = ("" if users_own else "Delete this cached copy. ") + teacher.hint(weights_dir, checkpoint)
         raise UserError(f"{checkpoint} is not the weights of {name}: it {error}. {hint}") from None
     network = on_device(name, module, device)
     if device != "cpu":
@@ -88,12 +89,14 @@ def load_network(name: str, weights_dir: Path | None, device: str) -> BatchedNet
 
 
 def blank_sample(name: str) -> Sample:
+    """Make a black input of the right shape for a teacher."""
     side = _TRIAL_SIDE_PX[role := TEACHERS[name].role]
-    frame = np.zeros((side, side, 3), np.uint8)
-    return (frame, np.array([0, 0, side, side], np.float32)) if role == "head_pose" else (frame,)
+    image = np.zeros((side, side, 3), np.uint8)
+    return (image, np.array([0, 0, side, side], np.float32)) if role == "head_pose" else (image,)
 
 
 def on_device(name: str, module: nn.Module, device: str) -> BatchedNetwork:
+    """Move a module to a device, and give it that device's batch size."""
     try:
         if device != "cpu":
             torch.cuda.set_device(device)
@@ -109,7 +112,7 @@ def on_device(name: str, module: nn.Module, device: str) -> BatchedNetwork:
 
 
 def build_network(name: str) -> nn.Module:
-    """Untrained. Each import takes a second or more, so only the one that is needed is made."""
+    """Build a teacher's untrained module. Each import takes a second or more, so only the needed one is made."""
     if name in ("s3fd", "fan"):
         from avgaze.labelers.paper.networks.faces import FanNetwork, S3fdNetwork
 

@@ -9,6 +9,7 @@ import typer
 from avgaze.flows.cli import console
 from avgaze.flows.cli.relabel import Folder
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.layout import DAMAGED
 from avgaze.pipeline.corpus.manifest import Manifest
 from avgaze.pipeline.corpus.snapshot import without_secrets
 
@@ -43,7 +44,9 @@ def forget(
                 "\n  ".join(["The corpus is damaged, so it is repaired first. That will:", *repair.steps])
             )
         if repair.steps or not deletion.is_empty:
-            console.out.print("\n".join(_intentions(deletion, repair.manifest)))
+            console.out.print(
+                "\n".join(_intentions(deletion, repair.manifest, bool(repair.steps) or (corpus / DAMAGED).exists()))
+            )
             confirm("This cannot be undone.", yes)
 
     done = forget_videos(corpus, videos, approve)
@@ -83,7 +86,7 @@ def confirm(warning: str, yes: bool) -> None:
     raise UserError("Nothing was changed. --yes goes on without asking.")
 
 
-def _intentions(deletion: "DeletionPlan", manifest: Manifest) -> Iterator[str]:
+def _intentions(deletion: "DeletionPlan", manifest: Manifest, has_damaged_files: bool) -> Iterator[str]:
     if deletion.records or deletion.rows or deletion.files:
         yield "This will delete:"
     for version in manifest.versions.values():
@@ -98,6 +101,8 @@ def _intentions(deletion: "DeletionPlan", manifest: Manifest) -> Iterator[str]:
     if deletion.work:
         yield f"  {len(deletion.work):,} files of work in progress"
     yield from (f"  {path}" for path in deletion.downloads)
+    if has_damaged_files:
+        yield f"Any file in {DAMAGED}/ that may hold the video will be deleted."
     for video in deletion.unknown:
         yield f"The corpus has no record of {without_secrets(video, video)}: it was never built, or it is misspelt."
     if deletion.new_names:

@@ -11,7 +11,7 @@ from avgaze.pipeline.corpus.damage import damaged_files, damaged_history, stray_
 from avgaze.pipeline.corpus.layout import CURRENT, is_local
 from avgaze.pipeline.corpus.ledger import ClipRecord, read_ledger, tally
 from avgaze.pipeline.corpus.manifest import Funnel
-from avgaze.pipeline.corpus.places import PLACES, read_places
+from avgaze.pipeline.corpus.places import PLACES, SPARE_PLACES, read_places
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
 from avgaze.pipeline.corpus.work_files import is_damaged, work_files
@@ -68,7 +68,7 @@ def _local_errors(root: Path) -> Iterator[str]:
     try:
         read_places(root)
     except DamagedCorpus:
-        yield f"{PLACES}: damaged"
+        yield f"{PLACES if (root / PLACES).exists() else SPARE_PLACES}: damaged"
 
 
 def _corpus_errors(corpus: Snapshot, records: list[ClipRecord]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from avgaze.pipeline.corpus.layout import DOWNLOADS
 from avgaze.pipeline.corpus.ledger import read_ledger, replace_ledger
 from avgaze.pipeline.corpus.reports import stored_reports
 from avgaze.pipeline.corpus.reserve import release_reserve
-from avgaze.pipeline.corpus.rewriting import rewrite_shards
+from avgaze.pipeline.corpus.rewriting import count_rows_of, rewrite_shards
 from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
 from avgaze.pipeline.corpus.staging import clear_stage
 from avgaze.pipeline.corpus.writer import CorpusWriter, lock_corpus
@@ -64,7 +64,7 @@ def _commit_without(writer: CorpusWriter, deletion: DeletionPlan) -> None:
     before = writer.snapshot.manifest
     manifest = before.model_copy(deep=True)
     manifest.forgotten += sorted(deletion.new_names)
-    rewrite_shards(writer, manifest, deletion.rows, dict.fromkeys(deletion.names))
+    rewrite_shards(writer, manifest, count_rows_of(writer.snapshot, deletion.names), dict.fromkeys(deletion.names))
     if manifest == before and not deletion.records:
         return
     release_reserve(writer.root)

@@ -1,7 +1,6 @@
 """Tables that a build or a relabel keeps under `work/` until it commits: Arrow files with a checksum at the end."""
 
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 
 import pyarrow as pa
@@ -29,12 +28,6 @@ def read_work_file(path: Path) -> pa.Table:
 
 def work_files(root: Path) -> list[Path]:
     return sorted(path for folder in (JOURNAL, ANSWERS) for path in root.glob(f"{folder}/*/[!.]*.arrow"))
-
-
-def discard_damaged(folder: Path, notify: Callable[[str], None]) -> None:
-    for path in filter(is_damaged, sorted(folder.glob("[!.]*.arrow"))):
-        notify(f"{path} is damaged, so its work is done again.")
-        path.unlink()
 
 
 def is_damaged(path: Path) -> bool:

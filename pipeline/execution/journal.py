@@ -1,11 +1,12 @@
-"""Finished work that is not yet in a shard.
+"""Finished work that is not yet in a shard, for a build or a relabel.
 
-A worker's result is made durable the moment that it arrives, in any order. So a kill loses only the pieces that were
+A job's result is made durable the moment that it arrives, in any order. So a kill loses only the jobs that were
 running, and shards can still be large and written in input order.
 """
 
+import logging
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,19 +14,19 @@ from pydantic import BaseModel
 
 from avgaze.pipeline.corpus.columns import SCHEMA
 from avgaze.pipeline.corpus.files import short_digest
-from avgaze.pipeline.corpus.layout import JOURNAL
-from avgaze.pipeline.corpus.manifest import Version
 from avgaze.pipeline.corpus.outcomes import WORKER_ERRORS
-from avgaze.pipeline.corpus.work_files import discard_damaged, read_work_file, write_work_file
+from avgaze.pipeline.corpus.work_files import is_damaged, read_work_file, write_work_file
 from avgaze.pipeline.sources.clips import ClipError
+
+logger = logging.getLogger(__name__)
 
 _NOTE = b"avgaze"
 
 
 class Note(BaseModel, ser_json_inf_nan="constants"):
-    """What goes with a piece's rows."""
+    """What goes with an entry's rows."""
 
-    outcome: str | None = None  # set if it failed
+    outcome: str | None = None  # set if the job failed
     detail: str = ""
     host: str = ""  # of a download, whether it worked or not
     windows_dropped: dict[str, int] = {}
@@ -38,42 +39,58 @@ class Note(BaseModel, ser_json_inf_nan="constants"):
 
 
 class Journal:
-    def __init__(self, root: Path, version: Version, notify: Callable[[str], None]) -> None:
-        labels = version.model_dump_json(include={"fingerprints", "max_pose_std"})
-        self._folder = root / JOURNAL / short_digest(labels)
+    """The entries in `area` that were made under these `terms`, such as a version's fingerprints. Others are deleted."""
+
+    def __init__(self, area: Path, terms: str) -> None:
+        self._folder = area / short_digest(terms)
         self._folder.mkdir(parents=True, exist_ok=True)
-        for other in set(self._folder.parent.iterdir()) - {self._folder}:
-            shutil.rmtree(other)  # made by other labelers
-        discard_damaged(self._folder, notify)
-        for path in self._folder.glob("[!.]*.arrow"):
-            if read_note(path).outcome in WORKER_ERRORS:
-                path.unlink()  # what stopped the last run may have caused it
+        for other in set(area.iterdir()) - {self._folder}:
+            shutil.rmtree(other) if other.is_dir() else other.unlink()
+        for path in self._entries():
+            if is_damaged(path):
+                logger.warning("%s is damaged, so its work is done again.", path)
+                path.unlink()
+            elif _NOTE not in read_work_file(path).schema.metadata or read_note(path).outcome in WORKER_ERRORS:
+                path.unlink()  # what stopped the last run may have caused the error
 
-    def entry(self, video_id: str, clip_key: str, piece: int) -> Path:
-        return self._folder / f"{video_id}.{short_digest(clip_key)}.{piece}.arrow"
+    def entry(self, video_id: str, key: str, part: int = 0) -> Path:
+        """The path of one job's result, which exists once the job is done."""
+        return self._folder / f"{video_id}.{short_digest(key)}.{part}.arrow"
 
-    def discard(self, clip_keys: Iterable[str]) -> None:
-        if entries := list(self._folder.glob("[!.]*.arrow")):
-            digests = set(map(short_digest, clip_keys))
+    def discard(self, keys: Iterable[str]) -> None:
+        """Delete the entries with these keys."""
+        if entries := self._entries():
+            digests = set(map(short_digest, keys))
             for path in entries:
                 if path.name.split(".")[1] in digests:
                     path.unlink()
 
+    def clear(self) -> None:
+        """Delete the whole journal."""
+        shutil.rmtree(self._folder.parent)
+
     def mark_proven(self, host: str) -> None:
+        """Note that a download from this host has worked."""
         (self._folder / f"proven-{host}").touch()
 
     def is_proven(self, host: str) -> bool:
         return (self._folder / f"proven-{host}").exists()
 
+    def _entries(self) -> list[Path]:
+        return sorted(self._folder.glob("[!.]*.arrow"))
+
 
 def write_entry(path: Path, note: Note, rows: pa.Table | None = None) -> None:
+    """Store a job's result durably."""
     rows = SCHEMA.empty_table() if rows is None else rows
     write_work_file(path, rows.replace_schema_metadata({_NOTE: note.model_dump_json()}))
 
 
 def read_note(path: Path) -> Note:
+    """Read an entry's note, and none of its rows."""
     return Note.model_validate_json(read_work_file(path).schema.metadata[_NOTE])
 
 
 def read_rows(path: Path) -> pa.Table:
+    """Map an entry's rows into memory."""
     return read_work_file(path).replace_schema_metadata(SCHEMA.metadata)

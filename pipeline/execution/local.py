@@ -1,186 +1,179 @@
-"""Worker processes that hold the labelers. A crash or a hang costs one job, and no worker outlives its parent."""
+"""The executor on this machine: worker processes, and one labelling process a device.
 
-import itertools
-import multiprocessing
+A crash or a hang costs one job, and no process outlives its parent.
+"""
+
+import logging
 import os
 import queue
-import signal
+import socket
+import subprocess
+import sys
 import threading
-import time
-from collections.abc import Callable
-from multiprocessing import resource_tracker
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from typing import Any
+
+import loky
 
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.execution import worker
+from avgaze.pipeline.execution.executor import LABELLING_STALL_SECONDS, WORKER, Stopped, WorkerSetup
 from avgaze.pipeline.sources.clips import ClipError
 
-if TYPE_CHECKING:  # a worker limits its threads before it imports numpy
-    from avgaze.labelers.roles import Labelers
-    from avgaze.labelers.serving import LabelerAccess
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
-Heartbeat = Callable[[], None]
+logger = logging.getLogger(__name__)
 
 _START_SECONDS = 600
-_HEARTBEAT_SECONDS = 0.2
-
-
-class Stopped(Exception):
-    """The workers were closed while a job ran."""
-
-
-class Pool(Protocol):
-    count: int
-
-    def run(self, function: Callable[[Job, "Labelers", Heartbeat], Result], job: Job) -> Result:
-        """Call a module-level function in a worker. It calls `beat` to show that it is not hung. Thread-safe."""
-
-    def close(self) -> None:
-        """Make every `run`, now and later, raise Stopped."""
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Count the cores that this process may use, within its affinity and a container's quota."""
+    return loky.cpu_count()
 
 
-class Workers:
-    """Processes start when they are first needed."""
+@contextmanager
+def local_executor(setup: WorkerSetup) -> Iterator["LocalExecutor"]:
+    """Open the executor. Labelling processes start at once, so wrong weights are refused before any work."""
+    from avgaze.labelers.loading import label_devices
 
-    def __init__(self, count: int, access: "LabelerAccess", stall_seconds: float) -> None:
-        self.count = count
-        self._access, self._stall_seconds = access, stall_seconds
+    with closing(LocalExecutor(setup, label_devices(setup.choice, setup.device))) as executor:
+        if executor.label_devices:
+            executor.start_labelers()
+            logger.info("The labelers run on %s.", ", ".join(executor.label_devices))
+        yield executor
+
+
+class LocalExecutor:
+    """An Executor whose workers start when they are first needed."""
+
+    def __init__(self, setup: WorkerSetup, label_devices: Sequence[str] = ()) -> None:
+        self.workers, self.label_devices = setup.workers or usable_cores(), list(label_devices)
         self._closed = threading.Event()
-        self._started: dict[int, _Worker] = {}
-        self._idle: queue.LifoQueue[int] = queue.LifoQueue()
-        for index in reversed(range(count)):
-            self._idle.put(index)
+        self._workers = _Pool(setup, [WORKER] * self.workers, setup.stall_seconds, self._closed)
+        patience = max(setup.stall_seconds, LABELLING_STALL_SECONDS)
+        self._labelers = _Pool(setup, label_devices, patience, self._closed) if label_devices else self._workers
 
-    def __enter__(self) -> Self:
-        return self
+    def start_labelers(self) -> None:
+        with ThreadPoolExecutor(len(self.label_devices)) as threads:
+            try:
+                list(threads.map(_Process.start, self._labelers.processes))
+            except BaseException:
+                self.close()
+                raise
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def run(self, function: Callable[..., Any], job: object) -> Any:
+        return self._workers.run(function, job)
+
+    def run_labelers(self, function: Callable[..., Any], job: object) -> Any:
+        return self._labelers.run(function, job)
 
     def close(self) -> None:
         self._closed.set()
-        for worker in list(self._started.values()):
-            worker.process.kill()
+        for process in {*self._workers.processes, *self._labelers.processes}:
+            process.kill()
 
-    def run(self, function: Callable[[Job, "Labelers", Heartbeat], Result], job: Job) -> Result:
-        index = self._idle.get()
+
+class _Pool:
+    def __init__(self, setup: WorkerSetup, roles: Sequence[str], stall_seconds: float, closed: threading.Event) -> None:
+        self.processes = [_Process(setup, role, stall_seconds, closed) for role in roles]
+        self._idle: queue.LifoQueue[_Process] = queue.LifoQueue()
+        for process in self.processes:
+            self._idle.put(process)
+
+    def run(self, function: Callable[..., Any], job: object) -> Any:
+        process = self._idle.get()
         try:
             try:
-                return self._run_in(index, function, job)
+                return process.run(function, job)
             except ClipError as error:
                 if error.outcome != "crashed":
                     raise
             # The first crash may not be the job's doing: the system kills processes when memory is short.
-            return self._run_in(index, function, job)
+            return process.run(function, job)
         finally:
-            self._idle.put(index)
+            self._idle.put(process)
 
-    def _run_in(self, index: int, function: Callable[..., Any], job: object) -> Any:
-        if self._closed.is_set():
-            raise Stopped
+
+class _Process:
+    """One process, which is started again after a crash or a hang."""
+
+    def __init__(self, setup: WorkerSetup, role: str, stall_seconds: float, closed: threading.Event) -> None:
+        self._setup, self._role, self._stall_seconds, self._closed = setup, role, stall_seconds, closed
+        self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
+
+    def run(self, function: Callable[..., Any], job: object) -> Any:
+        if not self._running:
+            self.start()
         try:
-            if index not in self._started:
-                self._start(index)
-            return self._started[index].ask((function, job), self._stall_seconds)
-        except (EOFError, ConnectionError, TimeoutError) as error:
-            code = self._end(index)
-            if isinstance(error, TimeoutError):
-                raise ClipError("hung", f"no progress for {self._stall_seconds:g} s") from None
-            raise ClipError("crashed", f"its worker ended with code {code}") from None
+            return self._ask((function, job), self._stall_seconds)
+        except TimeoutError:
+            self._end()
+            raise ClipError("hung", f"no progress for {self._stall_seconds:g} s") from None
+        except (EOFError, ConnectionError):
+            raise ClipError("crashed", f"its worker ended with code {self._end()}") from None
 
-    def _start(self, index: int) -> None:
-        """A worker that cannot load the labelers is no job's fault, so it stops them all."""
+    def start(self) -> None:
+        """Start the process and load its models. If that fails no job is to blame, so it raises UserError."""
         for _ in range(2):
-            self._started[index] = _Worker(self._closed)
+            self._spawn()
             try:
-                self._started[index].ask((self._access, index), _START_SECONDS)
-                return
+                return self._ask((self._setup, self._role), _START_SECONDS)
             except UserError:
-                self._end(index)
+                self._end()
                 raise
             except (EOFError, ConnectionError, TimeoutError):
-                code = self._end(index)
+                code = self._end()
         raise UserError(
             f"A worker ended twice as it loaded the labelers, with code {code}. If memory is short, lower --workers."
         )
 
-    def _end(self, index: int) -> int | None:
-        """The worker's exit code. Raises Stopped if `close` is what ended it."""
-        process = self._started.pop(index).process
-        process.kill()
-        process.join(5)
+    def kill(self) -> None:
+        if running := self._running:
+            running[0].kill()
+            running[0].wait()
+
+    def _spawn(self) -> None:
         if self._closed.is_set():
-            raise Stopped from None
-        return process.exitcode
+            raise Stopped
+        # Not multiprocessing, which would run the caller's script again in every worker.
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", worker.__name__, str(theirs.fileno()), *map(str, sys.path)],
+                stdin=subprocess.PIPE,  # it closes however this process ends, and the worker then ends too
+                pass_fds=[theirs.fileno()],
+                env=os.environ | (_ONE_THREAD if self._role == WORKER else {}),
+                start_new_session=True,  # the parent decides what Ctrl-C ends
+            )
+        self._running = process, Connection(ours.detach())
 
-
-class _Worker:
-    def __init__(self, closed: threading.Event) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._closed = closed
-        self._pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
-        # Ctrl-C reaches the whole process group. Blocked from birth, it cannot break into a worker's imports.
-        resource_tracker.ensure_running()  # its own start would unblock the signal
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            self.process.start()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        theirs.close()
-
-    def ask(self, message: object, stall_seconds: float) -> Any:
-        self._pipe.send(message)
+    def _ask(self, message: object, stall_seconds: float) -> Any:
+        assert self._running
+        connection = self._running[1]
+        connection.send(message)
         # Counting polls, not reading the clock, so that time spent suspended is no hang.
         quiet_polls = 0
-        while quiet_polls * _HEARTBEAT_SECONDS <= stall_seconds and not self._closed.is_set():
+        while quiet_polls * worker.HEARTBEAT_SECONDS <= stall_seconds and not self._closed.is_set():
             quiet_polls += 1
-            if self._pipe.poll(_HEARTBEAT_SECONDS):
-                quiet_polls, (kind, value) = 0, self._pipe.recv()
+            if connection.poll(worker.HEARTBEAT_SECONDS):
+                quiet_polls, (kind, value, trace) = 0, connection.recv()
+                if trace:
+                    logger.debug("A worker failed:\n%s", trace)
                 if kind == "raise":
                     raise value
                 if kind == "return":
                     return value
         raise TimeoutError
 
-
-def _serve(pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    last_heartbeat = time.monotonic()
-
-    def heartbeat() -> None:
-        nonlocal last_heartbeat
-        if time.monotonic() - last_heartbeat > _HEARTBEAT_SECONDS:
-            last_heartbeat = time.monotonic()
-            pipe.send(("beat", None))
-
-    labelers = None
-    for turn in itertools.count():
-        try:
-            first, second = pipe.recv()
-            if turn:
-                answer = first(second, labelers, heartbeat)
-            else:
-                labelers, answer = first.connect(second, heartbeat), None
-            pipe.send(("return", answer))
-        except (EOFError, BrokenPipeError):
-            return
-        except (ClipError, UserError) as error:
-            pipe.send(("raise", error))
-        except Exception as error:
-            text = f"{type(error).__name__}: {error}"
-            pipe.send(("raise", ClipError("error", text) if turn else UserError(f"A worker could not start. {text}")))
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+    def _end(self) -> int | None:
+        """End the process and return its exit code. Raises Stopped if the executor was closed."""
+        assert self._running
+        self.kill()
+        (process, connection), self._running = self._running, None
+        with process, connection:
+            if self._closed.is_set():
+                raise Stopped from None
+            return process.returncode

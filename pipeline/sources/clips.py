@@ -26,9 +26,11 @@ class Footage:
 
 
 class ClipError(Exception):
-    """A fault that costs one clip and is recorded as its outcome."""
+    """An error that costs one clip and is recorded as its outcome."""
 
-    def __init__(self, outcome: str, detail: str) -> None:
+    def __init__(self, outcome: str, detail: str, traceback: str = "") -> None:
         super().__init__(outcome, detail)
-        self.outcome = outcome
-        self.detail = detail
+        self.outcome, self.detail, self.traceback = outcome, detail, traceback  # the last is a worker's
+
+    def __str__(self) -> str:
+        return f"{self.outcome}: {self.detail}"

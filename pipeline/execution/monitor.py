@@ -1,0 +1,34 @@
+"""How a caller watches and stops a run. A flow puts Prefect's tasks here."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from avgaze.labelers.errors import UserError
+
+T = TypeVar("T")
+
+
+class Cancelled(UserError):
+    """The run was cancelled, and has kept its finished work."""
+
+
+class TaskRunner(Protocol):
+    """Runs one named unit of work, such as `download ID`, and passes on its result or its exception."""
+
+    def __call__(self, name: str, work: Callable[[], T], /) -> T: ...
+
+
+def _call(name: str, work: Callable[[], T]) -> T:
+    return work()
+
+
+@dataclass
+class Monitor:
+    """Shared between a run and its caller. The run writes the progress, and any thread may set `cancelled`."""
+
+    run_task: TaskRunner = _call
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    share_done: float = 0.0
+    chunks_done: int = 0  # of this run

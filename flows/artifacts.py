@@ -1,25 +1,53 @@
-"""What a flow leaves behind for people to look at."""
+"""What a flow leaves for people to look at: pages in the corpus, and artifacts on its run."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from prefect.artifacts import create_markdown_artifact
 
+from avgaze.flows.pipeline_flow import current_run
+from avgaze.flows.redaction import sanitize
 from avgaze.pipeline.corpus.manifest import manifest_path
 from avgaze.pipeline.corpus.reports import REPORTS
 from avgaze.pipeline.corpus.snapshot import Snapshot
 
 
-def leave_report(corpus: Snapshot, version: str | None = None) -> Path:
-    """Bring the version's page up to date, and link it from an artifact of the running flow."""
-    manifest = corpus.manifest
-    shown = manifest.versions[version or manifest.current]
-    page = Path(corpus.root.path, REPORTS, f"{shown.name}.html")
+def leave_artifact(key: str, *paragraphs: str) -> None:
+    """Attach Markdown to the running flow, if Prefect is recording it."""
+    if current_run():
+        create_markdown_artifact(sanitize("\n\n".join(paragraphs)), key=key)
+
+
+def markdown_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Return a table in Markdown."""
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (heading, ["---"] * len(heading), *rows))
+
+
+def leave_funnel(corpus: Snapshot, version: str | None = None, this_run: Mapping[str, int] | None = None) -> None:
+    """Leave the `funnel` artifact: what became of the corpus's clips and windows, and of this run's clips."""
+    funnel, shown = corpus.manifest.funnel, corpus.manifest.versions[version or corpus.manifest.current]
+    columns = ({} if this_run is None else {"This run": this_run}) | {"Corpus": funnel.clips}
+    outcomes = {outcome: None for counts in columns.values() for outcome in counts}
+    clips = [(outcome, *(f"{counts.get(outcome, 0):,}" for counts in columns.values())) for outcome in outcomes]
+    windows = [
+        (name, f"{count:,}") for name, count in ({"stored": funnel.windows_kept} | funnel.windows_dropped).items()
+    ]
+    leave_artifact(
+        "funnel",
+        f"Version {shown.name} holds {shown.chunks:,} chunks.",
+        markdown_table(["Clips", *columns], clips),
+        markdown_table(["Windows", "Corpus"], windows),
+    )
+
+
+def leave_report(corpus: Snapshot, version: str) -> Path:
+    """Bring the version's page up to date, link it from the `report` artifact, and return its path."""
+    page = Path(corpus.root.path, REPORTS, f"{version}.html")
+    committed = (corpus.root / manifest_path(corpus.manifest.number)).stat().st_mtime
     # A page costs a pass over every frame, which a run that committed nothing should not pay.
-    if not page.exists() or page.stat().st_mtime <= (corpus.root / manifest_path(manifest.number)).stat().st_mtime:
+    if not page.exists() or page.stat().st_mtime <= committed:
         from avgaze.pipeline.quality.report import write_report
 
-        write_report(corpus, shown.name)
-    rows = "\n".join(f"| {outcome} | {count:,} |" for outcome, count in manifest.funnel.clips.items())
-    summary = f"Version {shown.name} holds {shown.chunks:,} chunks. Open the [report](<{page.as_uri()}>)."
-    create_markdown_artifact(f"{summary}\n\n| Outcome | Clips |\n|---|--:|\n{rows}", key="report")
+        write_report(corpus, version)
+    leave_artifact("report", f"Open the [report of {version}](<{page.as_uri()}>).")
     return page

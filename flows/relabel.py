@@ -1,55 +1,50 @@
-"""Re-labelling as a Prefect flow."""
+"""The `relabel` flow."""
 
-from collections.abc import Callable
+from pathlib import Path
 
-from prefect import flow
-from prefect.artifacts import create_markdown_artifact
-
-from avgaze.flows.artifacts import leave_report
-from avgaze.flows.cli import console
-from avgaze.flows.cli.progress import progress_bar
-from avgaze.flows.venue import Venue
+from avgaze.flows.artifacts import leave_artifact, leave_funnel, leave_report, markdown_table
+from avgaze.flows.executors import choose_executor
+from avgaze.flows.pipeline_flow import current_monitor, pipeline_flow, resolve_settings
+from avgaze.flows.results import results
+from avgaze.flows.settings import RelabelConfig, Settings
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
 from avgaze.pipeline.quality.drift import Drift
 from avgaze.pipeline.quality.drift_sheet import write_frames
-from avgaze.pipeline.relabel.run import Outcome, Relabel
-from avgaze.pipeline.relabel.wording import summarise, tables, verdict
+from avgaze.pipeline.relabel.run import RelabelResult, relabel_corpus
+from avgaze.pipeline.relabel.wording import summarise, tables
 
 
-def run_relabel_flow(relabel: Relabel, venue: Venue, then: Callable[[Outcome], None]) -> None:
-    """Finish the relabel, then call `then`, still inside the flow.
+@pipeline_flow()
+def relabel(corpus: Path, settings: RelabelConfig | None = None) -> RelabelResult:
+    """Label the stored chunks again, into a new version. Needs no video. Fails if the drift gate holds it back.
 
-    Prefect stores a flow's parameters, so the settings, which hold secrets, are none of them.
+    Args:
+        corpus: The corpus's folder.
+        settings: Named as the flags of `avgaze relabel` are. A dict will do.
     """
-
-    @flow(name="relabel", persist_result=False)
-    def relabel_flow(corpus: str) -> None:
-        then(finish_in_flow(relabel, venue))
-
-    relabel_flow(str(relabel.corpus.root))
+    return relabel_and_report(corpus, resolve_settings(settings))
 
 
-def finish_in_flow(relabel: Relabel, venue: Venue) -> Outcome:
-    """Fails the running flow, with the reason, if the version is held back."""
-    with progress_bar("Labelling", lambda: (relabel.share_done, relabel.chunks_done)):
-        outcome = relabel.finish(venue.runner("label"))
-    if outcome.drift:
-        console.out.print(summarise(outcome.drift))
-        _leave_drift(relabel.corpus, outcome.drift)
-    if outcome.made or outcome.state == "promoted":
-        console.out.print(f"Look at the labels: {leave_report(relabel.corpus, outcome.version.name)}")
-    if outcome.state == "held_back":
-        raise UserError(verdict(outcome, relabel.corpus.manifest))
-    console.out.print(verdict(outcome, relabel.corpus.manifest))
-    return outcome
+def relabel_and_report(root: Path, settings: Settings) -> RelabelResult:
+    """Relabel inside the running flow, and leave its pages and artifacts. Raises UserError if it is held back."""
+    result = relabel_corpus(root, settings, current_monitor(), choose_executor(settings))
+    corpus = open_corpus(root)
+    if result.drift:
+        _leave_drift(corpus, result.drift)
+    if result.made or result.state == "promoted":
+        leave_funnel(corpus, result.version)
+        results.info(f"Look at the labels: {leave_report(corpus, result.version)}")
+    if result.state == "held_back":
+        raise UserError(result.message)
+    results.info(result.message)
+    return result
 
 
 def _leave_drift(corpus: Snapshot, drift: Drift) -> None:
-    parts = summarise(drift).splitlines()
-    for heading, *rows in tables(drift):
-        parts.append("\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows)))
-    if frames := write_frames(corpus, drift):
-        console.out.print(f"Those that moved most: {frames}")
-        parts.append(f"See [the chunks that moved most](<{frames.as_uri()}>).")
-    create_markdown_artifact("\n\n".join(parts), key="drift")
+    results.info(summary := summarise(drift))
+    parts = [*summary.splitlines(), *(markdown_table(heading, rows) for heading, *rows in tables(drift))]
+    if sheet := write_frames(corpus, drift):
+        results.info(f"Those that moved most: {sheet}")
+        parts.append(f"See [the chunks that moved most](<{sheet.as_uri()}>).")
+    leave_artifact("drift", *parts)

@@ -1,28 +1,39 @@
-"""Training as a Prefect flow, for a build to hand off to."""
+"""The `train` flow."""
 
+import multiprocessing
 from pathlib import Path
 
-from prefect import flow
-from prefect.artifacts import create_table_artifact
-
-from avgaze.flows.cli.console import err
-from avgaze.flows.settings import Settings
+from avgaze.flows.artifacts import leave_artifact, markdown_table
+from avgaze.flows.pipeline_flow import pipeline_flow, resolve_settings
+from avgaze.flows.redaction import hide_credentials
+from avgaze.flows.settings import TrainConfig
 from avgaze.pipeline.corpus.snapshot import open_corpus
-from avgaze.trainer.settings import TrainSettings, require_trainer
+from avgaze.trainer.settings import require_trainer
 
 
-def train_as_subflow(corpus: Path, settings: Settings, out: Path | None = None) -> Path:
-    """Train on the corpus's newest manifest, or resume. Returns the run's folder."""
+@pipeline_flow(interrupt=True)
+def train(corpus: str | Path, settings: TrainConfig | None = None, out: Path | None = None) -> Path:
+    """Train AV-Gaze on a corpus, and return the run's folder. The same call resumes a run that was stopped.
+
+    Args:
+        corpus: A corpus's folder or fsspec URL.
+        settings: Named as the flags of `avgaze train` are. A dict will do.
+        out: The run's folder. Default: one in CORPUS-runs.
+    """
     require_trainer()
-    # Prefect stores a flow's parameters, so it gets the training settings alone.
-    return train_flow(corpus, settings.training(), settings.device, out)
+    hide_credentials(str(corpus))
+    resolved, snapshot = resolve_settings(settings), open_corpus(corpus)
+    from avgaze.trainer.training import fitting
+    from avgaze.trainer.training.run import read_metrics
 
-
-@flow(name="train", persist_result=False)
-def train_flow(corpus: Path, settings: TrainSettings, device: str, out: Path | None) -> Path:
-    from avgaze.trainer.training.fitting import train
-    from avgaze.trainer.training.saving import read_metrics
-
-    folder = train(open_corpus(corpus), settings, out, device, err.print)
-    create_table_artifact(read_metrics(folder), key="training", description="Loss and validation angles by epoch")
+    others = set(multiprocessing.active_children())
+    try:
+        folder = fitting.train(snapshot, resolved, out, resolved.device)
+    except KeyboardInterrupt:
+        for rank in set(multiprocessing.active_children()) - others:  # which would train on, and hold up the exit
+            rank.kill()
+        raise
+    if epochs := read_metrics(folder):
+        rows = [[f"{epoch[name]:.4g}" for name in epochs[0]] for epoch in epochs]
+        leave_artifact("training", markdown_table(list(epochs[0]), rows))
     return folder

@@ -1,16 +1,20 @@
 """`avgaze build`."""
 
+import os
 import shlex
-import time
-from contextlib import ExitStack
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from avgaze.flows.cli import console
+from avgaze.flows.cli.logs import log_to_corpus
 from avgaze.flows.cli.options import takes_settings
-from avgaze.flows.settings import Settings
+from avgaze.flows.cli.running import run_flow
+from avgaze.flows.cli.train import run_training
+from avgaze.flows.settings import BuildConfig, Settings
+from avgaze.labelers.errors import UserError
 from avgaze.pipeline.download.settings import DownloadSettings
 from avgaze.pipeline.execution.ray.settings import ClusterSettings
 from avgaze.pipeline.settings import BuildSettings, LabelerSettings, LabellingSettings
@@ -19,56 +23,44 @@ from avgaze.trainer.settings import require_trainer
 
 @takes_settings(BuildSettings, LabelerSettings, LabellingSettings, DownloadSettings, ClusterSettings)
 def build(
-    inputs: Annotated[list[Path], typer.Argument(help="Video files, folders of them, or AVSpeech lists.")],
     out: Annotated[Path, typer.Option(help="The corpus's folder: new, empty, or a corpus to extend.")],
     settings: Settings,
+    inputs: Annotated[
+        list[Path] | None, typer.Argument(help="Video files, folders of them, or AVSpeech lists.")
+    ] = None,
+    inputs_from: Annotated[Path | None, typer.Option(help="A file of more inputs, one a line, or - for stdin.")] = None,
     train: Annotated[bool, typer.Option("--train", help="Then train, with the settings in --config.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate requests, hours and disk.")] = False,
 ) -> None:
     """Turn video into labelled chunks. The same command resumes a build that was stopped, and adds what is new."""
+    paths = [*(inputs or []), *(_read_paths(inputs_from) if inputs_from else [])]
+    if not paths:
+        raise UserError("Give an input: a video file, a folder or an AVSpeech list.")
     if dry_run:
         from avgaze.pipeline.stages.estimate import estimate
 
-        console.out.print(estimate(inputs, out, settings))
-        return
-    try:
-        run_build(inputs, out, settings, train)
-    except KeyboardInterrupt:
-        console.err.print("Stopped. Finished work is kept: run the same command to go on.")
-        raise
+        console.out.print(estimate(paths, out, settings))
+    else:
+        run_build(paths, out, settings, train)
 
 
-def run_build(inputs: list[Path], out: Path, settings: Settings, train: bool, run_folder: Path | None = None) -> None:
+def run_build(inputs: list[Path], out: Path, settings: Settings, train: bool) -> None:
+    """Run the build flow, and then the train flow if asked."""
     if train:
         require_trainer()
-    from avgaze.flows.cli.progress import progress_bar
-    from avgaze.flows.venue import Venue
-    from avgaze.pipeline.sources.files import printable
-    from avgaze.pipeline.stages.run import start_build
+    from avgaze.flows.build import build as build_flow
 
-    began, corpus = time.monotonic(), shlex.quote(str(out))
-    venue = Venue(settings, console.err.print)
-    with ExitStack() as building:
-        job = building.enter_context(start_build(inputs, out, venue.settings, console.err.print, venue.open_pool))
-        building.enter_context(progress_bar("Building", lambda: (job.share_done, job.chunks - job.chunks_before)))
-        venue.connect_prefect()  # while the workers are already on the first clips
-        from avgaze.flows.build import run_build_flow
+    with log_to_corpus(out, "build"):
+        run_flow(build_flow, inputs, out, BuildConfig.of(settings), title="Building")
+    if train:
+        run_training(out, settings)
+    else:
+        corpus = shlex.quote(str(out))
+        console.out.print(f"Next: avgaze status {corpus}, or avgaze train {corpus}")
 
-        def hand_off(report: Path) -> None:
-            building.close()  # training needs the cores, and not the lock
-            clips = sorted(job.corpus.manifest.funnel.clips.items(), key=lambda item: -item[1])
-            console.out.print(
-                f"Added {job.chunks - job.chunks_before:,} chunks in {time.monotonic() - began:.0f} s; "
-                f"{out} holds {job.chunks:,}.\n"
-                f"Clips: {', '.join(f'{count:,} {outcome}' for outcome, count in clips)}.\n"
-                f"Look at them: {report}"
-            )
-            if train:
-                from avgaze.flows.train import train_as_subflow
 
-                run = train_as_subflow(out, settings, run_folder)
-                console.out.print(f"Trained into {run}\nNext: avgaze evaluate {shlex.quote(str(run))}")
-            else:
-                console.out.print(f"Next: avgaze status {corpus}, or avgaze train {corpus}")
-
-        run_build_flow(job, venue, [printable(str(path)) for path in inputs], hand_off)
+def _read_paths(file: Path) -> list[Path]:
+    content = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
+    if b"\0" in content:
+        raise UserError(f"--inputs-from {file}: give a text file with one path a line.")
+    return [Path(os.fsdecode(line)) for line in content.removeprefix(b"\xef\xbb\xbf").splitlines() if line]

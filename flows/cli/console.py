@@ -1,6 +1,17 @@
-"""The terminal. Markup is off, so that file names and error texts print as they are."""
+"""The terminal. File names and error texts print as they are, less any secret or escape code."""
+
+from typing import Any
 
 from rich.console import Console
+from rich.text import Text
 
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+from avgaze.flows.redaction import sanitize
+
+
+class _SafeConsole(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(sanitize(text), **options)
+
+
+out = _SafeConsole(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = _SafeConsole(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)

@@ -1,31 +1,36 @@
-"""The entry point: how the process starts and ends."""
+"""The entry point: the platform check, and Ctrl-C at any moment. Imports nothing slow."""
 
-import atexit
-import contextlib
-import os
+import signal
 import sys
 
 
 def main() -> None:
-    code = 1
-    # Registered first, so it runs last. Prefect's server keeps native threads that call into Python, and one that
-    # does so while the interpreter is being torn down crashes a command that had succeeded.
-    atexit.register(lambda: _leave(code) if "prefect.server.api.server" in sys.modules else None)
+    """Run the `avgaze` command."""
+    if sys.platform == "win32":
+        sys.exit("Error: avgaze does not run on Windows. Use Linux or macOS, or WSL 2 or Docker on this machine.")
+    interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        interrupted = True
+        raise KeyboardInterrupt
+
+    # While there is nothing to save, Ctrl-C just ends the process. A background job goes on ignoring it.
+    takes_ctrl_c = signal.getsignal(signal.SIGINT) is not signal.SIG_IGN
+    idle, working = (signal.SIG_DFL, interrupt) if takes_ctrl_c else (signal.SIG_IGN, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, idle)
+    import traceback
+
+    from avgaze.flows.cli import app, console
+
     try:
-        from avgaze.flows.cli import app  # here, so that even the earliest Ctrl-C ends without a traceback
-
-        app.main()
-        code = 0
-    except KeyboardInterrupt:
-        code = 130
-    except SystemExit as stop:
-        code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-        raise
-    sys.exit(code)
-
-
-def _leave(code: int) -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
-            stream.flush()
-    os._exit(code)
+        try:
+            signal.signal(signal.SIGINT, working)
+            app.main()
+        finally:
+            signal.signal(signal.SIGINT, idle)
+    except (KeyboardInterrupt, Exception):
+        if interrupted:  # pydantic and other native code wrap a KeyboardInterrupt in errors of their own
+            sys.exit(130)
+        console.err.print(traceback.format_exc(), end="")
+        sys.exit(1)

@@ -48,5 +48,9 @@ def _option(field: FieldInfo, panel: str | None) -> Any:
         kind = str
     elif typing.get_origin(kind) is list:
         kind = list[str]
-    shown = False if field.default in (None, [], False) else str(field.default)
-    return Annotated[kind | None, typer.Option(help=field.description, show_default=shown, rich_help_panel=panel)]
+    text, default = field.description or "", field.default
+    if default is True:
+        text += " Default: on."
+    elif default is not False and default not in (None, []):
+        text += f" Default: {default:g}." if isinstance(default, float) else f" Default: {default}."
+    return Annotated[kind | None, typer.Option(help=text, show_default=False, rich_help_panel=panel)]

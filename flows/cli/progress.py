@@ -2,20 +2,24 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from avgaze.flows.cli.console import err
 
+if TYPE_CHECKING:
+    from avgaze.pipeline.execution.monitor import Monitor
+
 _LOG_EVERY_SECONDS = 30
 
 
 @contextmanager
-def progress_bar(title: str, measure: Callable[[], tuple[float, int]]) -> Iterator[None]:
-    """`measure` gives the share done and the chunks made. Where there is no terminal, prints a line now and then."""
+def progress_bar(title: str, monitor: "Monitor") -> Iterator[None]:
+    """Show the monitor's progress in a bar. Where there is no terminal, print a line now and then."""
     began, ended = time.monotonic(), threading.Event()
     columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
     with Progress(*columns, console=err, transient=True, disable=not err.is_terminal, auto_refresh=False) as bar:
@@ -23,9 +27,8 @@ def progress_bar(title: str, measure: Callable[[], tuple[float, int]]) -> Iterat
 
         def follow() -> None:
             while not ended.wait(0.5 if err.is_terminal else _LOG_EVERY_SECONDS):
-                (share, chunks), seconds = measure(), time.monotonic() - began
+                share, chunks, seconds = monitor.share_done, monitor.chunks_done, time.monotonic() - began
                 left = timedelta(seconds=round(seconds * (1 - share) / max(share, 1e-6)))
-                # Chunks count once their whole video is done, which for a long file is late.
                 rate = f"{chunks:,} chunks, {chunks / seconds:.1f} a second, " if chunks else ""
                 text = f"{rate}{left} left" if share > 1e-6 else f"{rate}starting"
                 bar.update(line, completed=share, description=text, refresh=True)

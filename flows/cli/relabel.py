@@ -1,21 +1,20 @@
 """`avgaze relabel`."""
 
-from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from avgaze.flows.cli import console
+from avgaze.flows.cli.logs import log_to_corpus
 from avgaze.flows.cli.options import takes_settings
-from avgaze.flows.settings import Settings
+from avgaze.flows.cli.running import run_flow
+from avgaze.flows.cli.train import run_training
+from avgaze.flows.settings import RelabelConfig, Settings, VersionSettings
 from avgaze.pipeline.execution.ray.settings import ClusterSettings
 from avgaze.pipeline.relabel.settings import GateSettings
 from avgaze.pipeline.settings import LabelerSettings, LabellingSettings
 from avgaze.trainer.settings import require_trainer
-
-if TYPE_CHECKING:
-    from avgaze.pipeline.relabel.run import Outcome
 
 Folder = Annotated[Path, typer.Argument(help="A corpus's folder.")]
 Train = Annotated[
@@ -23,37 +22,19 @@ Train = Annotated[
 ]
 
 
-@takes_settings(LabelerSettings, LabellingSettings, GateSettings, ClusterSettings)
-def relabel(
-    corpus: Folder,
-    settings: Settings,
-    force: Annotated[bool, typer.Option("--force", help="Run every role again, even if nothing changed.")] = False,
-    promote: Annotated[bool, typer.Option("--promote", help="Make it current whatever the drift gate says.")] = False,
-    train: Train = False,
-) -> None:
+@takes_settings(VersionSettings, LabelerSettings, LabellingSettings, GateSettings, ClusterSettings)
+def relabel(corpus: Folder, settings: Settings, train: Train = False) -> None:
     """Label the stored chunks again, into a new version. Needs no video. The same command resumes a stopped run."""
     if train:
         require_trainer()
-    from avgaze.flows.venue import Venue
-    from avgaze.pipeline.relabel.run import start_relabel
-    from avgaze.pipeline.relabel.wording import verdict
+    from avgaze.pipeline.relabel.run import is_up_to_date, relabel_corpus
 
-    venue = Venue(settings, console.err.print)
-    with ExitStack() as labelling:
-        job = labelling.enter_context(
-            start_relabel(corpus, venue.settings, force, promote, console.err.print, venue.open_pool)
-        )
-        if job.is_idle:
-            console.out.print(verdict(job.finish(), job.corpus.manifest))
-            return
-        venue.connect_prefect()
-        from avgaze.flows.relabel import run_relabel_flow
+    if is_up_to_date(corpus, settings):  # the usual case under cron, and not worth importing Prefect for
+        console.out.print(relabel_corpus(corpus, settings).message)
+        return
+    from avgaze.flows.relabel import relabel as relabel_flow
 
-        def hand_off(outcome: "Outcome") -> None:
-            labelling.close()  # training does not need the lock
-            if train and outcome.state == "promoted":
-                from avgaze.flows.train import train_as_subflow
-
-                console.out.print(f"Trained into {train_as_subflow(corpus, settings)}")
-
-        run_relabel_flow(job, venue, hand_off)
+    with log_to_corpus(corpus, "relabel"):
+        result = run_flow(relabel_flow, corpus, RelabelConfig.of(settings), title="Labelling")
+    if train and result.state == "promoted":
+        run_training(corpus, settings)

@@ -7,9 +7,9 @@ from zoneinfo import available_timezones
 
 import typer
 
-from avgaze.flows.cli import console
 from avgaze.flows.cli.options import takes_settings
 from avgaze.flows.cli.relabel import Folder, Train
+from avgaze.flows.cli.running import has_server
 from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.layout import MARKER
@@ -30,7 +30,8 @@ def schedule(
     train: Train = False,
 ) -> None:
     """Serve `relabel` as a Prefect deployment until stopped. Each run reads --config and the weights anew."""
-    manifest, root = open_corpus(corpus).manifest, corpus.resolve()
+    open_corpus(corpus)
+    root = corpus.resolve()
     if not (root / MARKER).exists():
         raise UserError(f"{corpus} is not a corpus that can be written to.")
     if timezone not in available_timezones():
@@ -39,12 +40,18 @@ def schedule(
         require_trainer()
     import asyncio
 
-    from avgaze.flows.scheduling_server import scheduling_api
-    from avgaze.flows.venue import Venue
-    from avgaze.pipeline.relabel.plan import draft_version
+    from filelock import FileLock, Timeout
+    from platformdirs import user_cache_path
+
+    from avgaze.flows.executors import choose_executor
+    from avgaze.flows.schedule import serve
+    from avgaze.flows.scheduling_server import start_private_server
+    from avgaze.pipeline.corpus.files import short_digest
+    from avgaze.pipeline.relabel.run import is_up_to_date
 
     # Missing weights, packages or clusters are refused now, not on Sunday night.
-    draft_version(root, manifest, Venue(settings, console.err.print).settings)
+    choose_executor(settings)
+    is_up_to_date(root, settings)
     given = {name: getattr(settings, name) for name in Settings.model_fields if context.params.get(name) is not None}
     config = context.params["config"]
     parameters = {
@@ -53,7 +60,12 @@ def schedule(
         "flags": {name: str(value.absolute()) if isinstance(value, Path) else value for name, value in given.items()},
         "train": train,
     }
-    with scheduling_api(root), contextlib.suppress(KeyboardInterrupt):
-        from avgaze.flows.schedule import serve
-
+    folder = user_cache_path("avgaze") / "schedules" / short_digest(str(root))
+    try:
+        lock = FileLock(folder.with_suffix(".lock"), blocking=False).acquire()
+    except Timeout:
+        raise UserError(f"Another `avgaze schedule` on this machine serves {root}. Stop that one first.") from None
+    with lock, contextlib.suppress(KeyboardInterrupt):
+        if not has_server():
+            start_private_server(folder)
         asyncio.run(serve(cron, timezone, parameters))

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict
 
 from avgaze.flows.cli import console
 from avgaze.flows.cli.options import takes_settings
-from avgaze.flows.settings import Settings
+from avgaze.flows.cli.running import run_flow
+from avgaze.flows.settings import Settings, TrainConfig
 from avgaze.pipeline.settings import LabelerSettings
 from avgaze.trainer.settings import TrainSettings, require_trainer
 
@@ -31,11 +32,13 @@ def train(
     out: Annotated[Path | None, typer.Option(help="The run's folder. Default: one in CORPUS-runs.")] = None,
 ) -> None:
     """Train AV-Gaze on a corpus. The same command resumes a run that was stopped."""
+    run_training(corpus, settings, out)
+
+
+def run_training(corpus: str | Path, settings: Settings, out: Path | None = None) -> None:
+    """Run the train flow, and say where its results are."""
     require_trainer()
-    from avgaze.pipeline.corpus.snapshot import open_corpus
+    from avgaze.flows.train import train as train_flow
 
-    snapshot = open_corpus(corpus)
-    from avgaze.trainer.training import fitting
-
-    folder = fitting.train(snapshot, settings, out, settings.device, console.err.print)
+    folder = run_flow(train_flow, corpus, TrainConfig.of(settings), out)
     console.out.print(f"Checkpoints, logs and curves are in {folder}\nNext: avgaze evaluate {shlex.quote(str(folder))}")

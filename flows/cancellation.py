@@ -1,0 +1,85 @@
+"""Stops a flow's work on Ctrl-C, on SIGTERM, or when its run is cancelled in Prefect."""
+
+import contextlib
+import contextvars
+import signal
+import threading
+from types import FrameType
+from typing import Any, Self
+from uuid import UUID
+
+import httpx
+from prefect.context import FlowRunContext
+from prefect.exceptions import PrefectException
+
+_POLL_SECONDS = 3.0
+
+
+class Cancellation:
+    """While entered, sets `cancelled` as soon as the run should stop, and remembers the signal if one was the cause.
+
+    A signal also raises KeyboardInterrupt, which ends a wait that does not look at `cancelled`. Prefect itself stops
+    only a deployment's runs, so a thread watches the state of this run and of those that it is a subflow of.
+    """
+
+    def __init__(self, cancelled: threading.Event, run: FlowRunContext | None, interrupt: bool) -> None:
+        """With `interrupt`, a cancel in Prefect acts as SIGTERM does. That is for work that ignores `cancelled`."""
+        self.cancelled, self._run, self._interrupt = cancelled, run, interrupt
+        self.signal: int | None = None
+        self._in_prefect = False
+        self._previous_handlers: dict[int, Any] = {}
+        self._ended, self._ending = threading.Event(), threading.Lock()
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._previous_handlers[number] = signal.signal(number, self._on_signal)
+        if self._run:
+            threading.Thread(target=contextvars.copy_context().run, args=(self._watch,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._ending:
+            self._ended.set()
+        for number, handler in self._previous_handlers.items():
+            signal.signal(number, handler)
+
+    def is_requested(self) -> bool:
+        """Return whether the run should end as cancelled. Asks Prefect once more."""
+        return self.cancelled.is_set() or self._is_cancelled_in_prefect()
+
+    def _on_signal(self, number: int, _: FrameType | None) -> None:
+        is_first = not self.cancelled.is_set()
+        self.cancelled.set()
+        if number == signal.SIGINT or not self._in_prefect:
+            self.signal = number
+        # Lightning puts its own SIGTERM handler before this one, and then stops at the end of a step.
+        if number == signal.SIGINT or (is_first and signal.getsignal(number) == self._on_signal):
+            raise KeyboardInterrupt
+
+    def _watch(self) -> None:
+        while not self._ended.wait(_POLL_SECONDS):
+            if self._is_cancelled_in_prefect():
+                with self._ending:
+                    self._in_prefect = True
+                    if self._interrupt and signal.SIGTERM in self._previous_handlers and not self._ended.is_set():
+                        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+                    else:
+                        self.cancelled.set()
+                return
+
+    def _is_cancelled_in_prefect(self) -> bool:
+        if not (self._run and self._run.flow_run):
+            return False
+        client = self._run.client
+        # A server that is briefly away stops no work. RuntimeError: the run has ended, and closed its client.
+        with contextlib.suppress(httpx.HTTPError, PrefectException, RuntimeError):
+            next_id: UUID | None = self._run.flow_run.id
+            while next_id:
+                run: Any = client.read_flow_run(next_id)
+                if run.state and (run.state.is_cancelling() or run.state.is_cancelled()):
+                    return True
+                parent: Any = run.parent_task_run_id and client.read_task_run(run.parent_task_run_id)
+                next_id = parent.flow_run_id if parent else None
+        return False

@@ -1,4 +1,4 @@
-"""What Ray and Prefect add to each job: `python -m benchmarks.cluster`, on a one-node cluster that it starts."""
+"""What Ray adds to each job: `python -m benchmarks.cluster`, on a one-node cluster that it starts."""
 
 import os
 import statistics
@@ -9,9 +9,9 @@ from typing import Any
 
 import psutil
 
-from avgaze.flows.settings import Settings
-from avgaze.flows.venue import Venue
-from avgaze.pipeline.execution.local import Pool
+from avgaze.labelers.choice import PRESETS
+from avgaze.pipeline.execution.executor import Executor, WorkerSetup
+from avgaze.pipeline.execution.ray import ray_executor
 from tests.cluster.running import Cluster, cluster_of
 
 JOBS = 40
@@ -24,48 +24,46 @@ def answer(size_bytes: int, *_: Any) -> bytes:
 
 def read(path: Path, *_: Any) -> int:
     with path.open("rb") as file:
-        return len(file.read())
+        return sum(map(len, iter(lambda: file.read(MEGABYTE), b"")))
 
 
 def cpu_seconds(processes: list[psutil.Process]) -> float:
     return sum(sum(process.cpu_times()[:4]) for process in processes if process.is_running())
 
 
-def measure(title: str, cluster: Cluster, pool: Pool, runner: Any, function: Any, job: object) -> None:
+def measure(title: str, cluster: Cluster, executor: Executor, function: Any, job: object, count: int = JOBS) -> None:
     driver, node, seconds = [psutil.Process()], cluster.processes(), []
     before = cpu_seconds(driver), cpu_seconds(node)
-    for _ in range(JOBS):
+    for _ in range(count):
         began = time.perf_counter()
-        runner(title, lambda: pool.run(function, job))
+        executor.run(function, job)
         seconds.append(time.perf_counter() - began)
-    spent = [(cpu_seconds(side) - then) / JOBS for side, then in zip((driver, node), before, strict=True)]
+    spent = [(cpu_seconds(side) - then) / count for side, then in zip((driver, node), before, strict=True)]
     print(f"{title:32}{statistics.median(seconds) * 1000:9.0f}{spent[0] * 1000:15.0f}{spent[1] * 1000:13.0f}")
+
+
+def print_memory(cluster: Cluster) -> None:
+    for process in [psutil.Process(), *cluster.processes()]:
+        print(f"{process.memory_full_info().pss / MEGABYTE:6.0f} MB  {process.name()}")
 
 
 def main() -> None:
     from benchmarks import cluster as jobs  # a worker finds a function by its module's name
 
-    with cluster_of(1) as cluster, tempfile.TemporaryDirectory() as folder:
+    with cluster_of(1) as cluster, tempfile.NamedTemporaryFile() as file:
         os.environ.update(cluster.env)
-        (file := Path(folder, "file")).write_bytes(bytes(20 * MEGABYTE))
-        venue = Venue(Settings(ray=cluster.address), print)
-        venue.connect_prefect()
-        from prefect import flow
-
-        @flow
-        def benchmark() -> None:
-            runner, idle = venue.runner("job"), cpu_seconds(cluster.processes())
-            with venue.open_pool(venue.settings.choice(), venue.settings) as pool:
-                pool.run(jobs.answer, 0)
-                print(f"A node's start: {cpu_seconds(cluster.processes()) - idle:.1f} s of CPU")
-                for process in cluster.processes():
-                    print(f"{process.memory_full_info().pss / MEGABYTE:6.0f} MB  {process.name()}")
-                print(f"{'A job that':32}{'wall ms':>9}{'driver CPU ms':>15}{'node CPU ms':>13}")
-                measure("does nothing", cluster, pool, runner, jobs.answer, 0)
-                measure("returns 10 MB", cluster, pool, runner, jobs.answer, 10 * MEGABYTE)
-                measure("reads a 20 MB file", cluster, pool, runner, jobs.read, file)
-
-        benchmark()
+        idle = cpu_seconds(cluster.processes())
+        with ray_executor(cluster.address, WorkerSetup(PRESETS["embedded"], None, "cpu", 60, None)) as executor:
+            print(f"A worker's start: {cpu_seconds(cluster.processes()) - idle:.1f} s of CPU")
+            print_memory(cluster)
+            print(f"{'A job that':32}{'wall ms':>9}{'driver CPU ms':>15}{'node CPU ms':>13}")
+            measure("does nothing", cluster, executor, jobs.answer, 0)
+            measure("returns 10 MB", cluster, executor, jobs.answer, 10 * MEGABYTE)
+            file.truncate(20 * MEGABYTE)
+            measure("reads a 20 MB file", cluster, executor, jobs.read, Path(file.name))
+            file.truncate(3000 * MEGABYTE)
+            measure("reads a 3 GB file", cluster, executor, jobs.read, Path(file.name), count=1)
+            print_memory(cluster)
 
 
 if __name__ == "__main__":

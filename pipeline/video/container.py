@@ -29,18 +29,21 @@ _SEEK_MARGINS_SECONDS = (0, 3, 15, 90, MAX_SECONDS)
 
 @dataclass(frozen=True)
 class VideoInfo:
+    """The streams to use in a file, and the span of time that they cover."""
+
     video_stream: int
-    audio_stream: int  # NO_STREAM only where `probe` was told that no sound is needed
+    audio_stream: int  # NO_STREAM only where `probe` was told that no audio is needed
     origin_seconds: float  # the timestamp that a player shows as 0
     duration_seconds: float
 
 
 @contextmanager
 def open_container(path: Path) -> Iterator[InputContainer]:
+    """Open a video for decoding. Raises ClipError for a file that cannot be opened or, later, decoded."""
     # The limit stops the decoder that ffmpeg runs while it opens the file.
     options = _OPTIONS | {"max_pixels": str(MAX_PIXELS)}
     try:
-        # On a cluster's node the file is on another machine, and what stands for its path can only be opened.
+        # On a Ray node the path is a RemoteFile, which can only be opened.
         source = f"file:{path.absolute()}" if isinstance(path, Path) else path.open("rb")
         container = av.open(source, "r", options=options, metadata_errors="replace")
     except av.FFmpegError as error:
@@ -56,8 +59,8 @@ def _refusal(path: Path, error: av.FFmpegError) -> ClipError:
     try:
         with path.open("rb") as file:
             head = file.read(8)
-    except OSError as fault:
-        return ClipError("unreadable", fault.strerror or "cannot be read")
+    except OSError as cause:
+        return ClipError("unreadable", cause.strerror or "cannot be read")
     if not head:
         return ClipError("empty", "the file has no bytes")
     if head[4:] == b"ftyp" or head[:4] == b"\x1a\x45\xdf\xa3":
@@ -66,7 +69,10 @@ def _refusal(path: Path, error: av.FFmpegError) -> ClipError:
 
 
 def probe(path: Path, heartbeat: Callable[[], None] = lambda: None, needs_audio: bool = True) -> VideoInfo:
-    """Read every packet's time, decoding none: headers misstate the length of cut and unfinished files."""
+    """Choose a file's streams and measure its length. Raises ClipError for a file that cannot be used.
+
+    It reads every packet's time and decodes none, since headers misstate the length of cut and unfinished files.
+    """
     with open_container(path) as container:
         _require_whole(path)
         video, audio = _choose_streams(container)
@@ -124,7 +130,7 @@ def _start_seconds(stream: Stream, otherwise: float) -> float:
 
 
 def _require_onward(container: InputContainer, before_seconds: float, now_seconds: float) -> None:
-    """Refuse recordings joined end to end: one's pictures would get the sound that another has at the same time."""
+    """Refuse recordings joined end to end: one's frames would get the audio that another has at the same time."""
     if now_seconds < before_seconds - _RESTART_SECONDS and not container.format.name.startswith("mov"):
         jump = f"its clock jumps back from {before_seconds:.1f} s to {now_seconds:.1f} s"
         raise ClipError("clock_restarts", f"{jump}; mend it with `ffmpeg -fflags +genpts -i FILE -c copy NEW.mkv`")
@@ -138,7 +144,7 @@ def _require_whole(path: Path) -> None:
 
 
 def packets_from(container: InputContainer, stream: Stream, stamp_seconds: float) -> Iterator[av.Packet]:
-    """The stream's packets from a keyframe at or before this timestamp, or else from its start."""
+    """Return the stream's packets from a keyframe at or before this timestamp, or else from its start."""
     start_seconds = (container.start_time or 0) / av.time_base
     if stamp_seconds < start_seconds + _WORTH_SEEKING_SECONDS:
         return container.demux(stream)

@@ -1,66 +1,128 @@
-"""Jobs that misbehave, and a driver that sends them: `python -m tests.cluster.jobs ADDRESS` prints what happened."""
+"""Jobs that misbehave, and drivers that send them: `python -m tests.cluster.jobs DRIVER ADDRESS` prints what happened.
+
+Each driver has a process of its own, since Ray reads its settings once, as it is imported.
+"""
 
 import ctypes
+import hashlib
 import json
+import logging
 import os
 import signal
 import sys
+import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
+from avgaze.labelers.choice import PRESETS
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.execution.executor import Stopped, WorkerSetup
+from avgaze.pipeline.execution.ray import ray_executor
+from avgaze.pipeline.execution.ray.connection import connected
 from avgaze.pipeline.sources.clips import ClipError
 
+SETUP = WorkerSetup(PRESETS["embedded"], None, "auto", 600, 1)
+LABELER = """
+class Mine:
+    licence = "MIT"
+    revision = 1
+    uses_gpu = True
 
-def act(job, labelers, heartbeat):
+    def __init__(self, device):
+        pass
+
+    def estimate(self, crops, faces, head_poses):
+        raise NotImplementedError
+"""
+
+
+def act(job, models, heartbeat):
     if job == "crash":
         os.kill(os.getpid(), signal.SIGKILL)
     if job == "hang":
         ctypes.PyDLL(None).pause()  # holds the GIL, as a stuck decoder may
+    if job == "raise":
+        raise KeyError(job)
     began = time.time()
-    time.sleep(0.2)
-    return {"labelers": [os.getpid(), id(labelers)], "span": [began, time.time()]}
+    for _ in range({"slow": 40, "endless": 10**9}.get(job, 1)):
+        time.sleep(0.1)
+        heartbeat()
+    return {"models": [os.getpid(), id(models)], "span": [began, time.time()]}
 
 
-def drive(address):
-    from avgaze.flows.settings import Settings
-    from avgaze.flows.venue import Venue
-    from avgaze.labelers.errors import UserError
-    from tests.cluster import jobs
+def digest(path, models, heartbeat):
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
-    settings, seen = Settings(ray=address, stall_seconds=10, workers=1), {"notes": []}
-    venue = Venue(settings, seen["notes"].append)
-    venue.connect_prefect()
-    from prefect import flow
 
-    def attempt(pool, job):
-        try:
-            return pool.run(jobs.act, job)
-        except ClipError as error:
-            return error.outcome
+def gaze_labeler(job, models, heartbeat):
+    return [os.getpid(), sys.modules["my_gaze"].__file__]
 
-    @flow
-    def misbehave():
-        venue.runner("act")
-        with venue.open_pool(settings.choice(), settings) as pool, ThreadPoolExecutor(4) as threads:
-            seen["first"] = list(threads.map(attempt, [pool] * 4, ["work"] * 4))
-            seen["then"] = [attempt(pool, job) for job in ("hang", "crash", "work")]
-        from avgaze.flows.cluster.pool import fingerprints
 
-        prints = fingerprints(settings.choice(), None, "cpu")
+def attempt(run, *args):
+    try:
+        return run(*args)
+    except ClipError as error:
+        return {"outcome": error.outcome, "traceback": error.traceback}
+    except Stopped:
+        return "stopped"
+
+
+def misbehave(address, folder, seen):
+    """avgaze makes the connection."""
+    (file := folder / "file").write_bytes(os.urandom(5_000_000))
+    command_line = Path("/proc/self/cmdline").read_bytes()
+    with ray_executor(address, replace(SETUP, stall_seconds=3)) as executor, ThreadPoolExecutor(4) as threads:
+        import ray
+
+        seen["listed"] = [job["Entrypoint"] for job in ray._private.state.jobs()]
+        seen["title_is_back"] = Path("/proc/self/cmdline").read_bytes() == command_line
+        seen["first"] = list(threads.map(executor.run, [act] * 4, ["work"] * 4))
+        seen["then"] = {job: attempt(executor.run, act, job) for job in ("slow", "raise", "hang", "crash", "work")}
+        seen["same_bytes"] = executor.run(digest, file) == digest(file, None, None)
+        with mock.patch("os.pread", side_effect=[bytes(2 << 20), OSError(5, "Input/output error")]):
+            seen["failed_read"] = attempt(executor.run, digest, file)
+        threading.Timer(0.5, executor.close).start()
+        seen["closed"] = [attempt(executor.run, act, job) for job in ("endless", "work")]
+    seen["connected"] = ray.is_initialized()
+
+
+def bring_a_labeler(address, folder, seen):
+    """Only the driver can import it, and it needs a process of its own on a cluster that has one CPU."""
+    (folder / "my_gaze.py").write_text(LABELER)
+    sys.path.append(str(folder))
+    setup = replace(SETUP, choice=SETUP.choice.model_copy(update={"gaze": "my_gaze:Mine"}))
+    with ray_executor(address, setup) as executor:
+        seen["devices"], seen["folder"] = executor.label_devices, str(folder)
+        seen["labeler"] = executor.run_labelers(gaze_labeler, None)
+        seen["worker"] = executor.run(act, "work")["models"][0]
+
+
+def have_other_weights(address, folder, seen):
+    """The caller makes the connection."""
+    with connected(address):
+        import ray
+
+        from avgaze.pipeline.execution.ray import executor
+
+        prints = executor.fingerprints(SETUP.choice, None, "cpu")
         prints["gaze"] = prints["gaze"].model_copy(update={"weights_sha256": {"iris": "other weights"}})
-        other_weights = mock.patch("avgaze.flows.cluster.pool.fingerprints", return_value=prints)
         try:
-            with other_weights, venue.open_pool(settings.choice(), settings):
+            with mock.patch.object(executor, "fingerprints", return_value=prints), ray_executor(address, SETUP):
                 seen["refusal"] = None
         except UserError as error:
             seen["refusal"] = str(error)
-
-    misbehave()
-    print(json.dumps(seen))
+        seen["cpu_is_free"] = ray.get(ray.remote(num_cpus=1)(lambda: True).remote(), timeout=600)
 
 
 if __name__ == "__main__":
-    drive(sys.argv[1])
-    sys.stdout.flush()
-    os._exit(0)  # as flows.main does
+    from tests.cluster import jobs  # a node finds a function by its module's name
+
+    logging.basicConfig()
+    with tempfile.TemporaryDirectory() as scratch:
+        getattr(jobs, sys.argv[1])(sys.argv[2], Path(scratch), result := {})
+    print("\n" + json.dumps(result))

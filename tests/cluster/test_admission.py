@@ -1,59 +1,65 @@
-"""What is refused before any job is sent."""
+"""What is asked of a cluster, and what is refused, before any job is sent."""
 
 import socket
-from dataclasses import replace
+from dataclasses import astuple, replace
 from importlib.util import find_spec
 
 import pytest
 
-from avgaze.flows.cluster.nodes import device_on_nodes, require_api_for, usable_nodes
-from avgaze.flows.cluster.station import Station, Terms, library_versions
 from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.loading import fingerprints
+from avgaze.pipeline.execution.executor import WorkerSetup
+from avgaze.pipeline.execution.ray.calls import check_node, library_versions
+from avgaze.pipeline.execution.ray.resources import plan_actors
 from tests.corpora import avgaze
-from tests.video_host import VideoHost
 
 
-def listed(host, alive=True, **resources):
-    return {"NodeID": f"id of {host}", "NodeManagerAddress": host, "Alive": alive, "Resources": resources}
+def node(alive=True, **resources):
+    return {"Alive": alive, "Resources": resources}
 
 
-CPUS = [listed("head"), listed("cpus", CPU=8.0), listed("gone", alive=False, CPU=8.0, GPU=1.0)]
-MIXED = [*CPUS, listed("gpus", CPU=16.0, GPU=2.0)]
+CPUS = [node(), node(CPU=8.0), node(alive=False, CPU=8.0, GPU=1.0)]
+MIXED = [*CPUS, node(CPU=16.0, GPU=2.0)]
 
 
 @pytest.mark.parametrize(
-    ("listing", "wanted", "teachers", "taken"),
+    ("nodes", "device", "labels_apart", "labels_only", "workers", "labelling"),
     [
-        (MIXED, "auto", True, [("gpus", 16, 2)]),
-        (MIXED, "cuda", True, [("gpus", 16, 2)]),
-        (MIXED, "cpu", True, [("cpus", 8, 0), ("gpus", 16, 0)]),
-        (MIXED, "auto", False, [("cpus", 8, 0), ("gpus", 16, 0)]),
-        (CPUS, "auto", True, [("cpus", 8, 0)]),
+        (MIXED, "auto", True, False, 24, ("cuda:0", 2, 0, 1)),
+        (MIXED, "cuda", True, True, 0, ("cuda:0", 2, 0, 1)),
+        (MIXED, "cpu", True, False, 16, ("cpu", 2, 4, 0)),
+        (MIXED, "auto", False, False, 24, ("cpu", 0, 0, 0)),
+        (MIXED, "auto", False, True, 24, ("cpu", 0, 0, 0)),
+        (CPUS, "auto", True, False, 4, ("cpu", 1, 4, 0)),
+        (CPUS, "auto", True, True, 0, ("cpu", 1, 8, 0)),
+        ([node(CPU=1.0)], "auto", True, False, 1, ("cpu", 1, 0, 0)),
     ],
 )
-def test_only_teachers_ask_for_gpus(listing, wanted, teachers, taken):
-    nodes = usable_nodes(listing, gpu=device_on_nodes(listing, wanted, teachers) == "cuda")
-    assert [(node.host, node.cpus, node.gpus) for node in nodes] == taken
+def test_only_labelling_actors_ask_for_gpus_and_they_leave_a_cpu(
+    nodes, device, labels_apart, labels_only, workers, labelling
+):
+    planned = plan_actors(nodes, device, None, labels_apart, labels_only)
+    assert list(map(astuple, planned)) == [("worker", workers, 1, 0), labelling]
 
 
 @pytest.mark.parametrize(
-    ("listing", "wanted", "cause"),
+    ("nodes", "device", "cause"),
     [(CPUS, "cuda", "has a GPU"), (MIXED, "cuda:1", "Ray assigns"), (CPUS[:1], "auto", "has a CPU")],
 )
-def test_what_the_cluster_lacks_is_named(listing, wanted, cause):
+def test_what_the_cluster_lacks_is_named(nodes, device, cause):
     with pytest.raises(UserError, match=cause):
-        device_on_nodes(listing, wanted, teachers=True)
+        plan_actors(nodes, device, None, labels_apart=True, labels_only=False)
 
 
-@pytest.mark.parametrize("url", ["http://127.0.0.1:4200/api", "http://localhost/api", "http://[::1]:4200/api"])
-def test_other_machines_need_a_prefect_server_that_is_not_on_loopback(url):
-    nodes = usable_nodes(MIXED, gpu=False)
-    require_api_for(nodes[:1], "cpus", url)
-    require_api_for(nodes, "cpus", "http://prefect.internal:4200/api")
-    with pytest.raises(UserError, match="Set PREFECT_API_URL"):
-        require_api_for(nodes, "cpus", url)
+def test_a_node_says_why_it_cannot_take_part(tmp_path):
+    setup = WorkerSetup(PRESETS["embedded"], None, "cpu", 60, None)
+    libraries, expected = library_versions(setup), fingerprints(setup.choice, None, "cpu")
+    check_node(None, setup, libraries, expected)
+    with pytest.raises(UserError, match=r"and the driver 1\.0"):
+        check_node(None, setup, libraries | {"av": "1.0"}, expected)
+    with pytest.raises(UserError, match="is not a folder"):
+        check_node(None, replace(setup, weights_dir=tmp_path / "absent"), libraries, expected)
 
 
 @pytest.fixture
@@ -63,24 +69,7 @@ def closed_port():
         yield unused.getsockname()[1]
 
 
-def test_a_node_says_why_it_cannot_take_part(tmp_path, closed_port, monkeypatch):
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-        monkeypatch.setenv(name, "1")
-    choice = PRESETS["embedded"]
-    with VideoHost(tmp_path) as host, socket.create_server(("127.0.0.1", 0)) as lender:
-        prints, api = fingerprints(choice, None, "cpu"), host.template("").format(id="api")
-        terms = Terms(choice, prints, library_versions(False), None, "cpu", 60, lender.getsockname(), api)
-        assert Station().open(terms, 1) is None
-        for change, cause in [
-            ({"libraries": terms.libraries | {"av": "1.0"}}, "and the driver 1.0"),
-            ({"weights_dir": tmp_path / "absent"}, "is not a folder"),
-            ({"lender": ("127.0.0.1", closed_port)}, "cannot reach the driver"),
-            ({"prefect_api_url": f"http://127.0.0.1:{closed_port}/api"}, "PREFECT_API_URL"),
-        ]:
-            assert cause in Station().open(replace(terms, **change), 1)
-
-
-@pytest.mark.skipif(not find_spec("prefect_ray"), reason="needs the ray extra")
+@pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
 @pytest.mark.parametrize(
     ("address", "cause"),
     [("127.0.0.1:{}", "Is the cluster running"), ("ray://127.0.0.1:{}", "Ray Client"), ("local", "HOST:PORT")],

@@ -4,6 +4,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class ClusterSettings(BaseModel):
+    """Where the work runs, if not on this machine."""
+
     model_config = ConfigDict(title="Cluster")
 
     ray: str | None = Field(

@@ -20,7 +20,7 @@ from avgaze.flows.cancellation import Cancellation
 from avgaze.flows.redaction import redact
 from avgaze.flows.run_log import logging_to_run
 from avgaze.flows.settings import FlowConfig, Settings, load_settings
-from avgaze.flows.tasks import TaskRunner, failed
+from avgaze.flows.tasks import PrefectTasks, failed
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.execution.monitor import Cancelled, Monitor
 
@@ -125,7 +125,7 @@ def _run(body: Callable[[], Any], interrupt: bool) -> Any:
         with ExitStack() as stack:
             stack.callback(_call.reset, _call.set(call))
             if run and run.flow_run:
-                call.monitor.run_task = TaskRunner()
+                call.monitor.run_task = PrefectTasks()
                 stack.enter_context(logging_to_run(run.flow_run.id))
             stack.enter_context(cancellation)
             result = body()
@@ -135,7 +135,7 @@ def _run(body: Callable[[], Any], interrupt: bool) -> Any:
         if not cancellation.is_requested():
             if not (run and isinstance(error, Exception)):
                 raise
-            return failed(error, data=_without_secrets(error))
+            return failed("The run", error, data=_without_secrets(error))
     call.signal = cancellation.signal
     if is_deployed and call.signal == signal.SIGTERM:
         _pass_on(call.signal)  # Prefect knows whether its runner means a cancel, or the machine is going away

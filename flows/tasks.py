@@ -23,7 +23,7 @@ T = TypeVar("T")
 _STOPS = (Stopped, Cancelled, CancelledError, KeyboardInterrupt)
 
 
-class TaskRunner:
+class PrefectTasks:
     """A `Monitor.run_task` that makes task runs of the flow run in which it was made, from any thread.
 
     Results and errors go straight to the caller. Prefect sees neither, as they may be large or quote a secret.
@@ -40,7 +40,8 @@ class TaskRunner:
                 outcome.set_result(work())
             except BaseException as error:
                 outcome.set_exception(error)
-                return CancelledState(message="Stopped before its end.") if isinstance(error, _STOPS) else failed(error)
+                is_stop = isinstance(error, _STOPS)
+                return CancelledState(message="Stopped before its end.") if is_stop else failed(name, error)
             return None
 
         stage = name.partition(" ")[0]
@@ -48,12 +49,12 @@ class TaskRunner:
         return outcome.result(timeout=0)
 
 
-def failed(error: BaseException, data: object = None) -> State[None]:
+def failed(name: str, error: BaseException, data: object = None) -> State[None]:
     """Log the error in the current run, with a traceback if it is a bug or a worker's, and return a Failed state."""
     is_expected = isinstance(error, UserError | ClipError | OSError)
     message = sanitize(str(error) if is_expected else f"{type(error).__name__}: {error}")
     details = getattr(error, "traceback", None) or ("" if is_expected else "".join(traceback.format_exception(error)))
-    get_run_logger().error("%s", f"{message}\n{sanitize(details)}".strip())
+    get_run_logger().error("%s", sanitize(f"{name} failed: {message}\n{details}").strip())
     return Failed(message=message, data=data)
 
 

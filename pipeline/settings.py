@@ -1,6 +1,5 @@
 """The settings of labelling and building. Cheap to import."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -39,22 +38,22 @@ class LabelerSettings(BaseModel):
         except UserError as error:
             raise ValueError(str(error)) from None
 
-    def choice(self, inherited: LabelerChoice = PRESETS["embedded"], roles: Sequence[str] = ROLES) -> LabelerChoice:
+    def choice(self, inherited: LabelerChoice = PRESETS["embedded"]) -> LabelerChoice:
         """Choose the labelers: the preset, or else what is inherited, with the roles that were set alone.
 
-        Roles that are not in `roles` get the embedded labeler. Raises UserError rather than inherit a `module:Class`,
-        since a corpus or a checkpoint may come from anyone, and importing a module runs it.
+        Raises UserError rather than inherit a `module:Class`, since a corpus or a checkpoint may come from anyone,
+        and importing a module runs it.
         """
         names = dict(PRESETS[self.labelers] if self.labelers else inherited)
         if self.labelers == "paper" and inherited.detector == "s3fd":
             names["detector"] = "s3fd"  # the preset's detector in 0.1.0: the command that made a corpus extends it
-        for role in roles:
+        for role in ROLES:
             if not getattr(self, role) and registry.is_import_path(names[role]):
                 raise UserError(
                     f"These labels were made by {names[role]!r}, and avgaze imports only code that you name yourself. "
                     f"If you trust it, give that name as {flag_of(role)}."
                 )
-        return PRESETS["embedded"].model_copy(update={role: getattr(self, role) or names[role] for role in roles})
+        return LabelerChoice(**{role: getattr(self, role) or names[role] for role in ROLES})
 
 
 class LabellingSettings(BaseModel):

@@ -1,4 +1,4 @@
-"""`avgaze build` through the real teacher classes, their loader and their server."""
+"""`avgaze build` through the real teacher classes, their loader and the labelling process."""
 
 import shutil
 import subprocess
@@ -27,7 +27,13 @@ from tests.teachers import made_weights as made
 @pytest.fixture
 def build(tmp_path):
     def run(*arguments):
-        command = [sys.executable, "-c", "from flows.main import main; main()", "build", *map(str, arguments)]
+        command = [
+            sys.executable,
+            "-c",
+            "from avgaze.flows.cli.main import main; main()",
+            "build",
+            *map(str, arguments),
+        ]
         options = ["--out", tmp_path / "corpus", "--weights", tmp_path / "weights", "--workers", "1"]
         return subprocess.run(command + options, capture_output=True, text=True, check=False)
 
@@ -57,7 +63,7 @@ def test_the_paper_preset_builds_through_every_real_network(build, tmp_path):
     for name, network in networks.items():
         made.save(network, name, tmp_path / "weights")
 
-    done = build(clip, "--labelers", "paper", "--no-teacher-check")
+    done = build(clip, "--labelers", "paper", "--detector", "s3fd", "--no-teacher-check")
 
     assert done.returncode == 0, done.stderr
     corpus = tmp_path / "corpus"
@@ -70,6 +76,12 @@ def test_the_paper_preset_builds_through_every_real_network(build, tmp_path):
     assert [fingerprint.name for fingerprint in version.fingerprints.values()] == list(networks)
     assert all("non-commercial" in version.fingerprints[role].licence for role in ("head_pose", "gaze"))
     assert not version.teachers_checked
+
+    # In 0.1.0 the preset alone meant S3FD, and that command must still be able to add to its corpus.
+    other = render_clip(replace(scene, seed=1), tmp_path / "other.mp4", frame_at=lambda *_: made.marked(frame, marks))
+    done = build(other, "--labelers", "paper", "--no-teacher-check")
+    assert done.returncode == 0, done.stderr
+    assert len(corpora.outcomes(corpus)) == 2
 
 
 def test_the_check_stops_an_untrained_teacher(build, tmp_path):

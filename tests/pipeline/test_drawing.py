@@ -1,4 +1,5 @@
 import numpy as np
+import PIL.Image
 import pytest
 
 from avgaze.labelers.geometry import gaze_from_angles, rotation_from_head_angles
@@ -26,3 +27,16 @@ def test_unmeasured_gaze_is_grey_and_missing_labels_are_left_out():
     assert offset_of(frame, UNMEASURED_GAZE_COLOUR)[0] < -20
     assert not (frame == GAZE_COLOUR).all(-1).any()
     assert not draw_labels(BLACK, np.full(6, np.nan), np.full(3, np.nan), False).any()
+
+
+def test_a_frame_may_be_a_pil_image_or_have_its_channels_first():
+    frame, labels = np.random.default_rng(0).integers(255, size=(64, 48, 3), dtype=np.uint8), ([0] * 6, [0.6, 0, -0.8])
+    for other in (PIL.Image.fromarray(frame), frame.transpose(2, 0, 1)):
+        assert (draw_labels(other, *labels) == draw_labels(frame, *labels)).all()
+
+
+def test_a_whole_chunk_is_refused_plainly():
+    with pytest.raises(ValueError, match="H × W × 3"):
+        draw_labels(np.stack([BLACK] * 7), np.zeros(6), np.zeros(3))
+    with pytest.raises(ValueError, match="one frame's"):
+        draw_labels(BLACK, np.zeros((7, 6)), np.zeros((7, 3)))

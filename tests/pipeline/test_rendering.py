@@ -9,7 +9,7 @@ from avgaze.labelers.geometry import gaze_angles_deg, head_angles_deg
 from avgaze.labelers.labelling import find_gaze, find_head_pose, find_landmarks, refine_landmarks
 from avgaze.labelers.loading import load_labelers
 from avgaze.pipeline.crops import crop_image
-from avgaze.pipeline.rendering import Pose, Scene, demo_scenes, render_audio, render_clip, render_frame
+from avgaze.pipeline.rendering import Pose, Scene, demo_scenes, portraits, render_audio, render_clip, render_frame
 
 both_portraits = pytest.mark.parametrize("portrait", ["astronaut", "hopper"])
 
@@ -89,3 +89,11 @@ def test_a_clip_holds_the_scene_and_is_the_same_every_time(tmp_path):
 def test_a_clip_that_cannot_be_written_says_why(tmp_path):
     with pytest.raises(OSError, match="No such file"):
         render_clip(Scene(seconds=1), tmp_path / "missing" / "clip.mp4")
+
+
+def test_the_demo_takes_both_portraits_in_turn_and_one_without_scikit_image(monkeypatch):
+    scenes = demo_scenes()
+    assert [scene.portrait for scene in scenes] == ["hopper", "astronaut"] * 6
+    installed = portraits.distributions
+    monkeypatch.setattr(portraits, "distributions", lambda name: [] if name == "scikit-image" else installed(name=name))
+    assert demo_scenes() == [replace(scene, portrait="hopper") for scene in scenes]

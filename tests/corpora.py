@@ -1,7 +1,9 @@
 """Building and reading corpora in tests."""
 
+import logging
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -10,7 +12,9 @@ import pyarrow.parquet as pq
 from avgaze.flows.settings import Settings
 from avgaze.pipeline.corpus.ledger import read_ledger
 from avgaze.pipeline.corpus.snapshot import open_corpus
-from avgaze.pipeline.stages.run import start_build
+from avgaze.pipeline.execution.local import local_executor
+from avgaze.pipeline.relabel.run import relabel_corpus
+from avgaze.pipeline.stages.build import build_corpus
 
 AVGAZE = str(Path(sys.executable).with_name("avgaze"))
 
@@ -27,12 +31,31 @@ def ffmpeg(*args):
     subprocess.run([imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", "-nostdin", "-y", *map(str, args)], check=True)
 
 
-def build(out, *inputs, **settings):
+@contextmanager
+def logged(notes):
+    """Collects what avgaze tells the user meanwhile."""
+    logger, handler = logging.getLogger("avgaze"), logging.Handler(logging.INFO)
+    handler.emit = lambda record: notes.append(record.getMessage())
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield notes
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def build(out, *inputs, executor=local_executor, monitor=None, **settings):
     """The real build with real workers, less Prefect. Returns what it told the user."""
-    notes = []
-    with start_build(inputs, out, Settings(**{"workers": 1} | settings), notes.append) as job:
-        job.finish()
+    with logged([]) as notes:
+        build_corpus(inputs, out, Settings(**{"workers": 1} | settings), monitor, executor)
     return notes
+
+
+def relabel(corpus, **settings):
+    """The real relabel with real workers, less Prefect."""
+    return relabel_corpus(corpus, Settings(**{"workers": 1} | settings))
 
 
 def rows(corpus):

@@ -16,6 +16,7 @@ SPARES = "spares"
 WORK = "work"  # holds nothing that was committed
 JOURNAL = f"{WORK}/journal"
 ANSWERS = f"{WORK}/relabel"
+LOGS = f"{WORK}/logs"
 STAGING = f"{WORK}/staging"
 SIGNATURES = f"{WORK}/signatures"
 DOWNLOADS = f"{WORK}/downloads"

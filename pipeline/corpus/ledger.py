@@ -15,6 +15,8 @@ from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
 DONE = "done"
 FORGOTTEN = "forgotten"
 SPLIT_CONFLICT = "split_conflict"
+DUPLICATE = "duplicate"
+CHANGED = "changed"
 REOPENED = "reopened"
 RECOVERED = "recovered"
 

@@ -52,5 +52,6 @@ OUTCOMES = {
 } | WINDOW_REASONS
 
 WORKER_ERRORS = ("hung", "crashed", "error")  # the machine may be to blame as well as the clip
+PASSING_ERRORS = {*WORKER_ERRORS, "download_failed", "throttled", "not_found", "unreadable", "changed"}
 
 RETRIABLE = OUTCOMES.keys() - {"done", "forgotten", "recovered"}

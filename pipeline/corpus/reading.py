@@ -53,3 +53,8 @@ def read_video(corpus: Snapshot, video_id: str, columns: Sequence[str]) -> Itera
                 start += len(wanted)
                 if pc.any(wanted).as_py():
                     yield file.read_row_group(group, columns=columns, use_threads=False).filter(wanted)
+
+
+def chunk_ids(corpus: Snapshot, shards: Iterable[Shard]) -> set[str]:
+    """Read the IDs of the chunks in these shards."""
+    return set(read_columns(corpus, shards, ["chunk_id"])["chunk_id"].to_pylist())

@@ -1,11 +1,12 @@
 """Fetch a video's listed segments, with the retries, pauses and stops that an unattended build needs."""
 
 import contextlib
+import logging
 import math
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from avgaze.pipeline.download import media
@@ -31,6 +32,8 @@ from avgaze.pipeline.sources.local import cut_name, whole_name
 
 __all__ = ["Closed", "Downloader", "HostError"]
 
+logger = logging.getLogger(__name__)
+
 RETRY_SECONDS = 1.0
 _TRIES = 2
 _THROTTLED_TRIES = 6  # then the next video takes over the wait, in case this one alone is refused
@@ -44,11 +47,8 @@ Results = dict[Segment, tuple[Download, str] | ClipError]
 class Downloader:
     """Safe to call from several threads. `scratch` is its own: it clears what a killed run left there."""
 
-    def __init__(
-        self, settings: DownloadSettings, scratch: Path, host_proven: bool, notify: Callable[[str], None]
-    ) -> None:
+    def __init__(self, settings: DownloadSettings, scratch: Path, host_proven: bool) -> None:
         self._settings = settings
-        self._notify = notify
         self._host = Host(settings)
         self._closed = threading.Event()
         self._rate_limiter = RateLimiter(settings.seconds_between_videos, self._closed)
@@ -185,14 +185,14 @@ class Downloader:
             if stop := self._failures.explain():
                 raise stop
         if seconds:
-            self._notify(f"{self._host.name} is throttling ({error.detail}). Downloads pause for {seconds:g} s.")
+            logger.warning(f"{self._host.name} is throttling ({error.detail}). Downloads pause for {seconds:g} s.")
 
     def _count_rescue(self, rescued: bool) -> None:
         with self._lock:
             if self._rescues < _RESCUES_BEFORE_WHOLE:
                 self._rescues = max(self._rescues + (1 if rescued else -1), -_RESCUES_BEFORE_WHOLE)
                 if self._rescues == _RESCUES_BEFORE_WHOLE:
-                    self._notify(f"Sections from {self._host.name} keep failing, so whole files are fetched instead.")
+                    logger.warning(f"Sections from {self._host.name} keep failing, so whole files are fetched instead.")
 
     def _keep(self, video_id: str, download: Download) -> Path:
         """Move the file to where downloads are kept, if they are. Returns the one to read."""
@@ -205,7 +205,7 @@ class Downloader:
         with self._lock:
             if kept not in (download.path, folder.absolute() / name) and not self._told_of_taken_name:
                 self._told_of_taken_name = True
-                self._notify(
+                logger.warning(
                     f"{folder / name} is not a download of avgaze's, so it is left alone. "
                     f"Downloads whose names are taken are kept in {kept.parent}."
                 )

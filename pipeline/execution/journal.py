@@ -39,7 +39,7 @@ class Note(BaseModel, ser_json_inf_nan="constants"):
 
 
 class Journal:
-    """The entries in `area` that were made under these `terms`, such as a version's fingerprints. Others are deleted."""
+    """The entries in `area` that were made under these `terms`, such as fingerprints. Others are deleted."""
 
     def __init__(self, area: Path, terms: str) -> None:
         self._folder = area / short_digest(terms)

@@ -23,6 +23,8 @@ from avgaze.pipeline.crops import decode_jpeg
 # For one chunk's target frame: head pose, gaze and whether it was measured, from the teachers and then the reference.
 Sample = list[float]
 
+UNDECIDED = "The teacher check found no fault, but these chunks are too few or too alike to pass it."
+
 _MIN_SAMPLES_TO_PASS = 200
 _MAX_SAMPLES = 3000
 _CHECK_EVERY = 25

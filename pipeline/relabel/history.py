@@ -7,11 +7,11 @@ from avgaze.pipeline.corpus.damage import damaged_files, require_intact
 from avgaze.pipeline.corpus.layout import numbered_files
 from avgaze.pipeline.corpus.manifest import Manifest
 from avgaze.pipeline.corpus.publish import version_named
+from avgaze.pipeline.corpus.reading import chunk_ids
 from avgaze.pipeline.corpus.reports import REPORTS
 from avgaze.pipeline.corpus.reserve import is_disk_full, release_reserve
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.corpus.writer import CorpusWriter
-from avgaze.pipeline.relabel.holdings import chunk_ids
 
 
 def made_current(manifest: Manifest, name: str) -> Manifest:

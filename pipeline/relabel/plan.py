@@ -8,9 +8,9 @@ from avgaze.labelers.errors import UserError
 from avgaze.labelers.loading import fingerprints
 from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, Manifest, Shard, Version
 from avgaze.pipeline.corpus.places import read_places
+from avgaze.pipeline.corpus.reading import chunk_ids
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.corpus.versions import new_version, next_name
-from avgaze.pipeline.relabel.holdings import chunk_ids
 from avgaze.pipeline.relabel.settings import RelabelSettings
 from avgaze.pipeline.stages.label import LABELLING_ROLES
 
@@ -24,14 +24,53 @@ class Source:
     roles: tuple[str, ...]
 
 
-def draft_version(root: Path, manifest: Manifest, settings: RelabelSettings) -> tuple[Version, Path | None]:
-    """The version that the settings describe, still without shards, and the folder of its weights."""
+@dataclass(frozen=True)
+class RelabelPlan:
+    """The version that was asked for, and where its chunks come from."""
+
+    draft: Version  # still without shards
+    weights: Path | None
+    sources: list[Source]
+    twin: Version | None  # an earlier version with the same labels
+    current: str
+
+    @property
+    def chunks(self) -> int:
+        return sum(len(source.chunk_ids) for source in self.sources)
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """The roles that must run on any chunk."""
+        return max((source.roles for source in self.sources), key=len, default=())
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the current version is already what was asked for."""
+        return bool(self.twin and self.twin.name == self.current and self.is_held_by(self.twin))
+
+    def is_held_by(self, version: Version) -> bool:
+        """Whether the version has every stored chunk."""
+        return sum(shard.chunks for shard in version.shards) == self.chunks
+
+
+def plan_relabel(corpus: Snapshot, settings: RelabelSettings, device: str) -> RelabelPlan:
+    """Work out the least work that gives what the settings ask for. `device` is the one that must exist here."""
+    manifest = corpus.manifest
+    draft, weights = _draft_version(Path(corpus.root.path), manifest, settings, device)
+    twin = None if settings.force else _find_twin(manifest, draft)
+    return RelabelPlan(draft, weights, _find_sources(corpus, draft, settings.force), twin, manifest.current)
+
+
+def _draft_version(
+    root: Path, manifest: Manifest, settings: RelabelSettings, device: str
+) -> tuple[Version, Path | None]:
+    """The version that the settings describe, and the folder of its weights."""
     current = manifest.version
     choice = settings.choice(current.labelers)
     weights = settings.weights or read_places(root).weights.get(current.name)
     gone = weights if weights and not settings.weights and not weights.is_dir() else None
     weights = None if gone else weights
-    prints = fingerprints(choice, weights, settings.device)
+    prints = fingerprints(choice, weights, device)
     for role, before in current.fingerprints.items():
         if gone and before.name == prints[role].name and before.weights_sha256 != prints[role].weights_sha256:
             raise UserError(
@@ -63,7 +102,7 @@ def stale_roles(before: Version, after: Version) -> tuple[str, ...]:
     return LABELLING_ROLES[next(stale, len(LABELLING_ROLES)) :]
 
 
-def find_twin(manifest: Manifest, draft: Version) -> Version | None:
+def _find_twin(manifest: Manifest, draft: Version) -> Version | None:
     """A version that was labelled as the draft would be: the current one, or the newest, or one that was refused."""
     refused = [version for version in manifest.pruned if version.held_back or version.rolled_back]
     known = [manifest.version, *reversed(manifest.versions.values()), *reversed(refused)]
@@ -77,7 +116,7 @@ def find_abandoned(manifest: Manifest, draft: Version) -> Version | None:
     return alike[-1] if alike and all(version.rolled_back for version in alike) else None
 
 
-def find_sources(corpus: Snapshot, draft: Version, force: bool) -> list[Source]:
+def _find_sources(corpus: Snapshot, draft: Version, force: bool) -> list[Source]:
     """Every stored chunk once, from the version that leaves least to do. After a rollback no one version has all."""
     manifest = corpus.manifest
     versions = sorted(
@@ -94,6 +133,7 @@ def find_sources(corpus: Snapshot, draft: Version, force: bool) -> list[Source]:
 
 
 def looser_limit_note(manifest: Manifest, limit: float) -> str | None:
+    """Warn that a relabel to a looser limit gives no windows that a build dropped, if that applies."""
     first = min([*manifest.versions.values(), *manifest.pruned], key=lambda version: version.created)
     dropped = manifest.funnel.unstable_pose_std
     near = sum(count for step, count in dropped.items() if step < round(limit / POSE_STD_BIN, 6))

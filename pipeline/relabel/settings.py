@@ -6,6 +6,8 @@ from avgaze.pipeline.stages.settings import BuildJobSettings
 
 
 class GateSettings(BaseModel):
+    """How far a new version's labels may lie from the current ones, and still become current unattended."""
+
     model_config = ConfigDict(title="Drift gate")
 
     max_head_median_deg: float = Field(8, ge=0, description="The median angle between old and new head poses.")
@@ -17,5 +19,14 @@ class GateSettings(BaseModel):
     max_lost_share: float = Field(0.25, ge=0, le=1, description="Of the chunks, and of the frames with measured gaze.")
 
 
-class RelabelSettings(BuildJobSettings, GateSettings):
-    pass
+class VersionSettings(BaseModel):
+    """Whether a version is made, and made current, whatever has changed."""
+
+    model_config = ConfigDict(title="Versions")
+
+    force: bool = Field(False, description="Run every role again, even if nothing changed.")
+    promote: bool = Field(False, description="Make the version current, whatever the drift gate says.")
+
+
+class RelabelSettings(BuildJobSettings, GateSettings, VersionSettings):
+    """All the settings that a relabel reads."""

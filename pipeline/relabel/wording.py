@@ -1,22 +1,22 @@
 """A relabel's outcome and its drift in words, for a terminal or a Markdown page."""
 
-from avgaze.pipeline.corpus.manifest import Manifest
+from avgaze.pipeline.corpus.manifest import Manifest, Version
 from avgaze.pipeline.quality.drift import Angles, Drift
-from avgaze.pipeline.relabel.run import Outcome
 
 
-def verdict(outcome: Outcome, manifest: Manifest) -> str:
-    name, current = outcome.version.name, manifest.current
-    if outcome.state == "unchanged":
+def verdict(state: str, version: Version, made: bool, reason: str | None, manifest: Manifest) -> str:
+    """Say what became of the version that was asked for, and what the user can do next."""
+    name, current = version.name, manifest.current
+    if state == "unchanged":
         return f"Nothing has changed since {current}, so no version was made. --force labels it all again."
-    if outcome.state == "promoted":
-        origin = "" if outcome.made else " already had these labels, and"
-        return f"{name}{origin} is now current, with {outcome.version.chunks:,} chunks."
-    if outcome.state == "rolled_back":
+    if state == "promoted":
+        origin = "" if made else " already had these labels, and"
+        return f"{name}{origin} is now current, with {version.chunks:,} chunks."
+    if state == "rolled_back":
         return f"These labels are those of {name}, which was rolled back, so {current} stays. --promote overrides that."
-    again = "" if outcome.made else f"{name} was labelled like this before, so nothing was labelled again. "
+    again = "" if made else f"{name} was labelled like this before, so nothing was labelled again. "
     return (
-        f"{again}The drift gate holds {name} back, and {current} stays current. {outcome.reason}\n"
+        f"{again}The drift gate holds {name} back, and {current} stays current. {reason}\n"
         "If the new labels are right, run this again with --promote."
     )
 

@@ -13,7 +13,7 @@ from avgaze.pipeline.sources.avspeech import ClipList
 from avgaze.pipeline.sources.clips import ClipError
 from avgaze.pipeline.sources.local import LocalVideos
 from avgaze.pipeline.stages.inputs import read_inputs
-from avgaze.pipeline.stages.resolve_config import agree_recipe, quota_for
+from avgaze.pipeline.stages.resolve_config import quota_for, resolve_recipe
 from avgaze.pipeline.stages.settings import BuildJobSettings
 from avgaze.pipeline.video.container import probe
 
@@ -30,7 +30,7 @@ _UNPACED_SECONDS_PER_VIDEO = 1.0
 def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> str:
     inputs = read_inputs(paths)
     corpus = open_corpus(out) if holds_corpus(out) else None
-    recipe = agree_recipe(corpus.manifest if corpus else None, settings, inputs)
+    recipe = resolve_recipe(corpus.manifest if corpus else None, settings, inputs)
     records = list(read_ledger(corpus).values()) if corpus else []
     held = corpus.manifest.version.chunks if corpus else 0
     wanted = max(0, settings.chunks - held) if settings.chunks else math.inf

@@ -1,35 +1,33 @@
-"""A worker's unit of work: a stretch of one file in, rows and counts out."""
+"""The extract stage: a stretch of one file in, unlabelled chunks out. It runs in the CPU workers."""
 
-import math
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
-from avgaze.labelers.roles import Labelers
-from avgaze.pipeline.chunk import Chunk, Labels
-from avgaze.pipeline.corpus.columns import to_table
-from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN
+from avgaze.pipeline.chunk import Chunk
+from avgaze.pipeline.download.errors import PAST_END
+from avgaze.pipeline.execution.executor import Heartbeat, Models
 from avgaze.pipeline.extract.active_speaker import speakers
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures, track_shots
-from avgaze.pipeline.quality.teacher_check import Sample, Trial
-from avgaze.pipeline.sources.clips import Footage, Segment
-from avgaze.pipeline.stages.label import BATCH_CHUNKS, label_if_stable
+from avgaze.pipeline.quality.teacher_check import Trial
+from avgaze.pipeline.sources.clips import ClipError, Footage, Segment
+from avgaze.pipeline.sources.local import CutFootage
+from avgaze.pipeline.stages.label import DroppedWindows, Extracted, Labelled, label
 from avgaze.pipeline.video.audio import to_int16
 from avgaze.pipeline.video.container import VideoInfo, probe
-from avgaze.pipeline.video.windows import read_windows, window_start_seconds
+from avgaze.pipeline.video.windows import read_windows, window_start_seconds, windows_within
 
 PIECE_WINDOWS = 200  # 56 s: bounds a worker's memory and what a kill can lose
 
 _FACE_GRID = 32
-_TRIAL_CHUNKS = 96
+_FIT_SECONDS = 1.0  # a cut without re-encoding overshoots by some tenths
 
 
 @dataclass(frozen=True)
 class ExtractTask:
+    """One piece of a clip: some windows of its file."""
+
     footage: Footage
     info: VideoInfo
     video_id: str
@@ -39,67 +37,59 @@ class ExtractTask:
     trial: Trial | None = None  # set while new teachers are being checked
 
 
-@dataclass
-class ExtractResult:
-    rows: pa.Table
-    windows_dropped: Counter[str] = field(default_factory=Counter)
-    unstable_pose_std: Counter[int] = field(default_factory=Counter)
-    trial_samples: list[Sample] = field(default_factory=list)
-
-    def count_unstable(self, pose_std: float) -> None:
-        self.windows_dropped["unstable"] += 1
-        self.unstable_pose_std[min(int(pose_std / POSE_STD_BIN), POSE_STD_LAST_BIN)] += 1
-
-
-def probe_job(path: Path, _: Labelers, heartbeat: Callable[[], None]) -> VideoInfo:
-    """`probe` as a worker's job, since even opening a bad file can hang or crash."""
+def probe_job(path: Path, _: Models, heartbeat: Heartbeat) -> VideoInfo:
+    """Probe a file as a worker's job, since even opening a bad file can hang or crash."""
     return probe(path, heartbeat)
 
 
-def extract_chunks(
-    piece: ExtractTask, labelers: Labelers, heartbeat: Callable[[], None] = lambda: None
-) -> ExtractResult:
-    """Every window of the piece becomes a row or is counted under one reason."""
-    result, tables = ExtractResult(to_table([], [])), []
+def fits_its_name(footage: CutFootage, info: VideoInfo) -> bool:
+    """Tell whether a cut file is as long as its name says."""
+    return abs(info.duration_seconds - footage.expected_seconds) <= _FIT_SECONDS
+
+
+def pieces_of(footage: Footage, info: VideoInfo, listed: Segment | None) -> list[range]:
+    """Divide a clip's windows into pieces. Raises ClipError if it has none."""
+    start, end = max(footage.offset_seconds, 0), footage.offset_seconds + info.duration_seconds
+    if listed:
+        if isinstance(footage, CutFootage) and info.duration_seconds > footage.expected_seconds + _FIT_SECONDS:
+            lengths = f"lasts {info.duration_seconds:.1f} s, not {footage.expected_seconds:.1f} s"
+            raise ClipError("wrong_length", f"{footage.source} {lengths}; it may start at an earlier keyframe")
+        if listed.start_seconds >= end:
+            raise ClipError(PAST_END, f"{footage.source} ends at {end:.1f} s")
+        start, end = max(start, listed.start_seconds), min(end, listed.end_seconds)
+    if not (windows := windows_within(start, end)):
+        raise ClipError("too_short", f"{end - start:.2f} s hold no whole window")
+    if listed:
+        return [windows]  # its face can be followed only from its start
+    count = -(-len(windows) // PIECE_WINDOWS)
+    return [windows[part * len(windows) // count : (part + 1) * len(windows) // count] for part in range(count)]
+
+
+def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extracted:
+    """Cut a chunk from each window of the piece in which one face clearly speaks, and count the others by reason."""
+    chunks, dropped = [], DroppedWindows()
     # A listed point holds for the segment's first frame, which mostly lies in the window before the first whole one.
     starts_early = piece.listed and piece.listed.start_seconds < window_start_seconds(piece.windows.start) - 0.02
-    watched = range(piece.windows.start - bool(starts_early), piece.windows.stop)
-    unwatched = len(piece.windows)
-    windows = read_windows(piece.footage, piece.info, watched, heartbeat, only_heard=not piece.listed)
-    for shot in track_shots(windows, labelers, piece.listed, piece.max_pose_std):
-        spoken = []
+    tracked, unseen = range(piece.windows.start - bool(starts_early), piece.windows.stop), len(piece.windows)
+    windows = read_windows(piece.footage, piece.info, tracked, heartbeat, only_heard=not piece.listed)
+    for shot in track_shots(windows, models.tracking, piece.listed, piece.max_pose_std):
         for features, face_crop, av_score in speakers(shot):
             if features.index not in piece.windows:
                 continue
-            unwatched -= 1
+            unseen -= 1
             if face_crop and not face_crop.jpegs:
-                result.count_unstable(face_crop.rough_pose_std)
+                dropped.add_unstable(face_crop.rough_pose_std)
             elif face_crop:
-                spoken.append(_chunk(piece, features, face_crop, av_score))
+                chunks.append(_chunk(piece, features, face_crop, av_score))
             else:
-                result.windows_dropped[features.error or "speaker_unclear"] += 1
-        for at in range(0, len(spoken), BATCH_CHUNKS):
-            heartbeat()
-            tables.append(_label(piece, spoken[at : at + BATCH_CHUNKS], labelers, result))
-    result.windows_dropped += Counter(speaker_gone=unwatched)
-    result.rows = pa.concat_tables([result.rows, *tables])
-    return result
+                dropped.by_reason[features.error or "speaker_unclear"] += 1
+    dropped.by_reason.update({"speaker_gone": unseen} if unseen else {})
+    return Extracted(chunks, dropped, piece.max_pose_std, piece.trial)
 
 
-def _label(piece: ExtractTask, chunks: list[Chunk], labelers: Labelers, counts: ExtractResult) -> pa.Table:
-    """The rows of the stable chunks. The others are counted."""
-    if piece.trial and len(counts.trial_samples) < _TRIAL_CHUNKS:
-        counts.trial_samples += piece.trial.sample(labelers, [chunk.jpegs for chunk in chunks])
-    kept, labels = [], []
-    for chunk, result in zip(chunks, label_if_stable(labelers, chunks, piece.max_pose_std), strict=True):
-        if isinstance(result, Labels):
-            kept.append(chunk)
-            labels.append(result)
-        elif math.isnan(result):
-            counts.windows_dropped["face_lost"] += 1
-        else:
-            counts.count_unstable(result)
-    return to_table(kept, labels)
+def extract_and_label(piece: ExtractTask, models: Models, heartbeat: Heartbeat = lambda: None) -> Labelled:
+    """Run both stages in one worker, for labelers that need no GPU."""
+    return label([extract(piece, models, heartbeat)], models, heartbeat)[0]
 
 
 def _chunk(piece: ExtractTask, features: WindowFeatures, face_crop: FaceCrop, av_score: float) -> Chunk:

@@ -5,7 +5,7 @@ import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 
-from avgaze.pipeline.corpus.ledger import FORGOTTEN, SPLIT_CONFLICT, ClipRecord
+from avgaze.pipeline.corpus.ledger import DUPLICATE, FORGOTTEN, SPLIT_CONFLICT, ClipRecord
 from avgaze.pipeline.sources.clips import Footage
 from avgaze.pipeline.sources.digests import (
     HEAD_BYTES,
@@ -19,15 +19,15 @@ from avgaze.pipeline.sources.digests import (
 from avgaze.pipeline.sources.files import InputFile, place_of
 from avgaze.pipeline.sources.local import CutFootage, parse_cut_name
 from avgaze.pipeline.sources.recordings import recording_in_path
-from avgaze.pipeline.stages.errands import Clip, VideoTask
 from avgaze.pipeline.stages.pins import PINS, Pins, conflict_with_stored
-
-DUPLICATE = "duplicate"
+from avgaze.pipeline.stages.tasks import Clip, VideoTask
 
 _SAME_HEAD_FILES = 8  # bounds the work where many files start alike
 
 
 class FilePlanner:
+    """Turns input files into tasks. It knows a file by its bytes, so a renamed, copied or grown one is no new video."""
+
     def __init__(
         self, records: dict[str, ClipRecord], forgotten: set[str], pins: Pins, is_open: Callable[[str], bool]
     ) -> None:
@@ -125,7 +125,7 @@ class FilePlanner:
                 for one, size in zip(earlier, sizes, strict=True):
                     is_its_own_video = one.video_id == one.content or one.content in self._forgotten
                     is_prefix = hashed.prefix_digests.get(size) == one.content
-                    is_rewritten = one is before and one.middle and one.content != record.content
+                    is_rewritten = one.place == place and one.middle and one.content != record.content
                     if is_its_own_video and (
                         is_prefix or (is_rewritten and middle_digest(file.path, size) == one.middle)
                     ):

@@ -1,23 +1,104 @@
-"""Labelling stored chunks, and judging whether they are stable."""
+"""The label stage: chunks in, labels out. A build and a relabel share it, so they give the same numbers."""
 
+import copy
+import itertools
+import math
+from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from avgaze.labelers.faces import Box, Face, Floats, Image
 from avgaze.labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.chunk import FRAMES, Chunk, Labels, pose_std
+from avgaze.pipeline.corpus.columns import to_table
+from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN
 from avgaze.pipeline.crops import decode_jpeg
+from avgaze.pipeline.execution.executor import Heartbeat, Models
+from avgaze.pipeline.quality.teacher_check import Sample, Trial
 
 BATCH_CHUNKS = 16
 
 # Each takes the answers of those before it. The detector only decides where a build cuts its crops.
 LABELLING_ROLES = ("landmarks", "head_pose", "gaze")
 
+_TRIAL_CHUNKS = 96  # of each piece
+
+
+@dataclass
+class DroppedWindows:
+    """Counts of the windows that gave no chunk."""
+
+    by_reason: Counter[str] = field(default_factory=Counter)
+    unstable_pose_std: Counter[int] = field(default_factory=Counter)  # by floor(pose_std / POSE_STD_BIN)
+
+    def add_unstable(self, pose_std: float) -> None:
+        self.by_reason["unstable"] += 1
+        self.unstable_pose_std[min(int(pose_std / POSE_STD_BIN), POSE_STD_LAST_BIN)] += 1
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """One piece's chunks, still without labels, and how they are to be judged."""
+
+    chunks: list[Chunk]
+    dropped: DroppedWindows
+    max_pose_std: float
+    trial: Trial | None = None  # set while new teachers are being checked
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """One piece's stable chunks, as rows."""
+
+    rows: pa.Table
+    dropped: DroppedWindows
+    trial_samples: list[Sample]
+
+
+@dataclass(frozen=True)
+class RelabelJob:
+    """Stored chunks, and the roles to run on them."""
+
+    jpegs: list[tuple[bytes, ...]]
+    crop_boxes: list[Box]
+    stored: list[Labels]
+    roles: tuple[str, ...]
+    trial: Trial | None
+
+
+def label(pieces: Sequence[Extracted], models: Models, heartbeat: Heartbeat) -> list[Labelled]:
+    """Label the chunks of these pieces, in batches that span them, and keep the stable ones."""
+    chunks, results = [chunk for piece in pieces for chunk in piece.chunks], list[Labels | float]()
+    for at in range(0, len(chunks), BATCH_CHUNKS):
+        heartbeat()
+        results += label_if_stable(models.labelers, chunks[at : at + BATCH_CHUNKS], pieces[0].max_pose_std)
+    remaining = iter(results)
+    return [
+        _keep_stable(
+            piece, list(itertools.islice(remaining, len(piece.chunks))), _trial_samples(piece, models, heartbeat)
+        )
+        for piece in pieces
+    ]
+
+
+def empty_labelled(piece: Extracted) -> Labelled:
+    """The result for a piece that has no chunks, which needs no labeler."""
+    return _keep_stable(piece, [], [])
+
+
+def relabel_chunks(job: RelabelJob, models: Models, heartbeat: Heartbeat) -> tuple[list[Labels], list[Sample]]:
+    """Label stored chunks again. Returns their labels, and for the teacher check one sample a chunk or none."""
+    labels = label_again(models.labelers, job.jpegs, job.crop_boxes, job.stored, job.roles)
+    heartbeat()
+    return labels, job.trial.sample(models.labelers, job.jpegs) if job.trial else []
+
 
 def label_if_stable(labelers: Labelers, chunks: Sequence[Chunk], max_pose_std: float) -> list[Labels | float]:
-    """Each chunk's labels or, if it is unstable, its pose_std: NaN where a labeler lost the face."""
+    """Return each chunk's labels or, if it is unstable, its pose_std: NaN where a labeler lost the face."""
     clips = _decode([chunk.jpegs for chunk in chunks])
     faces = find_landmarks(labelers, clips)
     poses = _head_poses(labelers, clips, faces)
@@ -61,6 +142,28 @@ def label_again(
 def is_kept(labels: Labels, max_pose_std: float) -> bool:
     """Whether a build would have stored a chunk with these labels."""
     return all(face.found for face in labels.faces) and pose_std(labels.head_pose) <= max_pose_std
+
+
+def _keep_stable(piece: Extracted, results: list[Labels | float], samples: list[Sample]) -> Labelled:
+    kept, labels, dropped = [], [], copy.deepcopy(piece.dropped)
+    for chunk, result in zip(piece.chunks, results, strict=True):
+        if isinstance(result, Labels):
+            kept.append(chunk)
+            labels.append(result)
+        elif math.isnan(result):
+            dropped.by_reason["face_lost"] += 1
+        else:
+            dropped.add_unstable(result)
+    return Labelled(to_table(kept, labels), dropped, samples)
+
+
+def _trial_samples(piece: Extracted, models: Models, heartbeat: Heartbeat) -> list[Sample]:
+    samples: list[Sample] = []
+    for at in range(0, min(len(piece.chunks), _TRIAL_CHUNKS), BATCH_CHUNKS):
+        if piece.trial:
+            heartbeat()
+            samples += piece.trial.sample(models.labelers, [one.jpegs for one in piece.chunks[at : at + BATCH_CHUNKS]])
+    return samples
 
 
 def _decode(jpegs: Sequence[Sequence[bytes]]) -> list[list[Image]]:

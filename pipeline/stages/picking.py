@@ -1,5 +1,6 @@
-"""Which of a video's stable chunks the corpus takes."""
+"""Which of a recording's stable chunks the corpus takes: duplicates, then the quota, then the target. Pure."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ _PITCH_EDGES_DEG = [-20, 20]
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
+    """What selection needs to know of a chunk."""
+
     chunk_id: str
     window: int
     centre_px: tuple[float, float]
@@ -32,6 +35,7 @@ class Candidate:
 
 
 def candidates_of(table: pa.Table) -> list[Candidate]:
+    """Describe each row of a table that has the CANDIDATE_COLUMNS."""
     if not len(table):
         return []
     pitch, yaw, _ = head_angles_deg(to_numpy(table, "head_pose")[:, TARGET_FRAME]).T
@@ -88,3 +92,47 @@ def pick(candidates: Sequence[Candidate], count: int, pose_counts: Counter[PoseB
         shares[min(offered - shares, key=lambda pose: (pose_counts[pose] + shares[pose], pose))] += 1
     picks = [one for pose, share in shares.items() for one in spread([c for c in in_time if c.pose_bin == pose], share)]
     return sorted(picks, key=lambda candidate: (pieces[candidate.video_id], candidate.window))
+
+
+@dataclass(frozen=True)
+class ClipSelection:
+    """What becomes of one clip's stable chunks."""
+
+    taken: list[Candidate]
+    held: list[Candidate]  # in the corpus already
+    repeated: int  # offered by an earlier clip too
+    over_quota: int
+    over_target: int
+
+
+def select_chunks(
+    offers: Sequence[Sequence[Candidate]],
+    stored: Sequence[Candidate],
+    quota: int | None,
+    wanted: int | None,
+    pose_counts: Counter[PoseBin] | None,
+    grew_from: Mapping[str, str],
+) -> list[ClipSelection]:
+    """Select from what each clip of one recording offers, given the chunks of it that are `stored`."""
+    in_corpus, seen = Taken(stored, grew_from), Taken((), grew_from)
+    distinct: list[list[Candidate]] = []
+    for offer in offers:
+        distinct.append([one for one in offer if one not in seen])
+        for one in distinct[-1]:
+            seen.add(one)
+    offered = list(itertools.chain(*distinct))
+    if quota is not None:
+        # Those stored are picked over again, so that a target raised in steps gives the rows of one build.
+        again = sum(chunk in in_corpus for chunk in offered)
+        offered = pick(offered, max(0, quota - len(stored) + again), pose_counts)
+    allowed = [chunk for chunk in offered if chunk not in in_corpus]
+    if quota is not None:
+        allowed = spread(allowed, max(0, quota - len(stored)))
+    allowed_set, taken_set = set(allowed), set(allowed if wanted is None else spread(allowed, wanted))
+    selections = []
+    for offer, mine in zip(offers, distinct, strict=True):
+        held, taken = [one for one in mine if one in in_corpus], [one for one in mine if one in taken_set]
+        in_quota = sum(one in allowed_set for one in mine)
+        over_quota = len(mine) - len(held) - in_quota
+        selections.append(ClipSelection(taken, held, len(offer) - len(mine), over_quota, in_quota - len(taken)))
+    return selections

@@ -4,9 +4,10 @@ A pin is recorded for everything that an input holds, before any of it is built,
 """
 
 import contextlib
+import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -24,6 +25,9 @@ from avgaze.pipeline.sources.digests import head_digest, quick_digest, size_in_s
 from avgaze.pipeline.sources.local import LocalVideos
 from avgaze.pipeline.sources.recordings import possible_id, recording_in_path
 from avgaze.pipeline.stages.inputs import Input
+from avgaze.pipeline.stages.settings import BuildJobSettings
+
+logger = logging.getLogger(__name__)
 
 PINS: tuple[Pin, ...] = ("train", "test")
 UNASKED = "any"
@@ -60,6 +64,8 @@ class Pins:
 
 @dataclass(frozen=True)
 class InputPin:
+    """One input's pin in this build."""
+
     place: str
     pin: str  # train, test, random or any
     members: set[str]  # what the input holds, if it is pinned
@@ -69,11 +75,10 @@ def resolve_pins(
     corpus: Snapshot | None,
     records: Sequence[ClipRecord],
     inputs: Sequence[Input],
-    asked: str | None,
-    videos: Path | None,
-    notify: Callable[[str], None],
+    settings: BuildJobSettings,
 ) -> list[InputPin]:
     """Each input's pin: the one asked for, or else its path's, its content's or its name's. Refuses a doubtful one."""
+    asked, videos = settings.split, settings.videos
     pins, met, resolved = Pins(corpus), _Met(records), []
     by_place = corpus.manifest.input_splits if corpus else {}
     has_rows = bool(corpus and corpus.manifest.shards)
@@ -97,7 +102,9 @@ def resolve_pins(
             pin = cast(str, by_content.pop()) if len(by_content) == 1 else UNASKED
         elif named:
             pin = named
-            notify(f"{one.name} is taken as --split {named}, by its name. --split random would deal it out 80/10/10.")
+            logger.info(
+                f"{one.name} is taken as --split {named}, by its name. --split random would deal it out 80/10/10."
+            )
         elif _pins_in_name(one):
             raise UserError(f"{one.name} is named both train and test. Give --split test, train or random.")
         elif before in PINS:

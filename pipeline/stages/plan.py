@@ -1,4 +1,4 @@
-"""What a build still has to do, one recording at a time and in input order."""
+"""The plan stage: what a build still has to do, one recording at a time and in input order."""
 
 import contextlib
 from collections import Counter
@@ -7,21 +7,22 @@ from pathlib import Path
 
 from avgaze.pipeline.chunk import CHUNK_SECONDS
 from avgaze.pipeline.corpus.files import short_digest
-from avgaze.pipeline.corpus.ledger import FORGOTTEN, SPLIT_CONFLICT, ClipRecord
+from avgaze.pipeline.corpus.ledger import DUPLICATE, FORGOTTEN, SPLIT_CONFLICT, ClipRecord
+from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, Version
 from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.download.errors import FAILED
 from avgaze.pipeline.download.host import Host
 from avgaze.pipeline.sources.avspeech import ClipList
 from avgaze.pipeline.sources.clips import ClipError, Segment
 from avgaze.pipeline.sources.digests import HashedFile, hash_file
 from avgaze.pipeline.sources.local import LocalVideos
-from avgaze.pipeline.stages.errands import Clip, VideoTask
-from avgaze.pipeline.stages.file_plan import DUPLICATE, FilePlanner
+from avgaze.pipeline.stages.file_plan import FilePlanner
 from avgaze.pipeline.stages.inputs import Input
 from avgaze.pipeline.stages.picking import spread
 from avgaze.pipeline.stages.pins import PINS, Pins, conflict_with_stored
-from avgaze.pipeline.stages.reopening import is_open
 from avgaze.pipeline.stages.resolve_config import quota_for
 from avgaze.pipeline.stages.settings import BuildJobSettings
+from avgaze.pipeline.stages.tasks import Clip, VideoTask
 
 NOT_IN_FOLDER = "not_in_folder"
 
@@ -30,6 +31,8 @@ _WINDOWS_FETCHED_PER_CHUNK = 6
 
 
 class Planner:
+    """Turns the inputs into tasks, leaving out what the ledger has closed."""
+
     def __init__(self, corpus: Snapshot, records: dict[str, ClipRecord], settings: BuildJobSettings) -> None:
         self._manifest, self._settings = corpus.manifest, settings
         self._records = dict(records)  # as the build found them, so that its pace changes nothing
@@ -52,7 +55,11 @@ class Planner:
                 yield task
 
     def _is_open(self, key: str) -> bool:
-        return is_open(self._records.get(key), self._settings, self._host, self._manifest.version.max_pose_std)
+        record, settings = self._records.get(key), self._settings
+        if record is None or (record.host and record.host != self._host):
+            return True  # what one host lacks, another may have
+        is_given_up = record.outcome == FAILED and record.attempts >= settings.max_attempts
+        return may_have_work(record, settings, self._manifest.version) and (not is_given_up or FAILED in settings.retry)
 
     def _rows(self, one: Input, rows: ClipList, input_pin: str) -> Iterator[VideoTask]:
         yield VideoTask(verdicts=self._bad_rows(one, rows))
@@ -134,6 +141,21 @@ class Planner:
         surplus = {clip.record.key for at, clip in enumerate(fresh) if chosen and at not in chosen}
         task.surplus = [clip.record.with_outcome("not_needed") for clip in fresh if clip.record.key in surplus]
         task.clips = [clip for clip in task.clips if clip.record.key not in surplus]
+
+
+def may_have_work(record: ClipRecord, settings: BuildJobSettings, version: Version) -> bool:
+    """Tell whether the clip is open, is to be retried, or was built under a stricter limit than this version's."""
+    return record.open or record.outcome in settings.retry or _dropped_stable_windows(record, version.max_pose_std)
+
+
+def _dropped_stable_windows(record: ClipRecord, max_pose_std: float) -> bool:
+    """Whether the clip was built under a stricter limit, which dropped windows that this one may keep."""
+    if not record.unstable_pose_std or record.outcome == SPLIT_CONFLICT:
+        return False
+    lowest_bin, limit_in_bins = min(record.unstable_pose_std), round(max_pose_std / POSE_STD_BIN, 6)
+    if record.max_pose_std is None:  # version 0.1.0 did not record it
+        return lowest_bin + 1 <= limit_in_bins
+    return record.max_pose_std < max_pose_std and lowest_bin < limit_in_bins
 
 
 def _hashed(path: Path, task: VideoTask) -> HashedFile | None:

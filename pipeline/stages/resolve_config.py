@@ -1,12 +1,16 @@
-"""Squaring a build's settings with the corpus: what is left out is inherited, and a conflict is refused."""
+"""Resolving a build's settings against the corpus: what is left out is inherited, and a conflict is refused."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
 from avgaze.labelers.choice import ROLES, LabelerChoice
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.loading import fingerprints
 from avgaze.pipeline.corpus.manifest import Manifest, Recipe
+from avgaze.pipeline.corpus.outcomes import RETRIABLE
+from avgaze.pipeline.corpus.places import read_places
+from avgaze.pipeline.corpus.snapshot import holds_corpus, open_corpus
 from avgaze.pipeline.corpus.versions import new_version
 from avgaze.pipeline.settings import DEFAULT_CHUNKS_PER_LISTED_VIDEO, DEFAULT_MAX_POSE_STD
 from avgaze.pipeline.stages.inputs import Input
@@ -15,12 +19,21 @@ from avgaze.pipeline.stages.settings import BuildJobSettings
 _FIRST_VERSION = "v0001"
 
 
+def inherit_weights(out: Path, settings: BuildJobSettings) -> BuildJobSettings:
+    """Fill in the folder of weights that the corpus's current version was made with, if none is given."""
+    if settings.weights or not holds_corpus(out):
+        return settings
+    before = read_places(out).weights.get(open_corpus(out).manifest.current)
+    return settings.model_copy(update={"weights": before}) if before and before.is_dir() else settings
+
+
 def quota_for(recipe: Recipe, one: Input) -> int | None:
+    """Return the most chunks that one recording of this input may give, if there is a limit."""
     return recipe.chunks_per_video or (DEFAULT_CHUNKS_PER_LISTED_VIDEO if one.is_list else None)
 
 
-def agree_recipe(stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]) -> Recipe:
-    """Also refuses whatever else conflicts, short of the weights."""
+def resolve_recipe(stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]) -> Recipe:
+    """Work out the recipe of this build. Raises UserError for any setting that conflicts, short of the weights."""
     asked = {name: value for name in Recipe.model_fields if (value := getattr(settings, name)) is not None}
     recipe = stored.recipe if stored else Recipe()
     if stored and stored.ledger:
@@ -34,9 +47,11 @@ def agree_recipe(stored: Manifest | None, settings: BuildJobSettings, inputs: Se
     return recipe
 
 
-def agree(stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]) -> Manifest:
+def resolve_manifest(stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]) -> Manifest:
     """The manifest that this build continues from. Until a clip has an outcome, any setting may still change."""
-    recipe = agree_recipe(stored, settings, inputs)
+    if unknown := set(settings.retry) - RETRIABLE:
+        raise UserError(f"--retry {min(unknown)}: choose from {', '.join(sorted(RETRIABLE))}.")
+    recipe = resolve_recipe(stored, settings, inputs)
     choice = settings.choice(stored.version.labelers) if stored else _first_choice(settings, inputs)
     prints = fingerprints(choice, settings.weights, settings.device)
     if not (stored and stored.ledger):
@@ -77,5 +92,8 @@ def _refuse_conflicts(stored: Manifest, settings: BuildJobSettings, recipe_asked
         if value != held[name]
     ]
     if lines:
-        hint = "Leave those out, or build in another folder. `avgaze relabel` changes labelers and --max-pose-std."
+        hint = (
+            "Leave those out, or build in another folder. To change labelers or --max-pose-std, run `avgaze relabel` "
+            "with them, and then this build without them: it adds the windows that a looser limit keeps."
+        )
         raise UserError("\n".join(["These settings conflict with the corpus:", *lines, hint]))

@@ -5,4 +5,4 @@ from avgaze.pipeline.settings import BuildSettings, LabelerSettings, LabellingSe
 
 
 class BuildJobSettings(LabelerSettings, LabellingSettings, BuildSettings, DownloadSettings):
-    pass
+    """All the settings that a build reads."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from avgaze.pipeline.corpus.layout import DOWNLOADS
+from avgaze.pipeline.corpus.layout import DOWNLOADS, LOGS
 from avgaze.pipeline.corpus.ledger import read_ledger, replace_ledger
 from avgaze.pipeline.corpus.reports import stored_reports
 from avgaze.pipeline.corpus.reserve import release_reserve
@@ -48,6 +48,8 @@ def forget_videos(
         for path in deletion.work:
             path.unlink(missing_ok=True)
         shutil.rmtree(root / DOWNLOADS, ignore_errors=True)  # of a build that was killed
+        if deletion.records or deletion.rows:
+            shutil.rmtree(root / LOGS, ignore_errors=True)  # they name files
         undeleted = [error for path in deletion.downloads if (error := _delete(path))]
         recover(repair)
         damaged = [path for path in files_set_aside(root) if _may_hold(path, deletion)]

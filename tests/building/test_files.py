@@ -3,22 +3,23 @@
 import os
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.corpus.writer import open_writer
-from avgaze.pipeline.execution.local import Workers
+from avgaze.pipeline.execution.local import LocalExecutor
 from avgaze.pipeline.quality.verification import verify_corpus
 from avgaze.pipeline.sources.clips import ClipError
-from avgaze.pipeline.stages import gather, settle
-from tests.corpora import build, ffmpeg, outcomes, rows
+from avgaze.pipeline.stages import commit, extract
+from tests.corpora import build, ffmpeg, logged, outcomes, rows
 from tests.relabel.stand_ins import forget
 
 
 def test_rows_do_not_depend_on_workers_or_commits(rendered, reference, corpus, monkeypatch):
-    monkeypatch.setattr(settle, "COMMIT_CHUNKS", 3)
+    monkeypatch.setattr(commit, "COMMIT_CHUNKS", 3)
     build(corpus, rendered, workers=3)
     assert len(reference) == 19 and rows(corpus) == reference
     snapshot = open_corpus(corpus)
@@ -28,7 +29,7 @@ def test_rows_do_not_depend_on_workers_or_commits(rendered, reference, corpus, m
 
 
 def test_a_long_file_is_split_into_pieces_that_leave_no_window_out(rendered, reference, corpus, monkeypatch):
-    monkeypatch.setattr(gather, "PIECE_WINDOWS", 2)
+    monkeypatch.setattr(extract, "PIECE_WINDOWS", 2)
     build(corpus, rendered / "speaker_000.mp4", workers=2)
     whole = [row for row in reference if row["source"] == "speaker_000.mp4"]
     assert [(r["start_seconds"], r["audio"]) for r in rows(corpus)] == [(r["start_seconds"], r["audio"]) for r in whole]
@@ -162,18 +163,18 @@ def test_a_forgotten_video_stays_out_under_any_name(clips, corpus):
 
 
 def break_workers(monkeypatch):
-    run = Workers.run
+    run = LocalExecutor.run
 
     def failing(self, function, job):
-        if function is gather.extract_chunks:
+        if function is extract.extract_and_label:
             raise ClipError("error", "MemoryError")
         return run(self, function, job)
 
-    monkeypatch.setattr(Workers, "run", failing)
+    monkeypatch.setattr(LocalExecutor, "run", failing)
 
 
 def test_a_run_of_worker_faults_stops_the_build_and_buries_nothing(rendered, reference, corpus, monkeypatch):
-    monkeypatch.setattr(settle, "WORKER_FAULTS_IN_A_ROW", 2)
+    monkeypatch.setattr(commit, "WORKER_ERRORS_IN_A_ROW", 2)
     with monkeypatch.context() as patch, pytest.raises(UserError, match=r"2 videos in a row.*MemoryError"):
         break_workers(patch)
         build(corpus, rendered)
@@ -186,11 +187,20 @@ def test_a_few_worker_faults_name_the_flag_that_reopens_them(rendered, reference
     build(corpus, rendered / "speaker_000.mp4")
     with monkeypatch.context() as patch:
         break_workers(patch)
-        assert "--retry error" in build(corpus, rendered)[0]
+        with logged([]) as notes, pytest.raises(UserError, match=r"No new clip gave a chunk \(3 error\)"):
+            build(corpus, rendered)
+        assert "--retry error" in notes[0]
     assert build(corpus, rendered, retry=["error"]) == [] and rows(corpus) == reference
 
 
 def test_a_bulky_journal_is_committed_before_a_shard_is_full(rendered, corpus, monkeypatch):
-    monkeypatch.setattr(settle, "COMMIT_JOURNAL_BYTES", 1000)
+    monkeypatch.setattr(commit, "COMMIT_JOURNAL_BYTES", 1000)
     build(corpus, rendered, chunks_per_video=1)
     assert len(open_corpus(corpus).manifest.ledger) == 4
+
+
+def test_a_corpus_or_a_url_is_no_input(rendered, corpus):
+    build(corpus, rendered / "speaker_000.mp4")
+    for path, cause in ((corpus, "is a corpus"), (Path("s3://videos/in"), "is a URL")):
+        with pytest.raises(UserError, match=cause):
+            build(corpus, path)

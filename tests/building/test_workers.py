@@ -1,17 +1,22 @@
 import os
 import signal
 import time
+from contextlib import closing
+from dataclasses import replace
 
+import psutil
 import pytest
 
 from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.errors import UserError
-from avgaze.labelers.serving import LabelerAccess
-from avgaze.pipeline.execution.local import Workers
+from avgaze.pipeline.execution.executor import Stopped, WorkerSetup
+from avgaze.pipeline.execution.local import LocalExecutor, local_executor
 from avgaze.pipeline.sources.clips import ClipError
 
+SETUP = WorkerSetup(PRESETS["embedded"], None, "cpu", stall_seconds=3, workers=1)
 
-def act(job, labelers, heartbeat):
+
+def act(job, models, heartbeat):
     if job == "crash":
         os.kill(os.getpid(), signal.SIGKILL)
     elif job == "hang":
@@ -25,12 +30,12 @@ def act(job, labelers, heartbeat):
     elif job != "fine" and not job.exists():
         job.touch()
         os._exit(1)
-    return type(labelers.detector).__name__
+    return type(models.tracking.detector).__name__
 
 
 @pytest.fixture(scope="module")
 def workers():
-    with Workers(1, LabelerAccess(PRESETS["embedded"], None), stall_seconds=3) as workers:
+    with local_executor(SETUP) as workers:
         yield workers
 
 
@@ -50,27 +55,37 @@ def test_slow_work_that_shows_progress_is_not_hung(workers):
     assert workers.run(act, "slow") == "BlazeFace"
 
 
-class Refusing:
-    def connect(self, index, heartbeat):
-        raise MemoryError
+def test_a_workers_traceback_is_kept_and_logged(workers, caplog):
+    with caplog.at_level("DEBUG", "avgaze"), pytest.raises(ClipError, match="error: ValueError: no good") as caught:
+        workers.run(act, "raise")
+    assert "in act" in caught.value.traceback and "in act" in caplog.text
 
 
 class Dying:
-    def connect(self, index, heartbeat):
-        os._exit(3)
+    def __reduce__(self):
+        return os._exit, (3,)
 
 
-@pytest.mark.parametrize("access, text", [(Refusing(), "could not start"), (Dying(), "code 3")])
-def test_a_worker_that_cannot_start_is_never_blamed_on_a_job(access, text):
-    with Workers(1, access, stall_seconds=60) as workers:
+@pytest.mark.parametrize("choice, text", [(None, "could not start"), (Dying(), "code 3")])
+def test_a_worker_that_cannot_start_is_never_blamed_on_a_job(choice, text):
+    with closing(LocalExecutor(replace(SETUP, choice=choice))) as workers:
         for _ in range(2):
             with pytest.raises(UserError, match=text):
                 workers.run(act, "fine")
 
 
-def blocks_ctrl_c(job, labelers, heartbeat):
-    return signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+def ids(job, models, heartbeat):
+    return os.getpid(), os.getpgrp()
 
 
-def test_ctrl_c_is_blocked_in_a_worker_and_not_in_its_parent(workers):
-    assert workers.run(blocks_ctrl_c, None) and not blocks_ctrl_c(None, None, None)
+def test_ctrl_c_does_not_reach_a_worker_and_closing_ends_it():
+    with local_executor(SETUP) as workers:
+        pid, group = workers.run(ids, None)
+    assert group != os.getpgrp() and not psutil.pid_exists(pid)
+    with pytest.raises(Stopped):
+        workers.run(ids, None)
+
+
+def test_a_labelling_process_is_no_worker():
+    with closing(LocalExecutor(SETUP, ["cpu"])) as executor:
+        assert executor.run(ids, None) != executor.run_labelers(ids, None) == executor.run_labelers(ids, None)

@@ -4,6 +4,7 @@ import pytest
 
 from avgaze.pipeline.download.downloader import Downloader
 from avgaze.pipeline.download.settings import DownloadSettings
+from tests.corpora import logged
 from tests.download.clock import H264, VP9, ffmpeg, write_clock
 from tests.video_host import VideoHost
 
@@ -38,7 +39,8 @@ def host(clocks):
 
 @pytest.fixture
 def notes():
-    return []
+    with logged([]) as notes:
+        yield notes
 
 
 @pytest.fixture
@@ -49,6 +51,6 @@ def downloader(host, tmp_path, notes, monkeypatch):
 
     def make(proven=False, **settings):
         settings = DownloadSettings(**{"url_template": host.template(), **settings})
-        return Downloader(settings, tmp_path / "scratch 100%", proven, notes.append)
+        return Downloader(settings, tmp_path / "scratch 100%", proven)
 
     return make

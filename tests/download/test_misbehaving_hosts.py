@@ -126,7 +126,7 @@ import pathlib, sys
 from avgaze.pipeline.download.downloader import Downloader
 from avgaze.pipeline.download.downloader import DownloadSettings
 from avgaze.pipeline.download.downloader import Segment
-downloader = Downloader(DownloadSettings(url_template=sys.argv[1]), pathlib.Path(sys.argv[2]), False, print)
+downloader = Downloader(DownloadSettings(url_template=sys.argv[1]), pathlib.Path(sys.argv[2]), False)
 with downloader.fetch([Segment(sys.argv[3], 1, 4, (0, 0), 1)]):
     pass
 """

@@ -8,10 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from avgaze.flows.settings import Settings
-from avgaze.pipeline.relabel.run import start_relabel
 from avgaze.pipeline.rendering import Pose, Scene, render_clip
-from tests.corpora import build, rows
+from tests.corpora import build, relabel, rows
 from tests.relabel.stand_ins import forget
 
 
@@ -21,8 +19,7 @@ def make(corpus):
         build(corpus, render_clip(scene, Path(folder, "rendered.mp4")), chunks_per_video=3)
     forget(corpus, "AAAAAAAAAAA")
     *_, steady, unsteady = sorted(row["pose_std"] for row in rows(corpus))
-    with start_relabel(corpus, Settings(max_pose_std=round((steady + unsteady) / 2, 4)), promote=True) as job:
-        job.finish()
+    relabel(corpus, max_pose_std=round((steady + unsteady) / 2, 4), promote=True)
     shutil.rmtree(corpus / "work")
 
 

@@ -14,16 +14,17 @@ from avgaze.labelers.embedded import BlazeFace, FaceMesh, IrisGaze, MeshFit
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.quality.verification import verify_corpus
-from avgaze.pipeline.relabel.run import start_relabel
+from avgaze.pipeline.relabel.run import relabel_corpus
 from avgaze.pipeline.takedown.erase import forget_videos
+from tests.corpora import logged
 
 _CLASSES = {"detector": BlazeFace, "landmarks": FaceMesh, "head_pose": MeshFit, "gaze": IrisGaze}
 
 
 class Teachers:
-    """The embedded labelers as a pool of one. `crops` counts what each role was shown."""
+    """The embedded labelers as an executor of one worker. `crops` counts what each role was shown."""
 
-    count = 1
+    workers, label_devices = 1, ()
 
     def __init__(self, embedded, monkeypatch):
         self.crops, self.notes = Counter(), []
@@ -40,16 +41,14 @@ class Teachers:
         self._monkeypatch.setattr(_CLASSES[role], "revision", _CLASSES[role].revision + 1)
         self._alterations[role] = alter
 
-    def relabel(self, corpus, force=False, promote=False, **settings):
+    def relabel(self, corpus, **settings):
         self.crops.clear()
-        with start_relabel(
-            corpus, Settings(**settings), force, promote, self.notes.append, lambda *_: nullcontext(self)
-        ) as job:
-            return job.finish()
+        with logged(self.notes):
+            return relabel_corpus(corpus, Settings(**settings), open_executor=lambda _: nullcontext(self))
 
-    def run(self, function, job):
+    def run_labelers(self, function, job):
         with self._lock:
-            return function(job, self._labelers, lambda: None)
+            return function(job, SimpleNamespace(labelers=self._labelers), lambda: None)
 
     def close(self):
         pass

@@ -35,6 +35,6 @@ def test_it_opens_verifies_and_reads_whole():
 
 def test_it_can_be_labelled_again_and_emptied(tmp_path, teachers):
     corpus = shutil.copytree(FORMAT_1, tmp_path / "corpus")
-    assert teachers.relabel(corpus, force=True, promote=True, max_pose_std=1).version.chunks == 3
+    assert teachers.relabel(corpus, force=True, promote=True, max_pose_std=1).chunks == 3
     forget(corpus, "rendered.mp4")
     assert not list(corpus.rglob("*.parquet")) and len(manifest(corpus).versions) == 3 and errors(corpus) == []

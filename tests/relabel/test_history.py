@@ -28,7 +28,7 @@ def test_a_rollback_gives_the_old_rows_and_no_later_run_undoes_it(corpus, built,
         assert teachers.relabel(corpus, **other).state == "rolled_back" and not teachers.crops
     prune(corpus, "v0002")
     assert teachers.relabel(corpus).state == "rolled_back" and not teachers.crops
-    assert teachers.relabel(corpus, promote=True).version.name == "v0003"
+    assert teachers.relabel(corpus, promote=True).version == "v0003"
 
 
 def test_chunks_that_only_a_later_version_holds_outlast_a_rollback(corpus, built, teachers, later_clip):

@@ -1,19 +1,17 @@
-"""Switching to a real teacher's class, loader and server, with weights whose answer is built in."""
+"""Switching to a real teacher's class, loader and labelling process, with weights whose answer is built in."""
+
+import functools
 
 import pytest
 
-from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.relabel.run import start_relabel
+from tests import corpora
 from tests.corpora import rows
 from tests.relabel.stand_ins import errors, manifest
 from tests.teachers import made_weights as made
 from tests.teachers.conftest import no_downloads  # noqa: F401
 
-
-def relabel(corpus, promote=False, **settings):
-    with start_relabel(corpus, Settings(workers=1, device="cpu", **settings), promote=promote) as job:
-        return job.finish()
+relabel = functools.partial(corpora.relabel, device="cpu")
 
 
 def test_a_backward_teacher_is_stopped_twice_and_once_promoted_is_inherited(corpus, built, tmp_path):

@@ -5,11 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.relabel.run import start_relabel
 from avgaze.pipeline.repair.run import repair_corpus
-from tests.corpora import build, ffmpeg, outcomes, rows
+from tests.corpora import build, ffmpeg, outcomes, relabel, rows
 from tests.relabel.stand_ins import errors, forget, manifest
 
 RELEASED = Path(__file__).with_name("0.1.0")
@@ -27,8 +25,7 @@ def stored(corpus):
 def test_it_opens_and_extends_and_its_rows_keep_their_splits(corpus):
     before, videos = stored(corpus), corpus.with_name("videos")
     assert len(before) == 5
-    with start_relabel(corpus, Settings(workers=1), promote=True) as job:  # nothing to do unless a labeler has changed
-        job.finish()
+    relabel(corpus, promote=True)  # nothing to do unless a labeler has changed
     ffmpeg("-i", videos / "c_other.mp4", "-vf", "hflip", videos / "d_mirrored.mp4")
     build(corpus, videos)
     assert stored(corpus).items() >= before.items() and set(outcomes(corpus).values()) == {"done"}

@@ -1,28 +1,31 @@
+import functools
 import shutil
 import threading
 from contextlib import nullcontext
 
 import pytest
 
-from avgaze.flows.settings import Settings
-from avgaze.labelers.embedded import load_embedded
+from avgaze.labelers.choice import PRESETS
+from avgaze.pipeline.execution.executor import Models, WorkerSetup
 from avgaze.pipeline.rendering import Pose, Scene, render_clip
-from avgaze.pipeline.stages.run import start_build
+from tests import corpora
 
 
 class InProcess:
-    """The embedded labelers as a pool of one, which spares each of many small builds a worker's start."""
+    """The embedded labelers as an executor, which spares each of many small builds a worker's start."""
 
-    count = 1
+    workers, label_devices = 1, ()
 
     def __init__(self):
-        self._labelers, self._lock = load_embedded(), threading.Lock()
+        self._models, self._lock = Models(WorkerSetup(PRESETS["embedded"], None, "cpu", 60)), threading.Lock()
         self.before_job = lambda job: None
 
     def run(self, function, job):
         with self._lock:
             self.before_job(job)
-            return function(job, self._labelers, lambda: None)
+            return function(job, self._models, lambda: None)
+
+    run_labelers = run
 
     def close(self):
         pass
@@ -35,13 +38,7 @@ def pool():
 
 @pytest.fixture(scope="session")
 def build(pool):
-    def build(out, *inputs, **settings):
-        notes = []
-        with start_build(inputs, out, Settings(**settings), notes.append, lambda *_: nullcontext(pool)) as job:
-            job.finish()
-        return notes
-
-    return build
+    return functools.partial(corpora.build, executor=lambda _: nullcontext(pool))
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.layout import MANIFEST_COPY
 from avgaze.pipeline.corpus.places import remember_places
@@ -16,10 +15,10 @@ from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.corpus.writer import open_writer
 from avgaze.pipeline.quality.verification import verify_corpus
 from avgaze.pipeline.relabel.history import prune_versions, use_version
-from avgaze.pipeline.relabel.run import start_relabel
 from avgaze.pipeline.repair.recovery import open_writer_despite_damage
 from avgaze.pipeline.repair.run import repair_corpus
-from avgaze.pipeline.stages import settle
+from avgaze.pipeline.stages import commit
+from tests import corpora
 from tests.corpora import avgaze, outcomes, rows
 from tests.relabel.stand_ins import errors, forget, killed_at_each_step, manifest
 
@@ -27,8 +26,7 @@ NEEDED = ("manifests/", "ledger/", "pins/", "versions/v0001/t", "versions/v0001/
 
 
 def relabel(corpus, **settings):
-    with start_relabel(corpus, Settings(**settings), promote=True) as job:
-        job.finish()
+    corpora.relabel(corpus, promote=True, **settings)
 
 
 def copy_of(corpus, target):
@@ -73,7 +71,7 @@ def lived_in(rendered, build, tmp_path_factory):
     (pinned := folder / "pinned").mkdir()
     (others / "speaker_001.mp4").rename(pinned / "speaker_001.mp4")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(settle, "COMMIT_CHUNKS", 1)
+        patch.setattr(commit, "COMMIT_CHUNKS", 1)
         build(corpus, pinned, split="test", chunks_per_video=3, balance=True)
         build(corpus, others, chunks=6)
         forget(corpus, "speaker_000.mp4")

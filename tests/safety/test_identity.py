@@ -7,7 +7,7 @@ import pytest
 
 from avgaze.pipeline.sources.clips import ClipError
 from avgaze.pipeline.sources.digests import hash_file
-from avgaze.pipeline.stages import gather
+from avgaze.pipeline.stages import extract, process_video
 from avgaze.pipeline.stages.extract import ExtractTask
 from tests.corpora import ffmpeg, outcomes, rows
 from tests.relabel.stand_ins import errors, forget, manifest
@@ -44,7 +44,7 @@ def test_an_open_file_is_finished_under_its_new_name(build, clips, corpus, twin_
     shutil.copy(path, twin)
     if twin_was_seen:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(gather, "probe_job", unreadable(path, gather.probe_job))
+            patch.setattr(process_video, "probe_job", unreadable(path, extract.probe_job))
             build(corpus, path, twin, clips / "speaker_001.mp4")
         assert outcomes(corpus)["twin.mp4"] == "duplicate"
     else:
@@ -70,7 +70,7 @@ def test_the_finished_pieces_of_a_file_that_stalls_are_kept(build, pool, clips, 
         if isinstance(job, ExtractTask) and job.windows.start in stalled:
             raise ClipError("hung", "no progress")
 
-    monkeypatch.setattr(gather, "PIECE_WINDOWS", 1)
+    monkeypatch.setattr(extract, "PIECE_WINDOWS", 1)
     with monkeypatch.context() as patch:
         patch.setattr(pool, "before_job", stall)
         assert "--retry hung" in build(corpus, clips / "speaker_000.mp4")[0]

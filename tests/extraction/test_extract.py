@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from avgaze.labelers.embedded import load_embedded
+from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.geometry import head_angles_deg
+from avgaze.pipeline.execution.executor import Models, WorkerSetup
 from avgaze.pipeline.rendering import Pose, Scene, draw_speaker, render_audio, render_clip, render_frame
 from avgaze.pipeline.sources.clips import ClipError, Footage, Segment
-from avgaze.pipeline.stages.extract import ExtractTask, extract_chunks
+from avgaze.pipeline.stages.extract import ExtractTask, extract_and_label
 from avgaze.pipeline.video.container import probe
 from avgaze.pipeline.video.windows import windows_within
 from tests.corpora import ffmpeg
@@ -19,21 +20,21 @@ RIGHT = Scene("astronaut", seconds=3, size_px=(640, 360), face_at=(0.72, 0.45), 
 
 
 @pytest.fixture(scope="module")
-def labelers():
-    return load_embedded(None)
+def models():
+    return Models(WorkerSetup(PRESETS["embedded"], None, "cpu", 60))
 
 
 @pytest.fixture
-def run(labelers, tmp_path):
+def run(models, tmp_path):
     def run(scene, frame_at=render_frame, audio=None, point=None, start=0.0):
         path = render_clip(scene, tmp_path / "clip.mp4", frame_at=frame_at, audio=audio)
         listed = point and Segment("video", start, scene.seconds, point, 1)
         windows = windows_within(start, scene.seconds)
-        got = extract_chunks(
-            ExtractTask(Footage(path, "clip.mp4"), probe(path), "video", windows, 0.1, listed), labelers
+        got = extract_and_label(
+            ExtractTask(Footage(path, "clip.mp4"), probe(path), "video", windows, 0.1, listed), models
         )
-        assert len(got.rows) + got.windows_dropped.total() == len(windows)
-        return got.rows.to_pylist(), +got.windows_dropped
+        assert len(got.rows) + got.dropped.by_reason.total() == len(windows)
+        return got.rows.to_pylist(), +got.dropped.by_reason
 
     return run
 
@@ -173,13 +174,13 @@ def test_a_cut_in_the_rows_first_window_does_not_hand_the_point_to_the_next_pers
     assert run(LEFT, cut_to(SAME_PLACE, 0.14), point=LEFT.face_at) == ([], {"speaker_gone": 10})
 
 
-def test_a_gap_in_the_pictures_does_not_hide_a_cut(labelers, tmp_path):
+def test_a_gap_in_the_pictures_does_not_hide_a_cut(models, tmp_path):
     whole = render_clip(LEFT, tmp_path / "whole.mp4", frame_at=cut_to(SAME_PLACE, 1.3))
     ffmpeg("-i", whole, "-vf", "select='not(between(t,1,1.8))'", "-fps_mode", "vfr", path := tmp_path / "gap.mp4")
     piece = ExtractTask(
         Footage(path, ""), probe(path), "video", range(10), 0.1, Segment("video", 0, 3, LEFT.face_at, 1)
     )
-    assert extract_chunks(piece, labelers).rows["start_seconds"].to_pylist() == [0, 0.28, 0.56]
+    assert extract_and_label(piece, models).rows["start_seconds"].to_pylist() == [0, 0.28, 0.56]
 
 
 def test_two_cuts_in_one_window_do_not_mask_each_other(run):
@@ -194,7 +195,7 @@ def test_no_chunk_spans_a_cut(run):
     assert dropped == {"shot_cut": 1} and 1.12 not in [row["start_seconds"] for row in rows]
 
 
-def test_the_listed_speakers_of_real_avspeech_clips(labelers, shared):
+def test_the_listed_speakers_of_real_avspeech_clips(models, shared):
     for line in (shared / "data/avspeech/rows_with_video.csv").read_text().split():
         video_id, *numbers = line.split(",")
         start, end, x, y = map(float, numbers)
@@ -203,5 +204,5 @@ def test_the_listed_speakers_of_real_avspeech_clips(labelers, shared):
         piece = ExtractTask(
             Footage(path, "", start), probe(path), video_id, windows_within(start, start + 2), 100, listed
         )
-        x0, y0, x1, y1 = extract_chunks(piece, labelers).rows["crop_box"][0].as_py()
+        x0, y0, x1, y1 = extract_and_label(piece, models).rows["crop_box"][0].as_py()
         assert x0 < x * 1280 < x1 and y0 < y * 720 < y1, video_id

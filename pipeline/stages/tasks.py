@@ -1,6 +1,8 @@
-"""The records that the planner hands to the rest of a build."""
+"""The records that pass between the stages of a build."""
 
+from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from avgaze.pipeline.corpus.ledger import ClipRecord
 from avgaze.pipeline.sources.clips import Footage, Segment
@@ -9,6 +11,8 @@ from avgaze.pipeline.sources.digests import HashedFile
 
 @dataclass(frozen=True)
 class Clip:
+    """A file, or a row of a list, that has work left."""
+
     record: ClipRecord  # who it is; its outcome is still to come
     footage: Footage | None = None  # None: to be downloaded
     segment: Segment | None = None
@@ -26,3 +30,12 @@ class VideoTask:
     quota: int | None = None
     failed_before: bool = False
     share: float = 0.0  # of all the inputs, for the progress bar
+
+
+@dataclass
+class ClipResult:
+    """What became of a clip before selection."""
+
+    record: ClipRecord  # with an outcome only if it failed, wholly or in some pieces
+    entries: list[Path] = field(default_factory=list)  # in the journal, of the pieces that were finished
+    windows_failed: Counter[str] = field(default_factory=Counter)  # of the other pieces, by outcome

@@ -1,0 +1,90 @@
+"""The label stage of a relabel: stored chunks in, the same chunks under new labels out."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import pyarrow as pa
+
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.chunk import Labels
+from avgaze.pipeline.corpus.columns import jpegs_of, labels_of, with_labels
+from avgaze.pipeline.corpus.damage import require_intact
+from avgaze.pipeline.corpus.reading import row_groups
+from avgaze.pipeline.corpus.shards import ShardWriter
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.execution.executor import OpenExecutor, WorkerSetup
+from avgaze.pipeline.execution.journal import Journal, Note, read_note, read_rows, write_entry
+from avgaze.pipeline.execution.monitor import Monitor
+from avgaze.pipeline.execution.ordered import InOrder
+from avgaze.pipeline.quality.teacher_check import Sample, TeacherCheck
+from avgaze.pipeline.relabel.plan import RelabelPlan, Source
+from avgaze.pipeline.relabel.settings import RelabelSettings
+from avgaze.pipeline.sources.clips import ClipError
+from avgaze.pipeline.stages.label import BATCH_CHUNKS, RelabelJob, is_kept, relabel_chunks
+
+_BATCHES_AHEAD_PER_THREAD = 2
+_KEPT_COLUMNS = ["video_id", "landmarks", "face_presence", "head_pose", "gaze", "gaze_measured", "confidence"]
+
+_Batch = tuple[Source, pa.Table]
+
+
+def label_into(
+    shards: ShardWriter,
+    corpus: Snapshot,
+    plan: RelabelPlan,
+    settings: RelabelSettings,
+    journal: Journal,
+    teacher_check: TeacherCheck,
+    monitor: Monitor,
+    open_executor: OpenExecutor,
+) -> None:
+    """Label the plan's chunks, and write each to its split or, if it is no longer stable, set it aside."""
+    setup = WorkerSetup(
+        plan.draft.labelers, plan.weights, settings.device, settings.stall_seconds, settings.workers, True
+    )
+    with open_executor(setup) if plan.roles else nullcontext() as executor:
+
+        def label(batch: _Batch) -> tuple[list[Labels], list[Sample]]:
+            source, rows = batch
+            if not (source.roles and executor):
+                return labels_of(rows), []
+            entry = _entry(journal, rows, source.roles)
+            if not entry.exists():
+                job = RelabelJob(
+                    jpegs_of(rows), rows["crop_box"].to_pylist(), labels_of(rows), source.roles, teacher_check.trial
+                )
+                name = f"label {len(rows)} chunks from {rows['chunk_id'][0]}"
+                labels, samples = monitor.run_task(name, lambda: executor.run_labelers(relabel_chunks, job))
+                write_entry(entry, Note(trial_samples=samples), with_labels(rows, labels).select(_KEPT_COLUMNS))
+            return labels_of(read_rows(entry)), read_note(entry).trial_samples
+
+        threads = (len(executor.label_devices) or executor.workers) + 1 if executor else 1
+        ahead, interrupt = threads * _BATCHES_AHEAD_PER_THREAD, executor.close if executor else lambda: None
+        with InOrder(_batches(corpus, plan.sources), label, threads, ahead, monitor.cancelled, interrupt) as loop:
+            try:
+                for (source, rows), (labels, samples) in loop:
+                    for video_id, sample in zip(rows["video_id"].to_pylist(), samples, strict=False):
+                        teacher_check.add_samples(video_id, [sample])
+                    rows, kept = with_labels(rows, labels), [is_kept(one, plan.draft.max_pose_std) for one in labels]
+                    shards.add(rows.filter(kept), source.shard.split)
+                    shards.add(rows.filter([not one for one in kept]), source.shard.split, set_aside=True)
+                    monitor.chunks_done, monitor.share_done = shards.chunks, shards.chunks / plan.chunks
+            except ClipError as error:
+                raise UserError(
+                    f"Labelling failed after {shards.chunks:,} chunks ({error}). "
+                    "No version was made; the same command goes on from here."
+                ) from None
+
+
+def _batches(corpus: Snapshot, sources: Sequence[Source]) -> Iterator[_Batch]:
+    for source in sources:
+        require_intact(corpus, source.shard)
+        for rows in row_groups(corpus, source.shard):
+            rows = rows.filter([name in source.chunk_ids for name in rows["chunk_id"].to_pylist()])
+            yield from ((source, rows.slice(at, BATCH_CHUNKS)) for at in range(0, len(rows), BATCH_CHUNKS))
+
+
+def _entry(journal: Journal, rows: pa.Table, roles: tuple[str, ...]) -> Path:
+    return journal.entry("batch", json.dumps([roles, rows["chunk_id"].to_pylist()]))

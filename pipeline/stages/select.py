@@ -1,0 +1,200 @@
+"""The select stage: in input order, decide each clip's outcome, the chunks that it gives, and their split."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avgaze.pipeline.corpus.ledger import CHANGED, DONE, DUPLICATE, SPLIT_CONFLICT, ClipRecord, recovered_key
+from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.recordings import recording_of
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.corpus.splits import pin_allows
+from avgaze.pipeline.download.errors import FAILED, NEEDS_ACCOUNT, THROTTLED, UNAVAILABLE
+from avgaze.pipeline.execution.journal import read_note, read_rows
+from avgaze.pipeline.quality.teacher_check import TeacherCheck
+from avgaze.pipeline.stages.picking import Candidate, ClipSelection, candidates_of, select_chunks
+from avgaze.pipeline.stages.splitting import SplitChoice, SplitChooser
+from avgaze.pipeline.stages.stored import StoredChunks
+from avgaze.pipeline.stages.tasks import ClipResult, VideoTask
+
+OVER_TARGET = "over_target"
+
+_OF_WHOLE_VIDEO = {FAILED, THROTTLED, UNAVAILABLE, NEEDS_ACCOUNT}
+_ALWAYS_OPEN = {FAILED, THROTTLED, CHANGED, "unreadable"}
+
+
+@dataclass(frozen=True)
+class SelectedRows:
+    """The rows that are taken from one entry of the journal, which may be none."""
+
+    rows: pa.Table
+    split: Split | None
+    journal_bytes: int
+
+
+Selected = ClipRecord | SelectedRows
+
+
+class Selector:
+    """Selects from each video in turn. Its answers depend on the corpus and the order of videos, never on timing."""
+
+    def __init__(
+        self, corpus: Snapshot, records: dict[str, ClipRecord], teacher_check: TeacherCheck, target: int | None
+    ) -> None:
+        self._start, self._records, self._teacher_check, self._target = corpus, dict(records), teacher_check, target
+        self._splits = SplitChooser(corpus, records.values())
+        self._stored = StoredChunks(corpus, records.values())
+        self._holders: dict[str, ClipRecord] = {}  # `recovered` records that have changed, and are not yet given out
+        self.footage = self._splits.footage
+        self.chunks = corpus.manifest.version.chunks
+        self.split_conflicts = 0  # clips
+
+    @property
+    def chunks_wanted(self) -> int | None:
+        return None if self._target is None else max(0, self._target - self.chunks)
+
+    def may_need_more(self, ahead: list[VideoTask]) -> bool:
+        """Tell whether the target may need a video beyond these. Requests are scarce, so none is made in vain."""
+        wanted = self.chunks_wanted
+        return wanted is None or sum(task.quota or 1 for task in ahead if task.clips) < wanted
+
+    def select(self, task: VideoTask, results: Sequence[ClipResult]) -> Iterator[Selected]:
+        """Yield the records of a task's clips, and the rows that the corpus takes from them."""
+        for record in task.verdicts:
+            yield (checked := self._checked_verdict(record, task.split_pin))
+            self.split_conflicts += checked.outcome == SPLIT_CONFLICT and bool(checked.clips)
+        for record in task.surplus:
+            if all(result.record.host and result.record.outcome in _OF_WHOLE_VIDEO for result in results):
+                yield from self._failure(
+                    results[0].record.model_copy(update={"key": record.key, "source": record.source})
+                )
+            else:
+                yield record
+        recordings = defaultdict(list)
+        for result in results:
+            if not result.entries:
+                yield from self._failure(result.record)
+                continue
+            record, before = result.record, self._records.get(result.record.key)
+            record.grew_from = record.grew_from or (before.grew_from if before else "")
+            record.grew_from = record.grew_from or self._stored.earlier_state_of(record, _rows([result]))
+            self._stored.note_growth(record)
+            recordings[recording_of(record)].append(result)
+        for recording, clips in recordings.items():
+            yield from self._select_recording(recording, clips, task)
+
+    def _failure(self, record: ClipRecord) -> Iterator[ClipRecord]:
+        before = self._records.get(record.key)
+        if not (before and before.chunks):  # or else what it gave earlier still stands
+            attempts = before.attempts if before and before.host == record.host else 0
+            update = {"open": record.outcome in _ALWAYS_OPEN, "attempts": attempts + (record.outcome == FAILED)}
+            yield record.model_copy(update=update | {"split": before.split if before else None})
+
+    def _checked_verdict(self, record: ClipRecord, pin: str) -> ClipRecord:
+        """A file with the bytes of one in a split that its own pin rules out is more than a duplicate.
+
+        Any other duplicate ties the recording that its name gives to the split of its original.
+        """
+        if record.outcome == DUPLICATE and record.content and record.clips:
+            for split, video_id in self._splits.names.of_bytes(record.content):
+                if not pin_allows(pin, split):
+                    detail = f"the same bytes as {video_id} in {split}, and it is pinned to {pin}"
+                    return record.with_outcome(SPLIT_CONFLICT, detail)
+                record.split, record.copy_of = split, video_id
+                self._splits.names.add(record)
+        return record
+
+    def _select_recording(self, recording: str, clips: list[ClipResult], task: VideoTask) -> Iterator[Selected]:
+        stored, balance = self._stored.of_recording(recording), self._start.manifest.recipe.balance
+        offers = [[one for rows in _rows([clip]) for one in candidates_of(rows)] for clip in clips]
+        poses = self._stored.pose_counts_before(recording) if balance else None
+        selections = select_chunks(offers, stored, task.quota, self.chunks_wanted, poses, self._stored.grew_from)
+        choice = SplitChoice(None)
+        if stored or any(selection.taken for selection in selections):
+            choice = self._splits.choose([clip.record for clip in clips], task.split_pin, lambda: _rows(clips))
+        is_cut_short = any(selection.over_target for selection in selections)
+        for clip, selection in zip(clips, selections, strict=True):
+            record = self._record_of(clip, selection, choice, is_cut_short)
+            yield record
+            if holder := self._holders.pop(recovered_key(record.video_id or ""), None):
+                yield holder
+            self._splits.names.add(record)
+            self.split_conflicts += SPLIT_CONFLICT in record.windows_dropped
+            taken = selection.taken if choice.split else []
+            held = selection.held if choice.split else []
+            restored = [one for one in held if self._stored.is_only_in_other_versions(one)]
+            yield from self._selected_rows(clip, taken, restored, choice.split)
+            self._stored.add(recording, taken, restored)
+            self.chunks += len(taken) + len(restored)
+            if balance:
+                self._stored.count_poses(recording, [*taken, *restored])
+
+    def _record_of(
+        self, clip: ClipResult, selection: ClipSelection, choice: SplitChoice, is_cut_short: bool
+    ) -> ClipRecord:
+        record, before = self._counted(clip), self._records.get(clip.record.key)
+        earlier = before.chunks if before else 0
+        earlier += self._claim_recovered(record.video_id or "", len(selection.held) - earlier)
+        dropped = Counter({DUPLICATE: selection.repeated + len(selection.held) - earlier})
+        unstored = len(selection.taken) + selection.over_quota + selection.over_target
+        if choice.conflict:
+            dropped[SPLIT_CONFLICT], record.detail = unstored, choice.conflict
+            selection = replace(selection, taken=[], over_quota=0, over_target=0)
+        dropped.update({"over_quota": selection.over_quota, OVER_TARGET: selection.over_target})
+        record.chunks = earlier + len(selection.taken)
+        record.split = choice.split or (before.split if before else None)
+        record.copy_of = choice.copy_of or (before.copy_of if before else "")
+        record.windows_dropped = dict(dropped + Counter(record.windows_dropped))
+        record.open = is_cut_short and not choice.conflict and bool(unstored or earlier)
+        if not record.outcome:  # it has one if a piece failed
+            record.outcome = DONE if record.chunks else OVER_TARGET if record.open else _main_reason(record, +dropped)
+        return record
+
+    def _claim_recovered(self, video_id: str, chunks: int) -> int:
+        """Take up to this many chunks over from the record that has counted them since a repair. Returns how many."""
+        key = recovered_key(video_id)
+        if chunks <= 0 or not (holder := self._records.get(key)):
+            return 0
+        left = max(0, holder.chunks - chunks)
+        self._records[key] = self._holders[key] = holder.model_copy(update={"chunks": left, "clips": int(left > 0)})
+        return holder.chunks - left
+
+    def _counted(self, clip: ClipResult) -> ClipRecord:
+        dropped, spreads, detail = Counter(clip.windows_failed), Counter[int](), ""
+        for note in map(read_note, clip.entries):
+            dropped.update(note.windows_dropped)
+            spreads.update(note.unstable_pose_std)
+            detail = note.detail
+            self._teacher_check.add_samples(clip.record.video_id or "", note.trial_samples)
+        counts = {"windows_dropped": dict(dropped), "unstable_pose_std": dict(spreads)}
+        limit = self._start.manifest.version.max_pose_std
+        return clip.record.model_copy(update=counts | {"detail": clip.record.detail or detail, "max_pose_std": limit})
+
+    def _selected_rows(
+        self, clip: ClipResult, new: list[Candidate], restored: list[Candidate], split: Split | None
+    ) -> Iterator[SelectedRows]:
+        """Yield the new chunks, and those of the corpus that its current version lacks."""
+        for entry in clip.entries:
+            rows = read_rows(entry)
+            yield SelectedRows(_among(rows, [*new, *restored]), split, entry.stat().st_size)
+            if split and len(added := _among(rows, new)):
+                self.footage.add(added, split)
+
+
+def _rows(clips: Iterable[ClipResult]) -> Iterator[pa.Table]:
+    return filter(len, (read_rows(entry) for clip in clips for entry in clip.entries))
+
+
+def _among(rows: pa.Table, chunks: list[Candidate]) -> pa.Table:
+    if not chunks or not len(rows):
+        return rows.slice(0, 0)
+    return rows.filter(pc.field("chunk_id").isin([chunk.chunk_id for chunk in chunks]))
+
+
+def _main_reason(record: ClipRecord, selection_reasons: Counter[str]) -> str:
+    """Why a clip gave nothing: selection's reason if it had stable chunks, or else the commonest."""
+    reasons = selection_reasons or Counter(record.windows_dropped)
+    return min(reasons, key=lambda reason: (-reasons[reason], reason))

@@ -15,18 +15,10 @@ from avgaze.flows.redaction import hide
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.download.settings import DownloadSettings
 from avgaze.pipeline.execution.ray.settings import ClusterSettings
-from avgaze.pipeline.relabel.settings import GateSettings, RelabelSettings
+from avgaze.pipeline.relabel.settings import GateSettings, RelabelSettings, VersionSettings
 from avgaze.pipeline.settings import BuildSettings, LabelerSettings, LabellingSettings
 from avgaze.pipeline.stages.settings import BuildJobSettings
 from avgaze.trainer.settings import TrainSettings
-
-try:  # TEMPORARY
-    from avgaze.pipeline.relabel.settings import VersionSettings
-except ImportError:
-
-    class VersionSettings(BaseModel):
-        pass
-# END
 
 ENV_PREFIX = "AVGAZE_"
 SECRETS = ("url_template", "proxy", "yt_dlp_options")

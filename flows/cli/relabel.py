@@ -30,7 +30,7 @@ def relabel(corpus: Folder, settings: Settings, train: Train = False) -> None:
     from avgaze.pipeline.relabel.run import is_up_to_date, relabel_corpus
 
     if is_up_to_date(corpus, settings):  # the usual case under cron, and not worth importing Prefect for
-        console.out.print(relabel_corpus(corpus, settings).message)
+        console.out.print(relabel_corpus(corpus, settings.model_copy(update={"device": "cpu"})).message)
         return
     from avgaze.flows.relabel import relabel as relabel_flow
 

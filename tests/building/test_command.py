@@ -1,34 +1,19 @@
-"""The installed command, with Prefect, and with what can happen to a running process."""
+"""The installed command, with no Prefect server, and with what can happen to a running process."""
 
-import contextlib
 import errno
 import json
 import os
 import signal
+import socket
 import subprocess
-import sys
-import time
 
 import psutil
 import pytest
 
 from avgaze.pipeline.corpus import shards
 from tests.corpora import AVGAZE, avgaze, build, rows
+from tests.flows.server import ended, wait_for
 from tests.video_host import STALL, VideoHost
-
-
-def wait_for(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
-
-
-def ended(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def test_build_then_status_and_verify(rendered, reference, corpus):
@@ -36,7 +21,9 @@ def test_build_then_status_and_verify(rendered, reference, corpus):
     assert "Added 19 chunks" in done.stdout and "Next: avgaze" in done.stdout and "prefect" not in done.stderr.lower()
     assert rows(corpus) == reference
     written = (page := corpus / "reports/v0001.html").stat().st_mtime_ns
-    assert "Added 0 chunks" in avgaze("build", rendered, "--out", corpus).stdout and page.stat().st_mtime_ns == written
+    again = avgaze("build", rendered, "--out", corpus).stdout
+    assert "4 done" in done.stdout and "Added 0 chunks" in again and "4 done" not in again
+    assert page.stat().st_mtime_ns == written and "Added 19 chunks" in min(corpus.glob("work/logs/*")).read_text()
     status = json.loads(avgaze("status", corpus, "--json").stdout)
     assert (status["chunks"], status["clips"], status["windows_dropped"]) == (19, {"done": 4}, {"unstable": 1})
     assert status["path"] == str(corpus / "versions/v0001")
@@ -55,13 +42,13 @@ def test_a_stopped_build_leaves_no_process_and_fetches_nothing_twice(rendered, c
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
             process = psutil.Process(running.pid)
             wait_for(lambda: len(list(corpus.glob("work/journal/*/*.arrow"))) == 2 and host.stalled.is_set())
-            [server] = wait_for(lambda: [c for c in process.net_connections() if c.status == psutil.CONN_LISTEN])
+            assert not any(one.status == psutil.CONN_LISTEN for one in process.net_connections())
             children = process.children(recursive=True)
             running.send_signal(stop)
             errors = running.communicate(timeout=120)[1]
         assert running.returncode and "Traceback" not in errors and "s3cr3t" not in errors
         assert ("run the same command" in errors) == (stop == signal.SIGINT)
-        assert server.laddr.ip == "127.0.0.1" and children
+        assert children
         wait_for(lambda: all(map(ended, children)))
         host.errors.clear()
         host.requests.clear()
@@ -85,15 +72,6 @@ def test_a_full_disk_loses_nothing(rendered, reference, corpus, monkeypatch):
     assert rows(corpus) == reference
 
 
-def test_the_private_server_wants_its_password():
-    script = (
-        "import os, httpx; from flows import prefect_api; prefect_api.connect(); e = os.environ;"
-        "ask = lambda auth: httpx.post(e['PREFECT_API_URL'] + '/flows/filter', auth=auth).status_code;"
-        "print(ask(None), ask(tuple(e['PREFECT_API_AUTH_STRING'].split(':'))), flush=True); os._exit(0)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=300).split() == ["401", "200"]
-
-
 def test_a_prefect_server_that_is_not_there_is_a_clear_error(rendered, corpus, tmp_path):
     with VideoHost(tmp_path) as host:
         url = host.template("").format(id="api").replace("//", "//user:s3cr3t@")
@@ -102,18 +80,10 @@ def test_a_prefect_server_that_is_not_there_is_a_clear_error(rendered, corpus, t
     assert done.returncode == 1 and "PREFECT_API_URL" in done.stderr and "s3cr3t" not in done.stderr
 
 
-def test_a_command_that_ran_a_server_keeps_its_exit_code_and_skips_the_interpreters_teardown():
-    script = """
-import os, sys
-from avgaze.flows.cli import app as cli
-from avgaze.flows.cli import main
-from avgaze.flows import prefect_api
-class Witness:
-    def __del__(self, write=os.write):
-        write(1, b"torn down")
-witness = Witness()
-cli.main = lambda: (prefect_api.connect(), print("said"), sys.exit(3))
-main.main()
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
-    assert (done.returncode, done.stdout) == (3, "said\n")
+def test_100_000_inputs_and_a_socks_proxy_need_nothing_special(rendered, corpus, tmp_path):
+    (tmp_path / "a").symlink_to(rendered / "speaker_000.mp4")
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        environment = os.environ | {"ALL_PROXY": f"socks5://127.0.0.1:{unused.getsockname()[1]}"}
+        more = {"input": f"{rendered / 'speaker_001.mp4'}\n", "cwd": tmp_path, "env": environment}
+        done = avgaze("build", *["a"] * 100_000, "--inputs-from", "-", "--out", corpus, "--workers", 1, **more)
+    assert "Clips in this run: 2 done." in done.stdout

@@ -10,8 +10,8 @@ import typer.main
 import yaml
 from prefect.settings import Settings as PrefectSettings
 
+from avgaze.flows import NO_TELEMETRY
 from avgaze.flows.cli import app
-from avgaze.flows.prefect_api import NO_TELEMETRY
 from avgaze.flows.settings import load_settings
 
 ROOT = Path(__file__).parents[2]
@@ -52,7 +52,7 @@ def test_prefect_reads_the_servers_settings(monkeypatch):
 
 def test_the_relabellers_command_is_one_that_avgaze_takes(tmp_path):
     name, *words = (re.sub(r"\$\{\w+:-(.*)\}", r"\1", word) for word in SERVICES["relabeller"]["command"])
-    given = typer.main.get_command(app).commands[name].make_context(name, words).params
+    given = typer.main.get_command(app.app).commands[name].make_context(name, words).params
     assert (given["cron"], given["timezone"]) == ("0 3 * * 0", "UTC")
     examples = re.findall(
         r"^# ([\w-]+ = .*)", (ROOT / "docker/settings" / Path(given["config"]).name).read_text(), re.M
@@ -73,6 +73,6 @@ def test_an_image_has_its_weights_no_telemetry_and_no_root(target):
 
 def test_the_build_context_holds_every_package_and_no_secret():
     rules = [line for line in (ROOT / ".dockerignore").read_text().splitlines() if not line.startswith("#")]
-    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]["find"]["include"]
+    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"].values()
     assert rules[0] == "*" and "!docker" not in rules
-    assert {f"!{package.rstrip('*')}" for package in packages} <= set(rules)
+    assert {f"!{package}" for package in packages} <= set(rules)

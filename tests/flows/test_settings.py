@@ -1,6 +1,6 @@
 import pytest
 
-from avgaze.flows.settings import load_settings
+from avgaze.flows.settings import BuildConfig, load_settings
 from avgaze.labelers.errors import UserError
 from tests.corpora import avgaze
 
@@ -11,6 +11,26 @@ def test_flags_win_and_the_files_paths_count_from_its_folder(tmp_path):
     settings = load_settings(file, {"chunks": 9})
     assert (settings.max_pose_std, settings.chunks, settings.weights) == (0.2, 9, tmp_path / "models")
     assert settings.proxy.get_secret_value().endswith("s3cr3t@proxy") and "s3cr3t" not in repr(settings)
+
+
+def test_the_environment_lies_between_flags_and_the_file(tmp_path, monkeypatch):
+    (file := tmp_path / "settings.toml").write_text("chunks = 1\nseed = 1\nworkers = 1")
+    for name, value in {"CHUNKS": "2", "SEED": "2", "WORKERS": "", "PROXY": "http://proxy", "OTHER": "x"}.items():
+        monkeypatch.setenv(f"AVGAZE_{name}", value)
+    settings = load_settings(file, {"chunks": 3})
+    assert (settings.chunks, settings.seed, settings.workers) == (3, 2, 1)
+    assert settings.proxy.get_secret_value() == "http://proxy"
+    monkeypatch.setenv("AVGAZE_FRAMES", "2")
+    with pytest.raises(UserError, match=r"^AVGAZE_FRAMES: must be 1, 3, 5 or 7$"):
+        load_settings(file, {})
+
+
+def test_a_deployment_refuses_a_secret():
+    from avgaze.flows.build import build
+
+    for settings in ({"proxy": "http://me:s3cr3t@proxy"}, BuildConfig(proxy="http://me:s3cr3t@proxy")):
+        with pytest.raises(UserError, match="AVGAZE_PROXY"):
+            build.to_deployment("mine", parameters={"settings": settings})
 
 
 @pytest.mark.parametrize(
@@ -40,6 +60,8 @@ def test_a_wrong_file_names_the_cause(tmp_path, content, message):
         (["build", "absent.mp4", "--out", "c"], "absent.mp4 does not exist"),
         (["build", ".", "--out", "c", "--chunks", 0], "--chunks: Input should be greater"),
         (["build", ".", "--out", "c", "--config", "absent.toml"], "absent.toml: No such file"),
+        (["build", "--out", "c"], "Give an input"),
+        (["train", ".", "--frames", 2], "--frames: must be"),
         (["status", "."], "is not a corpus"),
     ],
 )

@@ -4,7 +4,7 @@ import PIL.Image
 import pytest
 from typer.testing import CliRunner
 
-from avgaze.flows.cli import app
+from avgaze.flows.cli.app import app
 from avgaze.labelers.embedded.weights import SHA256
 from avgaze.labelers.errors import UserError
 from tests.made_corpora import commit_version, video_rows

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import time
 
@@ -19,7 +20,8 @@ def test_a_killed_relabel_is_resumed_by_the_same_command(corpus, built):
     assert "is now current" in avgaze(*command).stdout
     assert rows(corpus) == rows(built) and errors(corpus) == []
     assert (corpus / "reports" / f"{manifest(corpus).current}.html").exists()
-    assert "Nothing has changed" in avgaze("relabel", corpus).stdout
+    idle = avgaze("relabel", corpus, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "Nothing has changed" in idle.stdout and " typer\n" in idle.stderr and " prefect\n" not in idle.stderr
 
 
 def test_a_version_that_is_held_back_fails_the_command(corpus):

@@ -1,4 +1,4 @@
-"""The training loader alone, on one core, as a ratio to bare JPEG decoding: python benchmarks/loader.py CORPUS"""
+"""The trainer's loader and ChunkDataset on one core, beside bare JPEG decoding: python benchmarks/loader.py CORPUS"""
 
 import itertools
 import resource
@@ -6,13 +6,16 @@ import sys
 import time
 
 import cv2
+import psutil
 import torch
+from torch.utils.data import DataLoader
 
 from avgaze.pipeline.corpus.columns import jpegs_of
 from avgaze.pipeline.corpus.reading import row_groups
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.crops import decode_jpeg
 from avgaze.trainer.architecture import Architecture
+from avgaze.trainer.data.dataset import ChunkDataset
 from avgaze.trainer.data.index import read_index
 from avgaze.trainer.data.loading import Batches
 from avgaze.trainer.data.order import SamplerConfig
@@ -42,6 +45,16 @@ def main(location: str) -> None:
         rate = chunks / (time.process_time() - began)
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(f"Loader at {side_px} px: {rate:.0f} chunks a second, {rate / bare:.2f} of that; peak {peak_mb:.0f} MB")
+
+    loader = DataLoader(dataset := ChunkDataset(location, "train"), 32, shuffle=True)
+    stored = sum(shard.size_bytes for shard in corpus.manifest.version.shards_of("train"))
+    for epoch in ("first", "second"):
+        began, read = time.process_time(), psutil.Process().io_counters().read_chars
+        for _ in loader:
+            pass
+        rate = len(dataset) / (time.process_time() - began)
+        share = (psutil.Process().io_counters().read_chars - read) / stored
+        print(f"ChunkDataset, shuffled, {epoch} epoch: {rate:.0f} chunks a second; read {share:.2f} × the shards' size")
 
 
 if __name__ == "__main__":

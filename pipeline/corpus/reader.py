@@ -92,13 +92,16 @@ class Corpus:
             corpus = refreshed(self.snapshot, splits)
             forgotten = pa.array(corpus.manifest.forgotten, pa.string())
             for shard in (shard for name in splits for shard in corpus.manifest.version.shards_of(name)):
+                # No threads: one of Arrow's that still holds a Python file when Python exits aborts the process.
                 with reading_shard(corpus, shard) as file:
-                    tested = _with_split(file.read(_stored({"video_id", *needed})), shard)
+                    tested = _with_split(file.read(_stored({"video_id", *needed}), use_threads=False), shard)
                     kept = ~pc.is_in(tested["video_id"], forgotten).to_numpy() & evaluate(tested)
                     sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
                     groups = np.repeat(np.arange(len(sizes)), sizes)
                     wanted = np.unique(groups[kept])
-                    table = _with_split(file.read_row_groups(wanted.tolist(), _stored(schema.names)), shard)
+                    table = _with_split(
+                        file.read_row_groups(wanted.tolist(), _stored(schema.names), use_threads=False), shard
+                    )
                 if len(wanted):
                     rows = np.arange(len(groups)) - np.searchsorted(groups, groups)
                     table = table.select(schema.names).cast(schema).filter(kept[np.isin(groups, wanted)])

@@ -6,12 +6,15 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
+from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.geometry import degrees_between
 from avgaze.pipeline.drawing import GAZE_COLOUR
 from avgaze.pipeline.rendering import Pose, Scene, render_audio, render_clip, render_frame
+from avgaze.pipeline.settings import LabelerSettings
 from avgaze.pipeline.video.container import probe
 from avgaze.trainer.checkpoint import load_checkpoint
+from avgaze.trainer.croppers import load_croppers
 from avgaze.trainer.prediction.inference import usable_inputs
 from tests.corpora import ffmpeg
 
@@ -120,3 +123,10 @@ def test_a_users_table_or_video_is_refused_before_the_work(video, avgaze, tmp_pa
         status, _, err = avgaze("predict", "no-such-checkpoint", video, *options.split())
         assert (status, "left alone" in err) == (1, True), err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_checkpoint_never_causes_an_import_and_its_teachers_are_not_needed():
+    theirs = PRESETS["embedded"].model_copy(update={"gaze": "their_models:Gaze"})
+    assert load_croppers(LabelerSettings(), theirs).landmarks
+    with pytest.raises(UserError, match="only code that you name"):
+        load_croppers(LabelerSettings(), theirs.model_copy(update={"landmarks": "their_models:Points"}))

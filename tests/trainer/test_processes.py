@@ -21,41 +21,40 @@ from avgaze.trainer.training.run import read_metrics
 from tests.trainer.corpora import BY_EAR, changed
 
 BUILD_THEN_TRAIN = """
-import os, sys
+import logging, os, sys
 from pathlib import Path
 
 if __name__ == "__main__":
-    from avgaze.flows.prefect_api import connect
-
-    connect()
+    import avgaze
     from prefect import flow, get_client
-    from avgaze.flows.settings import Settings
-    from avgaze.flows.train import train_as_subflow
 
     corpus, folder = map(Path, sys.argv[1:])
+    os.environ["AVGAZE_URL_TEMPLATE"] = "http://127.0.0.1/{id}?token=hunter2"
+    logging.getLogger("avgaze").addHandler(logging.StreamHandler(sys.stdout))
 
     @flow
     def build():
         print("building", flush=True)
-        settings = Settings(
+        settings = avgaze.TrainConfig(
             pretrained=False, input_px=32, frames=1, epochs=1, batch_size=8, ranks=2, precision="bf16-mixed",
-            device="cpu", url_template=os.environ["PREFECT_API_URL"] + "/{id}?token=hunter2",
+            device="cpu",
         )
-        return train_as_subflow(corpus, settings, folder / "run")
+        return avgaze.train(corpus, settings, folder / "run")
 
     build()
     with get_client(sync_client=True) as client:
         [subflow] = [run for run in client.read_flow_runs() if run.parent_task_run_id]
     (folder / "subflow.json").write_text(subflow.model_dump_json())
-    os._exit(0)  # as flows.main does
 """
 
 
-def test_a_flow_hands_off_to_two_ranks_in_mixed_precision_and_builds_once(small, tmp_path):
+def test_a_flow_hands_off_to_two_ranks_in_mixed_precision_and_builds_once(small, tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
     (tmp_path / "build.py").write_text(BUILD_THEN_TRAIN)
     command = [sys.executable, tmp_path / "build.py", small.root.path, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert (done.returncode, done.stdout.count("building")) == (0, 1), done.stderr
+    assert done.stdout.count("Epoch 1/1") == 1  # rank 0's log reaches this process
     subflow = (tmp_path / "subflow.json").read_text()
     assert (json.loads(subflow)["state_type"], "hunter2" in subflow) == ("COMPLETED", False)
     assert torch.load(tmp_path / "run/last.ckpt", weights_only=True)["global_step"] == 3  # 45 chunks, 16 a step

@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import cv2
 import numpy as np
-import PIL.Image
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 from upath import UPath
@@ -23,6 +22,7 @@ from avgaze.pipeline.chunk import FBANK_SHAPE, FRAMES
 from avgaze.pipeline.corpus.columns import jpegs_of, to_numpy
 from avgaze.pipeline.corpus.manifest import Shard, Split, manifest_path
 from avgaze.pipeline.corpus.reader import Corpus, ReadError, as_read_error, open_corpus, reading_shard, schema_of
+from avgaze.pipeline.crops import decode_jpeg
 
 # The columns that are too large to keep in memory: how Parquet stores each value, and a row's type and shape.
 _ARRAYS: dict[str, tuple[str, type, tuple[int, ...]]] = {
@@ -180,12 +180,10 @@ def _decode(name: str, value: bytes) -> Tensor:
     if name != "frames":
         stored_type, row_type, shape = _ARRAYS[name]
         return torch.from_numpy(np.frombuffer(value, stored_type).astype(row_type).reshape(shape))
-    frames: list[NDArray[np.uint8]] = []
-    stream = io.BytesIO(value)
+    frames, stream = [], io.BytesIO(value)
     try:
         while prefix := stream.read(_LENGTH.size):
-            with PIL.Image.open(io.BytesIO(stream.read(*_LENGTH.unpack(prefix))), formats=["JPEG"]) as image:
-                frames.append(np.asarray(image.convert("RGB")))
-        return torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2).contiguous()
-    except (OSError, ValueError) as error:
+            frames.append(cv2.split(decode_jpeg(stream.read(*_LENGTH.unpack(prefix)))))
+        return torch.from_numpy(np.array(frames))
+    except ValueError as error:
         raise UserError("A shard holds a damaged frame. `avgaze verify` finds which.") from error

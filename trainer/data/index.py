@@ -53,7 +53,7 @@ def read_index(corpus: Snapshot, split: Split) -> Index:
     places: list[tuple[int, int, int]] = []
     for number, shard in enumerate(corpus.manifest.version.shards_of(split)):
         with reading_shard(corpus, shard) as file:
-            tables.append(file.read(columns=_COLUMNS).cast(tables[0].schema))
+            tables.append(file.read(columns=_COLUMNS, use_threads=False).cast(tables[0].schema))
             for group in range(file.num_row_groups):
                 places += [(number, group, row) for row in range(file.metadata.row_group(group).num_rows)]
     table = pa.concat_tables(tables)

@@ -42,7 +42,7 @@ class FilePlanner:
         self._places_planned: set[str] = set()
 
     def tasks(self, files: list[InputFile], input_pin: str) -> Iterator[VideoTask]:
-        """One errand a recording, in the order of each one's first file."""
+        """Yield one task a recording, in the order of each one's first file."""
         total_bytes = sum(file.size_bytes + 1 for file in files)
         recordings: dict[object, list[InputFile]] = defaultdict(list)
         for file in files:

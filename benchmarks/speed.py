@@ -18,11 +18,12 @@ import cv2
 import ffmpeg
 import imageio_ffmpeg
 
-from avgaze.labelers.embedded import load_embedded
+from avgaze.labelers.choice import PRESETS
 from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.execution.executor import Models, WorkerSetup
 from avgaze.pipeline.execution.local import usable_cores
 from avgaze.pipeline.sources.clips import Footage
-from avgaze.pipeline.stages.extract import ExtractTask, extract_chunks
+from avgaze.pipeline.stages.extract import ExtractTask, extract_and_label
 from avgaze.pipeline.video.container import probe
 from avgaze.pipeline.video.windows import windows_within
 
@@ -70,15 +71,15 @@ def mediapipe_python(folder):
 
 def shares_by_stage(paths):
     cv2.setNumThreads(1)
-    labelers, profile = load_embedded(None), cProfile.Profile()
+    models, profile = Models(WorkerSetup(PRESETS["embedded"], None, "cpu", 60)), cProfile.Profile()
     pieces = [
         ExtractTask(Footage(path, ""), info, "", windows_within(0, info.duration_seconds), 0.1)
         for path in paths
         for info in [probe(path)]
     ]
-    extract_chunks(pieces[0], labelers)  # so that no import is counted
+    extract_and_label(pieces[0], models)  # so that no import is counted
     for piece in pieces:
-        profile.runcall(extract_chunks, piece, labelers)
+        profile.runcall(extract_and_label, piece, models)
     stats = pstats.Stats(profile)
     spent = {(Path(file).name, name): times[3] for (file, _, name), times in stats.stats.items()}
     shares = {stage: sum(spent[key] for key in keys) / stats.total_tt for stage, keys in STAGES.items()}

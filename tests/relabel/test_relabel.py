@@ -10,8 +10,9 @@ from avgaze.labelers.errors import UserError
 from avgaze.pipeline.chunk import FRAMES
 from avgaze.pipeline.corpus.manifest import FORMAT, manifest_path
 from avgaze.pipeline.corpus.places import remember_places
+from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.corpus.writer import open_writer
-from avgaze.pipeline.relabel.plan import draft_version
+from avgaze.pipeline.relabel.plan import plan_relabel
 from avgaze.pipeline.sources.clips import ClipError
 from tests.corpora import build, rows
 from tests.relabel.stand_ins import errors, flip_gaze, killed_at_each_step, manifest
@@ -157,14 +158,14 @@ def test_a_full_disk_is_refused_before_any_labelling(corpus, teachers, monkeypat
 def test_a_bare_run_keeps_to_the_folder_of_weights(corpus, tmp_path):
     (folder := tmp_path / "weights").mkdir()
     remember_places(corpus, "v0001", folder)
-    stored = manifest(corpus)
-    assert draft_version(corpus, stored, Settings())[1] == folder
+    stored = open_corpus(corpus)
+    assert plan_relabel(stored, Settings(), "cpu").weights == folder
     folder.rmdir()
-    assert draft_version(corpus, stored, Settings())[1] is None  # the cache holds the same weights
-    prints = stored.version.fingerprints
+    assert plan_relabel(stored, Settings(), "cpu").weights is None  # the cache holds the same weights
+    prints = stored.manifest.version.fingerprints
     prints["gaze"] = prints["gaze"].model_copy(update={"weights_sha256": {"tuned.pth": "0" * 64}})
     with pytest.raises(UserError, match="which is gone"):
-        draft_version(corpus, stored, Settings())
+        plan_relabel(stored, Settings(), "cpu")
 
 
 def test_a_second_writer_is_told_who_holds_the_corpus(corpus, teachers):

@@ -1,6 +1,6 @@
 """A user's `module:Class` in the real commands, and corpora and checkpoints that name one."""
 
-import json
+import os
 import shutil
 import sys
 
@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 from avgaze.flows.cli.app import app
-from avgaze.labelers.choice import ROLES
+from avgaze.labelers.choice import PRESETS, LabelerChoice
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.rendering import Scene, render_clip
@@ -46,7 +46,12 @@ class Gaze(Base):
     def estimate(self, crops, faces, head_poses):
         return np.tile([-0.6, 0, -0.8], (len(crops), 1)), np.ones(len(crops), bool)
 """
-NAMES = {role: f"marking:{role.title().replace('_', '')}" for role in ROLES}
+NAMES = {
+    "detector": "marking:Detector",
+    "landmarks": "marking:Landmarks",
+    "head_pose": "plugin",
+    "gaze": "marking:Gaze",
+}
 
 
 def marks(folder):
@@ -61,31 +66,29 @@ def command(*arguments):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    """A user's folder, after they built `corpus` there with a class of their own in every role."""
+    """A user's folder, after they built `corpus` there with their own class in every role, one by entry point."""
     folder = tmp_path_factory.mktemp("project")
     (folder / "marking.py").write_text(MODULE)
     render_clip(Scene("astronaut", seconds=1.5, size_px=(224, 224), face_px=100), folder / "clip.mp4")
+    (package := folder / "site/plugin-1.dist-info").mkdir(parents=True)
+    (package / "METADATA").write_text("Metadata-Version: 2.1\nName: plugin\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[avgaze.labelers]\nplugin = marking:HeadPose\n")
+    installed = os.environ | {"PYTHONPATH": str(package.parent)}
     flags = [f"--{role.replace('_', '-')}={name}" for role, name in NAMES.items()]
-    corpora.avgaze("build", "clip.mp4", "--out", "corpus", "--workers", 1, "--device", "cpu", *flags, cwd=folder)
+    corpora.avgaze(
+        "build", "clip.mp4", "--out", "corpus", "--workers", 1, "--device", "cpu", *flags, cwd=folder, env=installed
+    )
     return folder
 
 
 @pytest.fixture
 def elsewhere(project, tmp_path, monkeypatch):
-    """A copy in the hands of someone who could import the module, and names no labeler."""
+    """A copy in the hands of someone who could import the module, lacks the plugin, and names no labeler."""
     folder = shutil.copytree(project, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("imported-*"))
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)
     yield folder
     sys.modules.pop("marking", None)
-
-
-def rename_labelers(corpus, **names):
-    for file in corpus.glob("manifests/*.json"):
-        manifest = json.loads(file.read_text())
-        for version in manifest["versions"].values():
-            version["labelers"] |= names
-        file.write_text(json.dumps(manifest))
 
 
 def test_it_is_imported_from_the_current_folder_by_the_driver_the_worker_and_the_labelling_process(project):
@@ -104,27 +107,28 @@ def test_a_manifest_alone_imports_nothing(elsewhere):
     for name in ("verify", "status", "report", "versions"):
         command(name, "corpus")
     command("publish", "corpus", "published")
-    assert "Mine, all mine" in (elsewhere / "published/README.md").read_text()
+    assert "Mine, all mine" in (elsewhere / "published/versions/v0001/README.md").read_text()
 
     corpora.avgaze("relabel", "corpus", "--labelers", "embedded", "--promote", "--workers", 1, cwd=elsewhere)
     assert "gaze from marking:Gaze to iris" in command("diff", "corpus")
     assert not marks(elsewhere)
 
 
-def test_a_corpus_whose_plugin_is_not_installed_verifies_and_says_what_a_build_lacks(elsewhere):
-    rename_labelers(elsewhere / "corpus", **dict.fromkeys(ROLES, "their-plugin"))
-    command("verify", "corpus")
-    with pytest.raises(UserError, match=r"no labeler named 'their-plugin'. Install the package"):
-        corpora.build(elsewhere / "corpus", elsewhere / "clip.mp4")
+def test_a_build_says_which_plugin_it_lacks(elsewhere):
+    named = {role: name for role, name in NAMES.items() if name != "plugin"}
+    with pytest.raises(UserError, match=r"no labeler named 'plugin'. Install the package"):
+        corpora.build(elsewhere / "corpus", elsewhere / "clip.mp4", **named)
 
 
-def test_a_checkpoint_alone_imports_nothing(elsewhere):
+def test_a_checkpoint_alone_imports_nothing(elsewhere, monkeypatch):
     from avgaze.trainer.training.fitting import train
     from tests.trainer.corpora import TINY, rendered, write_corpus
 
-    write_corpus(elsewhere / "rows", train=rendered([0]), validation=rendered([6]), test=rendered([7]))
-    rename_labelers(elsewhere / "rows", landmarks=NAMES["landmarks"], head_pose="their-plugin", gaze=NAMES["gaze"])
-    run = train(open_corpus(elsewhere / "rows"), TINY, elsewhere / "run", "cpu")
+    splits = {"train": rendered([0]), "validation": rendered([6]), "test": rendered([7])}
+    with monkeypatch.context() as patch:
+        patch.setitem(PRESETS, "embedded", LabelerChoice(**NAMES | {"detector": "blazeface"}))  # for the manifest
+        corpus = write_corpus(elsewhere / "rows", **splits)
+    run = train(corpus, TINY, elsewhere / "run", "cpu")
     command("evaluate", run)
     with pytest.raises(UserError, match=r"'marking:Landmarks'.*--landmarks"):
         command("predict", run, "clip.mp4")

@@ -12,6 +12,7 @@ GAZE_ONLY = PRESETS["embedded"].model_copy(update={"gaze": "xgaze-resnet18"})
 
 # The marked FAN reads places from colour: red − green counts across a face, and blue − green down it.
 _STEPS = 64
+_DARK = 15  # it ignores pixels with less green, or a tint that fades out at a crop's edge would mislead it
 
 
 def untrained(name, seed=0):
@@ -37,7 +38,7 @@ def _blank(name):
 
 
 def s3fd_that_finds(box_px):
-    """One face, in this box, in any picture."""
+    """One face, in this box, in any image."""
     net = _blank("s3fd")
     for scores in (net.conv3_3_norm_mbox_conf, net.conv4_3_norm_mbox_conf, net.conv5_3_norm_mbox_conf):
         scores.bias[0] = 9
@@ -51,19 +52,22 @@ def s3fd_that_finds(box_px):
 
 
 def marked(image, box_px):
-    """The picture in grey, tinted by where each pixel lies in the box."""
+    """The image in grey, tinted by where each pixel lies in the box. Far from the box only the tint is left."""
     x0, y0, x1, y1 = box_px
     down, across = np.mgrid[: image.shape[0], : image.shape[1]] + 0.5
-    tint = np.stack([(across - x0) / (x1 - x0), 0 * down, (down - y0) / (y1 - y0)], -1).clip(0, 1) * _STEPS
-    return (image.mean(-1, keepdims=True) * 0.74 + tint).round().astype(np.uint8)
+    place = np.stack([(across - x0) / (x1 - x0), 0 * down, (down - y0) / (y1 - y0)], -1)
+    grey = (image.mean(-1, keepdims=True) * 0.62 + 2 * _DARK) * (abs(place - 0.5) < 0.7).all(-1, keepdims=True)
+    return (grey + place.clip(0, 1) * _STEPS).round().astype(np.uint8)
 
 
 def fan_that_reads_marks(points_px, box_px):
-    """Finds these points of a picture that was `marked` with this box, however the patch is cut."""
+    """Finds these points of an image that was `marked` with this box, however the patch is cut."""
     net = _blank("fan")
     net.conv1.weight[:2, :, 3:5, 3:5] = torch.tensor([[1, -1, 0], [0, -1, 1]])[..., None, None] * 255 / 4
     for block in (net.conv2, net.conv4):
         block.downsample[2].weight[[0, 1], [0, 1]] = 1
+    net.conv1.weight[2, 1, 3:5, 3:5], net.conv1.bias[2] = -255 / 4, _DARK
+    net.conv2.downsample[2].weight[0, 2] = _STEPS
     net.m3.b2_4.conv1.weight[[0, 1], [0, 1], 1, 1] = -1  # cancels the hourglass's coarse branch
     # One unit for each side of each step: together they give the distance from that step.
     for axis, sign, step in np.ndindex(2, 2, _STEPS):

@@ -15,11 +15,11 @@ from avgaze.labelers.errors import UserError
 from avgaze.labelers.geometry import gaze_angles_deg
 from avgaze.labelers.labelling import refine_landmarks
 from avgaze.labelers.paper.head_pose import POSE_DEVIATION, POSE_MEAN
-from avgaze.pipeline.corpus.manifest import Manifest
+from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.rendering.clip import render_clip
 from avgaze.pipeline.rendering.frame import render_frame
 from avgaze.pipeline.rendering.scene import Scene
-from avgaze.pipeline.stages import refine_landmarks as settle_clips
+from avgaze.pipeline.stages import commit
 from tests import corpora
 from tests.teachers import made_weights as made
 
@@ -45,7 +45,7 @@ def build(tmp_path):
 def test_the_paper_preset_builds_through_every_real_network(build, tmp_path):
     """Untrained networks find no face, so these have their answers built into their weights."""
     scene, embedded = (
-        Scene("astronaut", seconds=0.36, size_px=(192, 192), face_at=(0.5, 0.5), face_px=80),
+        Scene("astronaut", seconds=0.36, size_px=(224, 224), face_at=(0.5, 0.5), face_px=110),
         load_embedded(),
     )
     frame = render_frame(scene, 0)
@@ -67,21 +67,21 @@ def test_the_paper_preset_builds_through_every_real_network(build, tmp_path):
 
     assert done.returncode == 0, done.stderr
     corpus = tmp_path / "corpus"
-    version = Manifest.model_validate_json(max(corpus.glob("manifests/*.json")).read_text()).version
+    version = open_corpus(corpus).manifest.version
     (row,) = pq.read_table(corpus / version.shards[0].path).to_pylist()
     assert_allclose(row["crop_box"], face.crop_box_px(), atol=6)
     assert_allclose(row["head_pose"], [[*rotation, *POSE_MEAN[3:]]] * 7, atol=1e-4)
+    assert np.shape(row["landmarks"]) == (7, 68, 3)
+    assert np.ptp(np.array(row["landmarks"])[..., :2], axis=0).max() < 16  # the face is still
     assert all(row["gaze_measured"])
     assert_allclose(gaze_angles_deg(row["gaze"]), [(10, -20)] * 7, atol=3)
     assert [fingerprint.name for fingerprint in version.fingerprints.values()] == list(networks)
     assert all("non-commercial" in version.fingerprints[role].licence for role in ("head_pose", "gaze"))
     assert not version.teachers_checked
 
-    # In 0.1.0 the preset alone meant S3FD, and that command must still be able to add to its corpus.
-    other = render_clip(replace(scene, seed=1), tmp_path / "other.mp4", frame_at=lambda *_: made.marked(frame, marks))
-    done = build(other, "--labelers", "paper", "--no-teacher-check")
-    assert done.returncode == 0, done.stderr
-    assert len(corpora.outcomes(corpus)) == 2
+    # In 0.1.0 the preset alone meant S3FD, so that command must not conflict with this corpus.
+    corpora.build(corpus, clip, labelers="paper", weights=tmp_path / "weights", teacher_check=False)
+    assert open_corpus(corpus).manifest.version.labelers.detector == "s3fd"
 
 
 def test_the_check_stops_an_untrained_teacher(build, tmp_path):
@@ -113,7 +113,7 @@ def test_a_wrong_file_stops_the_build_before_it_begins(build, tmp_path):
 
 
 def test_new_labelers_that_find_no_face_stop_the_build_with_nothing_committed(tmp_path, monkeypatch):
-    monkeypatch.setattr(settle_clips, "FACELESS_CLIPS", 2)
+    monkeypatch.setattr(commit, "FACELESS_CLIPS", 2)
     (tmp_path / "clips").mkdir()
     for grey in range(3):
         blank = np.full((64, 64, 3), grey, np.uint8)

@@ -1,4 +1,4 @@
-"""What a chunk is: its fixed sizes, and its two halves as records."""
+"""The fixed sizes of a chunk, and the records that hold its media and its labels."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ POSE_SCALE = np.array([0.2353, 0.5395, 0.1767, 0.1320, 0.1358, 0.3663])
 
 @dataclass(frozen=True)
 class Chunk:
-    """What is cut from the video. Re-labelling never changes it."""
+    """The face crops and audio that are cut from one window of a video. A relabel never changes them."""
 
     chunk_id: str
     video_id: str
@@ -38,7 +38,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Labels:
-    """What the labelers make of a chunk's JPEGs."""
+    """The landmarks, head pose, gaze and confidence that the labelers find in a chunk's JPEGs."""
 
     faces: list[Face]
     head_pose: Floats
@@ -48,5 +48,8 @@ class Labels:
 
 
 def pose_std(head_pose: Floats) -> float:
-    """The root mean square, over the six axes, of the scaled pose's deviation across frames."""
+    """Measure how much the head moves during a chunk.
+
+    It is the root mean square, over the six axes, of the scaled pose's standard deviation across frames.
+    """
     return float(np.sqrt((np.asarray(head_pose, float) / POSE_SCALE).var(axis=0).mean()))

@@ -1,4 +1,4 @@
-"""Cutting the stored square from a picture, and its JPEG form."""
+"""Cutting the square face crop from an image, and converting it to and from JPEG."""
 
 import cv2
 import numpy as np
@@ -9,24 +9,26 @@ from avgaze.pipeline.chunk import CROP_PX, JPEG_QUALITY
 
 
 def crop_image(image: Image, box: Box) -> Image:
-    """The square box at 256 × 256, black past the picture's edge."""
+    """Cut out the square box at 256 × 256 pixels. Whatever lies past the image's edge is black."""
     x0, y0, x1, y1 = box
     return cut_patch(image, patch_to_image((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, 0.0, CROP_PX), CROP_PX)
 
 
 def padded_share(box: Box, width: float, height: float) -> float:
-    """How much of the box lies outside a picture of this size."""
+    """Return the share of the box that lies outside an image of this size."""
     x0, y0, x1, y1 = box
     inside = max(min(x1, width) - max(x0, 0), 0) * max(min(y1, height) - max(y0, 0), 0)
     return 1 - inside / ((x1 - x0) * (y1 - y0))
 
 
 def encode_jpeg(image: Image) -> bytes:
+    """Encode an RGB image as JPEG, at the quality that a corpus stores."""
     quality = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY]
     return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), quality)[1].tobytes()
 
 
 def decode_jpeg(data: bytes) -> Image:
+    """Decode a JPEG to an RGB image. Raises ValueError if that fails."""
     image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB) if data else None
     if image is None:
         raise ValueError("not a JPEG picture")

@@ -22,7 +22,7 @@ def _filters() -> NDArray[np.float64]:
 
 
 def log_filterbank(audio: NDArray[np.int16]) -> NDArray[np.float32]:
-    """55 steps × 40 mel filters for a chunk's sound, with zero mean and unit variance over the whole array."""
+    """Compute a chunk's 55 steps × 40 log mel energies, scaled to zero mean and unit variance over the whole array."""
     emphasised = audio - _PRE_EMPHASIS * np.r_[0.0, audio[:-1]]
     windows = np.lib.stride_tricks.sliding_window_view(emphasised, _WINDOW_SAMPLES)[::_STEP_SAMPLES]
     energy = np.abs(np.fft.rfft(windows, _FFT_SAMPLES)) ** 2 @ _filters() / _FFT_SAMPLES

@@ -35,7 +35,7 @@ class Output:
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
-        """Give a temporary path, and move that file into place when the block ends without an error."""
+        """Yield a temporary path, and move that file into place when the block ends without an error."""
         self.check()
         target = self.path.resolve()  # a link to an earlier output stays a link
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -53,5 +53,6 @@ def require_folder(folder: Path) -> None:
 
 
 def first_bytes(path: Path, count: int = 4096) -> bytes:
+    """Read the start of a file."""
     with path.open("rb") as file:
         return file.read(count)

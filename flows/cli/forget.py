@@ -1,4 +1,4 @@
-"""`avgaze forget`."""
+"""The `avgaze forget` command."""
 
 import sys
 from collections.abc import Iterator
@@ -69,7 +69,7 @@ def _left_behind(deletion: "DeletionPlan") -> Iterator[str]:
 
 
 def _summary(deletion: "DeletionPlan", holds: str) -> str:
-    """One line that says what happened."""
+    """Say in one line what happened."""
     unknown = ", ".join(without_secrets(video, video) for video in deletion.unknown)
     only_barred = f"Nothing matched {unknown}, so it is only barred from later builds. " * bool(unknown)
     if deletion.chunks or deletion.records or deletion.files:
@@ -78,6 +78,7 @@ def _summary(deletion: "DeletionPlan", holds: str) -> str:
 
 
 def confirm(warning: str, yes: bool) -> None:
+    """Ask the user whether to go on, unless `yes` is set. Raises UserError if they decline."""
     try:
         if yes or typer.confirm(f"{warning} Go on?", err=True):
             return

@@ -1,4 +1,4 @@
-"""`avgaze repair`."""
+"""The `avgaze repair` command."""
 
 import shlex
 

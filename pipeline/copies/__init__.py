@@ -1,1 +1,1 @@
-"""Finding copies of one recording among stored chunks, by their pictures and their sound."""
+"""Finding copies of one recording among stored chunks, by their frames and their audio."""

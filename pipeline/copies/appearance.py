@@ -1,4 +1,4 @@
-"""How alike two stored crops are.
+"""Measuring how alike two stored face crops are.
 
 Crops are cut by the face, so two copies line up whatever their size and framing. They are compared by the directions
 in which brightness changes, which survive a change of colour, gamma or contrast, and only where neither is blacked out.
@@ -20,7 +20,7 @@ SUMMARY_SIZE = 72
 LEAST_SIMILARITY = 0.92
 LEAST_SUMMARY_SIMILARITY = 0.8
 
-Thumbnails = NDArray[np.uint8]  # … × 24 × 24 of brightness; 0 is outside the picture
+Thumbnails = NDArray[np.uint8]  # … × 24 × 24 of brightness; 0 is outside the frame
 
 _DECODED_PX = CROP_PX // 4
 _BLACK = 10  # padding and letterbox bars are no brighter, even after compression
@@ -37,6 +37,7 @@ _WARP_FLAGS = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
 def thumbnail_of(jpeg: bytes) -> Thumbnails:
+    """Shrink a JPEG crop to a grey thumbnail, with its black borders set to 0. Raises ValueError if it is no crop."""
     grey = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_REDUCED_GRAYSCALE_4) if jpeg else None
     if grey is None or grey.shape != (_DECODED_PX, _DECODED_PX):
         raise ValueError("not a JPEG crop")
@@ -48,7 +49,7 @@ def thumbnail_of(jpeg: bytes) -> Thumbnails:
 
 
 def summaries_of(thumbnails: Thumbnails) -> NDArray[np.int8]:
-    """Short vectors of the face alone, by which to choose the pairs to compare."""
+    """Reduce each thumbnail's face to a short vector, which is used to choose the pairs worth comparing."""
     gradients = _gradients(thumbnails.astype(np.float32), thumbnails > 0)[:, *_FACE]
     height, width = gradients.shape[2:]
     cells = (_blur(height, 6, 0.4) @ gradients @ _blur(width, 6, 0.4).T).reshape(-1, SUMMARY_SIZE)
@@ -56,13 +57,13 @@ def summaries_of(thumbnails: Thumbnails) -> NDArray[np.int8]:
 
 
 def summary_similarities(one: NDArray[np.int8], other: NDArray[np.int8]) -> Floats:
-    """The cosine of each pair of summaries."""
+    """Compute the cosine similarity of each pair of summaries."""
     a, b = one.astype(np.float32), other.astype(np.float32)
     return np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b) + 1)
 
 
 def similarities(one: Thumbnails, other: Thumbnails) -> Floats:
-    """For each pair, 1 if the two are the same picture and less the more they differ, once they are aligned.
+    """Align each pair of thumbnails and score it: 1 for the same image, and less the more they differ.
 
     A pair that a shift and a scale do not make alike may be rotated or stretched, and lose the band of a caption.
     Strangers gain from that too, so what then differs counts for more.
@@ -88,7 +89,7 @@ def similarities(one: Thumbnails, other: Thumbnails) -> Floats:
 
 
 def _inside(brightest: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """Which lines of a crop lie between its black borders, without the two that a border cuts through."""
+    """Find which lines of a crop lie between its black borders, without the two that a border cuts through."""
     inside = np.zeros(len(brightest), bool)
     if len(lit := np.flatnonzero(brightest > _BLACK)):
         inside[lit[0] + (lit[0] > 0) : lit[-1] + (lit[-1] == len(brightest) - 1)] = True
@@ -104,7 +105,7 @@ def _blur(size: int, cells: int, deviation_cells: float) -> Floats:
 
 
 def _gradients(frames: Floats, seen: NDArray[np.bool_]) -> Floats:
-    """Pictures × (across, down) × height × width, each gradient shorter than 1, and 0 where it is not seen."""
+    """Thumbnails × (across, down) × height × width, each gradient shorter than 1, and 0 where it is not seen."""
     falling, rising = frames[:, 1:, 1:] - frames[:, :-1, :-1], frames[:, :-1, 1:] - frames[:, 1:, :-1]
     gradients = np.stack([falling + rising, falling - rising], axis=1)
     gradients *= (seen[:, 1:, 1:] & seen[:, :-1, :-1])[:, None]
@@ -136,7 +137,10 @@ def _alignment_step(a: Floats, b: Floats, motions: Floats) -> Floats:
 
 
 def _warped_gradients(pairs: Thumbnails, warps: Floats) -> tuple[Floats, Floats]:
-    """Each of a pair goes half of the way, so that both are blurred alike and their order does not matter."""
+    """Warp each pair into alignment and return the gradients of both sides.
+
+    Each side goes half of the way, so that both are blurred alike and their order does not matter.
+    """
     about_centre = np.eye(3) - np.outer([1, 1, 0], [0, 0, (THUMBNAIL_PX - 1) / 2])
     layers = np.stack([pairs, pairs > 0], axis=-1, dtype=np.float32)
     for pair, warp in zip(layers, warps @ about_centre, strict=True):

@@ -1,4 +1,4 @@
-"""Whether two sets of chunks hold a stretch of the same recorded sound.
+"""Telling whether two sets of chunks hold a stretch of the same recorded audio.
 
 However a copy is shifted, the first or the last 128 ms of a stored chunk lie within one window of the copy.
 Spectrograms say which stored excerpts are worth trying, and the whitened waveforms decide.
@@ -31,7 +31,7 @@ _PEAK_SAMPLES = 24
 
 
 class AudioMatcher:
-    """Compares windows of sound with those of one video."""
+    """Compares windows of audio with the stored audio of one video."""
 
     def __init__(self, audio: NDArray[np.int16]) -> None:
         changing = audio[[not _is_steady(window) for window in audio]]
@@ -39,7 +39,7 @@ class AudioMatcher:
         self._patterns = np.array([_patterns(excerpt)[0] for excerpt in self._excerpts])
 
     def prominence(self, window: NDArray[np.int16]) -> float:
-        """How far the best alignment with a stored excerpt stands above every other alignment, from 0 to 1."""
+        """Score from 0 to 1 how far the window's best alignment with a stored excerpt stands above all others."""
         if not len(self._excerpts):
             return 0.0
         likeness = (self._patterns @ _patterns(window).T).max(axis=1)
@@ -51,11 +51,12 @@ class AudioMatcher:
         return max(_prominence(_whiten(self._excerpts[row]), window, whitened) for row in candidates)
 
     def matches(self, audio: NDArray[np.int16]) -> bool:
+        """Tell whether any of these windows repeats a stored excerpt."""
         return any(self.prominence(window) >= LEAST_PROMINENCE for window in audio)
 
 
 def _band_powers(samples: NDArray[np.int16]) -> Floats:
-    """Frames × bands."""
+    """Compute a spectrogram of power, as frames × bands."""
     frames = sliding_window_view(samples.astype(np.float32), _FRAME_SAMPLES)[::_HOP_SAMPLES]
     power = np.abs(scipy.fft.rfft(frames * np.hanning(_FRAME_SAMPLES).astype(np.float32))) ** 2
     low, high = (hz * _FRAME_SAMPLES // SAMPLE_RATE_HZ for hz in _BAND_HZ)
@@ -63,13 +64,13 @@ def _band_powers(samples: NDArray[np.int16]) -> Floats:
 
 
 def _decibels(powers: Floats) -> Floats:
-    """Of spectrograms on the last two axes, with everything inaudible made equal."""
+    """Convert spectrograms on the last two axes to decibels, with everything inaudible made equal."""
     floor = powers.max(axis=(-2, -1), keepdims=True) * _FLOOR**2 + _LEAST_RMS**2 * _FRAME_SAMPLES
     return 10 * np.log10(powers + floor)
 
 
 def _is_steady(window: NDArray[np.int16]) -> bool:
-    """Whether it is silence, hiss, a tone or a hum. The median overlooks the moment at which one starts or stops."""
+    """Whether it is silence, hiss, a tone or a hum. The median overlooks the instant at which one starts or stops."""
     decibels = _decibels(_band_powers(window))
     change = np.sqrt(((decibels[_CHANGE_FRAMES:] - decibels[:-_CHANGE_FRAMES]) ** 2).mean(axis=1))
     return bool(np.median(change) < _LEAST_CHANGE_DB)
@@ -83,7 +84,7 @@ def _patterns(samples: NDArray[np.int16]) -> Floats:
 
 
 def _whiten(samples: NDArray[np.int16]) -> Floats:
-    """The sound with every audible frequency equally loud at every moment, so that no one vowel decides a match."""
+    """Make every audible frequency equally loud at all times, so that no one vowel decides a match."""
     hz, _, spectra = scipy.signal.stft(samples.astype(np.float32), SAMPLE_RATE_HZ, nperseg=256)
     spectra[(hz < _BAND_HZ[0]) | (hz > _BAND_HZ[1])] = 0
     amplitude = np.abs(spectra)

@@ -1,4 +1,4 @@
-"""The index that a build asks whether a new recording is a copy of a stored one."""
+"""The index in which a build looks up whether a new recording is a copy of a stored one."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -28,13 +28,17 @@ from avgaze.pipeline.corpus.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class LookAlike:
+    """A stored video that looks like the one that was searched for."""
+
     video_id: str
     split: Split
     similarity: float
 
 
 class FootageIndex:
-    """The chunks of all versions, set-aside ones too, and those that a build has taken and not yet committed.
+    """A searchable index of the stored chunks, for finding copies of a recording.
+
+    It covers all versions, the set-aside chunks, and those that a build has taken and not yet committed.
 
     Answers depend only on which chunks those are, so a resumed build gets the same ones. Nothing is read until the
     first use. The caller holds the corpus's lock, since signatures are cached under `work/`.
@@ -48,7 +52,7 @@ class FootageIndex:
         self._added_audio: dict[str, list[pa.Table]] = defaultdict(list)
 
     def look_alikes(self, rows: Iterable[pa.Table]) -> list[LookAlike]:
-        """Other videos that show the same face in the same shot as these rows: best first, and up to 16 a split."""
+        """Find other videos that show the same face in the same shot as these rows: best first, up to 16 a split."""
         search = self._loaded()
         parts = [signatures_of(table) for table in rows] if len(search) else []
         if not parts:
@@ -58,13 +62,13 @@ class FootageIndex:
         return [LookAlike(match.video_id, match.split, match.similarity) for match in matches]
 
     def shares_audio(self, video_id: str, rows: Iterable[pa.Table]) -> bool:
-        """Whether these rows hold a stretch of the same recorded sound as that video. Reads it from its shards."""
+        """Tell whether these rows share a stretch of recorded audio with that video, which is read from its shards."""
         self._loaded()
         stored = read_audio(self._corpus, self._shards_by_video.get(video_id, []), video_id)
         return shares_audio(chain(stored, self._added_audio.get(video_id, [])), rows)
 
     def add(self, rows: pa.Table, split: Split) -> None:
-        """Take in rows that are not yet in any shard."""
+        """Add rows that are not yet in any shard."""
         signatures = signatures_of(rows)
         self._loaded().add(signatures, split)
         self._added_thumbnails.update(zip(signatures.digests.tolist(), signatures.thumbnails, strict=True))

@@ -19,7 +19,7 @@ Keys = NDArray[np.uint64]  # tables × rows
 
 
 def keys_of(vectors: NDArray[np.int8], ties: NDArray[np.uint64]) -> Keys:
-    """Each vector's place in each table. The high bits of `ties` order the vectors that hash alike."""
+    """Hash each vector to its key in each table. The high bits of `ties` order the vectors that hash alike."""
     # Small whole numbers add up exactly, so no bit depends on how the rows were batched.
     sides = vectors.astype(np.float32) @ _planes(vectors.shape[1]) > 0
     bits = np.zeros((len(vectors), TABLES, 64), bool)
@@ -49,7 +49,7 @@ class _SortedRun:
 
 
 class Neighbours:
-    """Numbered rows, found by their keys."""
+    """An index that finds the row numbers whose keys lie near a query's."""
 
     def __init__(self) -> None:
         self._runs = (_SortedRun(), _SortedRun())  # the second stays short, so that few insertions move many rows
@@ -58,6 +58,7 @@ class Neighbours:
         return sum(map(len, self._runs))
 
     def add(self, keys: Keys, rows: NDArray[np.int32]) -> None:
+        """Insert these row numbers under their keys."""
         bulk, recent = self._runs
         for table in range(TABLES):
             recent.insert(table, keys[table], rows)
@@ -67,7 +68,7 @@ class Neighbours:
             self._runs = (bulk, _SortedRun())
 
     def near(self, keys: Keys) -> NDArray[np.int32]:
-        """For each query, the rows beside it in any table. A row may repeat, and -1 fills the gaps."""
+        """Return the rows beside each query in any table. A row may repeat, and -1 fills the gaps."""
         runs = [run for run in self._runs if len(run)]
         shape = (*keys.shape, len(runs), 2 * REACH)
         found_keys, found_rows = np.zeros(shape, np.uint64), np.zeros(shape, np.int32)

@@ -1,4 +1,4 @@
-"""The same footage in different splits of a finished corpus."""
+"""Finding the same footage in different splits of a finished corpus."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -32,6 +32,8 @@ class Appearance:
 
 @dataclass(frozen=True)
 class Reupload:
+    """Two videos in different splits that look like the same footage."""
+
     one: Appearance  # in the earlier split of train, validation and test
     other: Appearance
     similarity: float
@@ -43,9 +45,9 @@ class Reupload:
 
 
 def find_reuploads(corpus: Snapshot, version: Version) -> list[Reupload]:
-    """Pairs of videos in different splits that look alike: first those with the same sound, then by similarity.
+    """Find pairs of look-alike videos in different splits: first those with the same audio, then by similarity.
 
-    A pair has `same_sound` only if each video finds the other, by picture and by sound, so a build would have found it
+    A pair has `same_audio` only if each video finds the other, by image and by audio, so a build would have found it
     in either order. Nothing is written to the corpus.
     """
     shards = [shard for split in SPLITS for shard in version.shards_of(split) if shard.chunks]
@@ -90,7 +92,7 @@ class _Videos:
         return self._search.matches(thumbnails, [split], [video[1]])[:_MOST_PAIRS]
 
     def are_copies(self, one: _Video, other: _Video) -> bool:
-        """Whether `one`, which `other` has found by picture, finds it in turn, and each finds the other's sound."""
+        """Tell whether `one`, which `other` has found by image, finds it in turn, and each finds the other's audio."""
         if (one, other[0]) not in self._found:
             self._found[one, other[0]] = {match.video_id for match in self.matches(one, other[0])}
         return (

@@ -29,7 +29,7 @@ _RECORD = np.dtype([("digest", "u8"), ("video", "i4"), ("summary", "i1", SUMMARY
 
 
 class Match(NamedTuple):
-    """A stored video, and the pair of thumbnails by which it is most like the query."""
+    """A stored video that looks like the query, with the pair of thumbnails that are most alike."""
 
     video_id: str
     split: Split
@@ -39,6 +39,8 @@ class Match(NamedTuple):
 
 
 class FrameSearch:
+    """An index of chunks' thumbnails, which finds the videos that look like a query."""
+
     def __init__(self) -> None:
         self.thumbnails = ThumbnailStore()
         self._buffer = bytearray()  # grows in place, where a growing array is briefly held twice
@@ -50,6 +52,7 @@ class FrameSearch:
         return len(self._buffer) // _RECORD.itemsize
 
     def add(self, signatures: Signatures, split: Split) -> None:
+        """Add these chunks to the index of this split."""
         if not len(signatures):
             return
         records = np.zeros(len(signatures), _RECORD)
@@ -64,7 +67,7 @@ class FrameSearch:
     def matches(
         self, thumbnails: Thumbnails, splits: Collection[Split] = SPLITS, without: Collection[str] = ()
     ) -> list[Match]:
-        """The videos that look like any of the thumbnails, or like its mirror image, best first."""
+        """Find the videos that look like any of the thumbnails or their mirror images, best first."""
         left_out = [self._video_numbers[video_id] for video_id in without if video_id in self._video_numbers]
         best: dict[Split, dict[str, Match]] = {split: {} for split in splits if len(self._neighbours[split])}
         for start in range(0, len(thumbnails) if best else 0, _BATCH):

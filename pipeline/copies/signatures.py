@@ -1,4 +1,4 @@
-"""What the search needs of each chunk, and a cache of it with one file a shard."""
+"""The signatures by which chunks are searched for copies, and their cache of one file a shard."""
 
 import hashlib
 import io
@@ -25,7 +25,7 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 @dataclass(frozen=True)
 class Signatures:
-    """One entry a chunk."""
+    """The video ID, digest and thumbnail of each of some chunks."""
 
     video_ids: NDArray[np.str_]
     digests: NDArray[np.uint64]  # of the chunks' IDs
@@ -35,20 +35,23 @@ class Signatures:
         return len(self.digests)
 
     def where(self, wanted: NDArray[np.bool_]) -> "Signatures":
+        """Keep the entries for which `wanted` is true."""
         return Signatures(self.video_ids[wanted], self.digests[wanted], self.thumbnails[wanted])
 
 
 def digests_of(rows: pa.Table) -> NDArray[np.uint64]:
+    """Hash each row's chunk ID to 64 bits."""
     names = rows["chunk_id"].to_pylist()
     return np.frombuffer(b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names), "<u8")
 
 
 def signatures_of(rows: pa.Table) -> Signatures:
+    """Make the signatures of these rows."""
     return _named(rows, _thumbnails(rows))
 
 
 def shard_signatures(corpus: Snapshot, shard: Shard, known: Mapping[int, Thumbnails] | None = None) -> Signatures:
-    """Make a shard's signatures. Its pictures are not read if `known` has the thumbnail of each chunk's digest."""
+    """Make a shard's signatures. Its frames are not read if `known` has the thumbnail of each chunk's digest."""
     names = read_columns(corpus, [shard], ["video_id", "chunk_id"])
     digests = digests_of(names).tolist()
     if known and all(digest in known for digest in digests):
@@ -60,7 +63,7 @@ def shard_signatures(corpus: Snapshot, shard: Shard, known: Mapping[int, Thumbna
 
 
 def read_cached(corpus: Snapshot, shard: Shard) -> Signatures | None:
-    """The shard's signatures, unless their file is missing, damaged or of another revision."""
+    """Read the shard's cached signatures. Returns None if their file is missing, damaged or of another revision."""
     path = _cache_path(corpus, shard)
     try:
         data = path.read_bytes() if path else b""
@@ -74,6 +77,7 @@ def read_cached(corpus: Snapshot, shard: Shard) -> Signatures | None:
 
 
 def write_cached(corpus: Snapshot, shard: Shard, signatures: Signatures) -> None:
+    """Cache the shard's signatures, if the corpus is local and the file can be written."""
     if path := _cache_path(corpus, shard):
         payload = io.BytesIO()
         np.savez(payload, **vars(signatures))

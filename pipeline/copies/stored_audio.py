@@ -1,4 +1,4 @@
-"""Reading a video's sound back from its shards."""
+"""Reading a video's audio back from its shards."""
 
 from collections.abc import Iterable, Iterator
 
@@ -20,7 +20,7 @@ _MOST_CHUNKS = 2048  # of one video; more would make comparing two long ones qua
 
 
 def read_audio(corpus: Snapshot, shards: Iterable[Shard], video_id: str) -> Iterator[pa.Table]:
-    """The video's rows, with `SOUND_COLUMNS`."""
+    """Yield the `AUDIO_COLUMNS` of the video's rows, a row group at a time."""
     for shard in shards:
         with open_shard(corpus, shard) as file:
             wanted = pc.equal(file.read(["video_id"], use_threads=False)["video_id"], video_id).to_numpy()
@@ -33,13 +33,16 @@ def read_audio(corpus: Snapshot, shards: Iterable[Shard], video_id: str) -> Iter
 
 
 def shares_audio(stored: Iterable[pa.Table], offered: Iterable[pa.Table]) -> bool:
-    """Whether any offered chunk repeats the sound of a stored one."""
+    """Tell whether any offered chunk repeats the audio of a stored one."""
     matcher = matcher_of(stored)
     return any(matcher.matches(to_numpy(rows, "audio")) for rows in offered if len(rows))
 
 
 def matcher_of(stored: Iterable[pa.Table]) -> AudioMatcher:
-    """A matcher of the chunks with the lowest digests, which is the same sample however the rows come."""
+    """Build a matcher from a sample of the stored chunks.
+
+    The sample is the chunks with the lowest digests, so it is the same in whatever order the rows come.
+    """
     windows: dict[int, np.ndarray] = {}
     for rows in stored:
         windows.update(zip(digests_of(rows).tolist(), map(np.copy, to_numpy(rows, "audio")), strict=True))

@@ -1,4 +1,4 @@
-"""Numbered thumbnails, in memory while they are few and then in a temporary file."""
+"""Storage for the thumbnails of a search."""
 
 import io
 import weakref
@@ -14,16 +14,20 @@ _THUMBNAIL_BYTES = THUMBNAIL_PX**2
 
 
 class ThumbnailStore:
+    """A list of thumbnails, held in memory while they are few and then in a temporary file."""
+
     def __init__(self) -> None:
         # The file has no name, so no face outlives the process, however that ends.
         self._file = SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def append(self, thumbnails: Thumbnails) -> None:
+        """Add thumbnails at the end."""
         self._file.seek(0, io.SEEK_END)
         self._file.write(thumbnails.tobytes())
 
     def take(self, rows: Iterable[int]) -> Thumbnails:
+        """Read the thumbnails with these row numbers."""
         data = bytearray()
         for row in rows:
             self._file.seek(row * _THUMBNAIL_BYTES)

@@ -87,7 +87,10 @@ Labelled on {version.created:%Y-%m-%d}{parent} by avgaze, with {libraries}.
 
 
 def dataset_card(manifest: Manifest, version: Version) -> str:
-    """Markdown whose front matter names the committed shards, which are all that `datasets.load_dataset` then reads."""
+    """Write the Markdown of a version's dataset card.
+
+    Its front matter names the committed shards, which are all that `datasets.load_dataset` then reads.
+    """
     counts = []
     for split in SPLITS:
         shards = version.shards_of(split)
@@ -119,7 +122,7 @@ def dataset_card(manifest: Manifest, version: Version) -> str:
 
 
 def root_card(manifest: Manifest) -> str:
-    """YAML that makes `datasets.load_dataset` on the corpus's root read the current version alone."""
+    """Write the YAML that makes `datasets.load_dataset` on the corpus's root read only the current version."""
     return _configs(manifest.version, ".") + "\n"
 
 

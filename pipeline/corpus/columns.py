@@ -1,4 +1,4 @@
-"""The columns of a shard, and the way between them and records."""
+"""The schema of a shard, and conversions between its columns and Python records."""
 
 import json
 from collections.abc import Sequence
@@ -14,7 +14,10 @@ from avgaze.pipeline.filterbank import log_filterbank
 
 
 def _array(kind: pa.DataType, *shape: int | None) -> pa.DataType:
-    """Only the last axis is of fixed size: pyarrow 27 garbles nested fixed-size lists when it filters a slice."""
+    """Build a nested list type.
+
+    Only the last axis is of fixed size: pyarrow 27 garbles nested fixed-size lists when it filters a slice.
+    """
     kind = pa.list_(kind, shape[-1])
     for _ in shape[:-1]:
         kind = pa.list_(kind)
@@ -49,7 +52,7 @@ SCHEMA = pa.schema(
 
 
 def to_numpy(table: pa.Table, name: str) -> NDArray[Any]:
-    """A numeric column as rows × its own shape, without passing through Python lists."""
+    """Convert a numeric column to an array of rows × its own shape, without passing through Python lists."""
     values = table[name].combine_chunks()
     shape = [len(values)]
     while isinstance(values, pa.FixedSizeListArray | pa.ListArray):
@@ -60,11 +63,13 @@ def to_numpy(table: pa.Table, name: str) -> NDArray[Any]:
 
 
 def jpegs_of(table: pa.Table) -> list[tuple[bytes, ...]]:
+    """Return the seven JPEGs of each row."""
     flat = table["frames"].combine_chunks().flatten().field("bytes").to_pylist()
     return [tuple(flat[at : at + FRAMES]) for at in range(0, len(flat), FRAMES)]
 
 
 def labels_of(table: pa.Table) -> list[Labels]:
+    """Return the labels of each row."""
     names = ("landmarks", "face_presence", "head_pose", "gaze", "gaze_measured", "confidence")
     return [
         Labels(list(map(Face, points, presence.tolist())), head_pose, gaze, measured, float(confidence))
@@ -75,6 +80,7 @@ def labels_of(table: pa.Table) -> list[Labels]:
 
 
 def to_table(chunks: Sequence[Chunk], labels: Sequence[Labels]) -> pa.Table:
+    """Turn chunks and their labels into rows, adding the filterbank and `pose_std`."""
     if not chunks:
         return SCHEMA.empty_table()
     columns = _label_columns(labels)
@@ -89,7 +95,7 @@ def to_table(chunks: Sequence[Chunk], labels: Sequence[Labels]) -> pa.Table:
 
 
 def with_labels(table: pa.Table, labels: Sequence[Labels]) -> pa.Table:
-    """The same chunks, byte for byte, under other labels."""
+    """Replace the rows' labels, and keep their other columns byte for byte."""
     return pa.table({name: table[name] for name in SCHEMA.names} | _label_columns(labels), schema=SCHEMA)
 
 

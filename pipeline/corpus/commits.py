@@ -1,4 +1,4 @@
-"""Reading manifests, and the evidence that one has been lost. Cheap to import.
+"""Reading manifests, and detecting that one has been lost. Cheap to import.
 
 A writer creates the next manifest's unfinished file before it names any shard, and commits by renaming that file.
 So a shard's number has either a manifest or an unfinished one, and if it has neither, a manifest was lost.
@@ -18,11 +18,12 @@ from avgaze.pipeline.corpus.manifest import FORMAT, Manifest, manifest_path
 
 
 def manifest_numbers(root: UPath | Path) -> list[int]:
+    """List the numbers of the manifest files that are there, in ascending order."""
     return sorted(int(path.stem) for path in (root / "manifests").glob("*.json") if path.stem.isdecimal())
 
 
 def read_manifest(root: UPath | Path, number: int) -> Manifest | None:
-    """The manifest with this number, or None if it is missing or damaged."""
+    """Read the manifest with this number. Returns None if it is missing or damaged."""
     try:
         manifest = _parse(root, (root / manifest_path(number)).read_bytes())
     except FileNotFoundError:
@@ -31,7 +32,10 @@ def read_manifest(root: UPath | Path, number: int) -> Manifest | None:
 
 
 def read_manifest_copy(root: UPath | Path) -> Manifest | None:
-    """The second copy of the newest manifest, if gzip's checksum holds. A kill can leave it one commit behind."""
+    """Read the second copy of the newest manifest, or return None if it is missing or damaged.
+
+    A kill can leave it one commit behind.
+    """
     try:
         return _parse(root, gzip.decompress((root / MANIFEST_COPY).read_bytes()))
     except (FileNotFoundError, NotADirectoryError, gzip.BadGzipFile, EOFError, zlib.error):
@@ -39,13 +43,13 @@ def read_manifest_copy(root: UPath | Path) -> Manifest | None:
 
 
 def is_uncommitted(root: UPath | Path, number: int) -> bool:
-    """Whether a writer set out to make this commit, and has not made it."""
+    """Tell whether a writer began this commit and has not completed it."""
     path = root / manifest_path(number)
     return path.with_name(unfinished_name(path.name)).exists() and not path.exists()
 
 
 def highest_proven_commit(root: UPath | Path) -> int:
-    """The highest commit that the corpus's shards and ledger files prove was made, or 0."""
+    """Return the number of the highest commit that the shards and ledger files prove was made, or 0."""
     if not is_local(root) or not (root / MARKER).exists():
         return 0  # a published copy numbers its manifests anew
     for path, number in sorted(numbered_files(root).items(), key=lambda item: -item[1]):

@@ -1,4 +1,4 @@
-"""`CORPUS/current`: a path that holds the current version's three splits and nothing else.
+"""Maintaining `CORPUS/current`, a path that holds the current version's three splits and nothing else.
 
 It is a link to a folder of links, so it takes no room, and one rename takes a reader from one state to the next.
 """
@@ -36,7 +36,7 @@ def update_current(root: Path, manifest: Manifest) -> None:
 
 
 def is_current(root: Path, manifest: Manifest) -> bool:
-    """Whether `current` holds what this manifest says."""
+    """Tell whether `current` holds what this manifest says."""
     link, card = root / CURRENT, root / CURRENT / CARD_NAME
     if not link.is_symlink() or link.readlink() != _view_path(manifest) or not card.is_file():
         return False

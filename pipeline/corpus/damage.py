@@ -12,7 +12,7 @@ MISSING = "missing"
 
 
 def damaged_files(corpus: Snapshot, files: Iterable[StoredFile], read_shards: bool = True) -> list[Damage]:
-    """Those of these files that are missing or changed. Without `read_shards`, a shard is judged by its size."""
+    """Find which of these files are missing or changed. Without `read_shards`, a shard is judged by its size."""
     found = []
     for file in files:
         path = corpus.root / file.path
@@ -27,23 +27,27 @@ def damaged_files(corpus: Snapshot, files: Iterable[StoredFile], read_shards: bo
 
 
 def evident_damage(corpus: Snapshot) -> list[Damage]:
-    """What can be found without reading the shards."""
+    """Find the damage that shows without reading the shards."""
     return damaged_files(corpus, corpus.manifest.files, read_shards=False)
 
 
 def require_no_evident_damage(corpus: Snapshot) -> None:
+    """Raise DamagedCorpus for any damage that shows without reading the shards."""
     if found := evident_damage(corpus):
         raise DamagedCorpus(corpus.root, found)
 
 
 def require_intact(corpus: Snapshot, shard: Shard) -> None:
-    """Check a shard before its rows are copied: the copy's own checksum would hide the damage for good."""
+    """Raise DamagedCorpus unless the shard's checksum is right.
+
+    Call it before copying rows: the copy's own checksum would hide the damage for good.
+    """
     if found := damaged_files(corpus, [shard]):
         raise DamagedCorpus(corpus.root, found)
 
 
 def damaged_history(corpus: Snapshot) -> dict[int, Damage]:
-    """The earlier manifests that cannot be read, by number. Training runs are pinned to them."""
+    """Find the earlier manifests that cannot be read, by number. Training runs are pinned to them."""
     found = {}
     for number in sorted(set(range(1, corpus.manifest.number)) - set(corpus.manifest.lost_manifests)):
         if not read_manifest(corpus.root, number):
@@ -53,7 +57,10 @@ def damaged_history(corpus: Snapshot) -> dict[int, Damage]:
 
 
 def stray_files(corpus: Snapshot) -> dict[str, int]:
-    """Files named as ours that the manifest does not list, and that no writer may delete. With their numbers."""
+    """Find files that are named like a writer's, but that no manifest lists and no writer may delete.
+
+    Each path maps to the commit number in its name.
+    """
     if not is_local(corpus.root) or (corpus.root / COPY_MARKER).exists():
         return {}
     known = {file.path for file in corpus.manifest.files} | set(corpus.manifest.replaced)

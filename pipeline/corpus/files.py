@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and their checksums."""
+"""Writing files atomically, and computing checksums."""
 
 import hashlib
 import os
@@ -15,11 +15,15 @@ UNFINISHED = ".unfinished"
 
 
 def unfinished_name(name: str) -> str:
+    """Return the hidden name that a file has while it is being written."""
     return f".{name}{UNFINISHED}"
 
 
 def unfinished(path: Path) -> Path:
-    """Where a file is written before it gets its name. Hidden, so that no reader of the folder trips over it."""
+    """Return the path at which a file is written before it gets its name, and create its folder.
+
+    The path is hidden, so that readers of the folder skip it.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(unfinished_name(path.name))
 
@@ -32,13 +36,14 @@ def finish(path: Path) -> None:
 
 
 def flush_folder(folder: Path) -> None:
-    """Make the names in the folder outlast a power cut."""
+    """Sync the folder to disk, so that the names in it survive a power cut."""
     if os.name == "posix":
         _flush(folder)
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """Open a file for writing that appears whole when the block ends, or not at all."""
     try:
         with unfinished(path).open("wb") as file:
             yield file
@@ -48,12 +53,14 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_if_changed(path: Path, data: bytes) -> None:
+    """Write the file atomically, unless it already holds these bytes."""
     if not path.is_file() or path.read_bytes() != data:
         with atomic_file(path) as file:
             file.write(data)
 
 
 def sha256_of(path: Path | UPath) -> str:
+    """Compute a file's SHA-256, in hexadecimal."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -62,10 +69,12 @@ def sha256_of(path: Path | UPath) -> str:
 
 
 def describe(root: Path, path: Path) -> StoredFile:
+    """Make a file's entry for the manifest: its path from the root, its size and its checksum."""
     return StoredFile(path=path.relative_to(root).as_posix(), size_bytes=path.stat().st_size, sha256=sha256_of(path))
 
 
 def short_digest(text: str) -> str:
+    """Hash text to 20 hexadecimal digits."""
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:20]
 
 

@@ -26,21 +26,22 @@ _NUMBERED_PATH = re.compile(rf"(ledger|pins|versions/\w+/\w+)/{_NUMBERED.pattern
 
 
 def commit_number(name: str) -> int | None:
-    """The number of the commit that a shard, ledger file or pin file of this name was written for."""
+    """Read the commit number from the name of a shard, ledger file or pin file. None for any other name."""
     return int(match[1]) if (match := _NUMBERED.fullmatch(name)) else None
 
 
 def is_numbered_path(path: str) -> bool:
-    """Whether this path from the root is one that a writer gives to a file. A manifest may name any path."""
+    """Tell whether a writer could have given a file this path from the root. A manifest may name any path."""
     return bool(_NUMBERED_PATH.fullmatch(path))
 
 
 def numbered_files(root: Path | UPath) -> dict[str, int]:
-    """The shards, ledger files and pin files that are there, listed or not, each with its commit's number."""
+    """Map each shard, ledger file and pin file on disk, listed in a manifest or not, to its commit number."""
     folder = Path(root.path) if isinstance(root, UPath) else root
     paths = (path for pattern in ("versions/*/*/*", "ledger/*", "pins/*") for path in folder.glob(pattern))
     return {path.relative_to(folder).as_posix(): n for path in sorted(paths) if (n := commit_number(path.name))}
 
 
 def is_local(root: Path | UPath) -> bool:
+    """Tell whether the corpus is a folder on this machine."""
     return not isinstance(root, UPath) or root.protocol in ("", "file", "local")

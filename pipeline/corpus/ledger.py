@@ -1,4 +1,4 @@
-"""The ledger: what became of each clip. A commit adds a file of JSON lines, and a clip's last line holds."""
+"""The ledger, which records each clip's outcome. A commit adds a file of JSON lines, and a clip's last line counts."""
 
 import contextlib
 from collections import Counter
@@ -22,6 +22,8 @@ RECOVERED = "recovered"
 
 
 class ClipRecord(BaseModel):
+    """One line of the ledger: which clip it is, its outcome, and how many chunks it gave."""
+
     key: str
     source: str
     outcome: str
@@ -32,7 +34,7 @@ class ClipRecord(BaseModel):
     attempts: int = 0  # runs in which its download failed
     host: str = ""  # digest of the URL template that gave this outcome
     place: str = ""  # digest of the path of the file, or of the list
-    stamp: str = ""  # the file's size and time, which spare hashing it again
+    stamp: str = ""  # the file's size and time, which save hashing it again
     content: str = ""  # digest of the file's bytes
     head: str = ""  # digest of its first bytes, by which it is known again when it has grown
     middle: str = ""  # digest of the bytes at its middle, which stay in place when a recorder rewrites its header
@@ -47,18 +49,19 @@ class ClipRecord(BaseModel):
     unstable_pose_std: dict[int, int] = {}
 
     def with_outcome(self, outcome: str, detail: str = "", open: bool = False) -> "ClipRecord":
+        """Return a copy with this outcome."""
         return self.model_copy(update={"outcome": outcome, "detail": detail, "open": open})
 
 
 def read_ledger(corpus: Snapshot) -> dict[str, ClipRecord]:
-    """Each clip's record, by key, in the order in which the clips were first met."""
+    """Read each clip's record, by key, in the order in which the clips were first met."""
     if found := damaged_files(corpus, corpus.manifest.ledger):
         raise DamagedCorpus(corpus.root, found)
     return latest_records((corpus.root / stored.path).read_bytes() for stored in corpus.manifest.ledger)
 
 
 def latest_records(contents: Iterable[bytes]) -> dict[str, ClipRecord]:
-    """The last record of each clip in these ledger files. A line that cannot be read is left out."""
+    """Parse these ledger files and keep each clip's last record. A line that cannot be read is left out."""
     records: dict[str, ClipRecord] = {}
     for content in contents:
         for line in content.splitlines():
@@ -69,7 +72,7 @@ def latest_records(contents: Iterable[bytes]) -> dict[str, ClipRecord]:
 
 
 def recovered_key(video_id: str) -> str:
-    """The key of the record that counts a video's chunks while it is not known which clips gave them."""
+    """Return the key of the record that counts a video's chunks while it is not known which clips gave them."""
     return f"{RECOVERED}:{video_id}"
 
 
@@ -80,6 +83,7 @@ def replace_ledger(root: Path, number: int, manifest: Manifest, records: Collect
 
 
 def write_ledger_file(root: Path, manifest_number: int, records: Iterable[ClipRecord]) -> StoredFile:
+    """Write these records as one commit's ledger file, and return its entry for the manifest."""
     path = root / "ledger" / f"{manifest_number:06d}.jsonl"
     with atomic_file(path) as file:
         file.writelines(record.model_dump_json(exclude_defaults=True).encode() + b"\n" for record in records)
@@ -87,6 +91,7 @@ def write_ledger_file(root: Path, manifest_number: int, records: Iterable[ClipRe
 
 
 def tally(funnel: Funnel, added: Iterable[ClipRecord], removed: Iterable[ClipRecord] = ()) -> Funnel:
+    """Return the funnel's totals with some records added and others removed."""
     clips, dropped, spreads = Counter(funnel.clips), Counter(funnel.windows_dropped), Counter(funnel.unstable_pose_std)
     kept = funnel.windows_kept
     for sign, records in ((1, added), (-1, removed)):

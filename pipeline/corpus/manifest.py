@@ -19,19 +19,23 @@ POSE_STD_LAST_BIN = 100
 
 
 class StoredFile(BaseModel):
+    """A file that a manifest lists, with its size and checksum."""
+
     path: str  # from the corpus's root, with forward slashes
     size_bytes: int
     sha256: str
 
 
 class Shard(StoredFile):
+    """A Parquet file of chunks, all of one split."""
+
     split: Split
     chunks: int
     set_aside: bool = False  # holds chunks that fail this version's stability limit
 
 
 class PinFile(StoredFile):
-    """Lists the videos and file fingerprints that an input held when it was pinned."""
+    """A file that lists the videos and file digests that an input held when it was pinned."""
 
     pin: Pin
     place: str  # digest of the input's path
@@ -58,14 +62,16 @@ class Version(BaseModel):
 
     @property
     def chunks(self) -> int:
+        """The number of chunks in the three splits, without those set aside."""
         return sum(shard.chunks for split in SPLITS for shard in self.shards_of(split))
 
     def shards_of(self, split: Split) -> list[Shard]:
+        """List the shards of a split, without those set aside."""
         return [shard for shard in self.shards if shard.split == split and not shard.set_aside]
 
 
 class Funnel(BaseModel):
-    """Totals over the ledger, kept here so that `status` reads one file."""
+    """The totals of the ledger, kept in the manifest so that `status` reads one file."""
 
     clips: dict[str, int] = {}  # by outcome
     windows_kept: int = 0
@@ -82,6 +88,8 @@ class Recipe(BaseModel):
 
 
 class Manifest(BaseModel):
+    """The state of a corpus after one commit: its versions, files, recipe and totals."""
+
     format: int = FORMAT
     number: int
     written: datetime
@@ -100,17 +108,20 @@ class Manifest(BaseModel):
 
     @property
     def version(self) -> Version:
+        """The current version."""
         return self.versions[self.current]
 
     @property
     def shards(self) -> list[Shard]:
-        """Of all versions."""
+        """The shards of all versions."""
         return [shard for version in self.versions.values() for shard in version.shards]
 
     @property
     def files(self) -> list[StoredFile]:
+        """Every file that this manifest lists."""
         return [*self.ledger, *self.pins, *self.shards]
 
 
 def manifest_path(number: int) -> str:
+    """Return the path, from the corpus's root, of the manifest with this number."""
     return f"manifests/{number:06d}.json"

@@ -1,4 +1,4 @@
-"""Folders of this machine that a corpus was made with. Paths are private, so they are not in the manifest."""
+"""Remembering which local folders a corpus was made with. Paths are private, so they are not in the manifest."""
 
 from pathlib import Path
 
@@ -14,12 +14,14 @@ SPARE_PLACES = f"{SPARES}/{PLACES}"
 
 
 class Places(BaseModel):
+    """The folders of kept downloads and of weights that a corpus has used."""
+
     kept_downloads: list[Path] = []  # which `forget` must reach
     weights: dict[str, Path] = {}  # by version
 
 
 def read_places(root: Path) -> Places:
-    """Read the file or, if it is missing, its spare copy."""
+    """Read `places.json` or, if it is missing, its spare copy."""
     name = PLACES if (root / PLACES).exists() else SPARE_PLACES
     try:
         return Places.model_validate_json((root / name).read_bytes())
@@ -30,7 +32,7 @@ def read_places(root: Path) -> Places:
 
 
 def remember_places(root: Path, version: str, weights: Path | None, kept_downloads: Path | None = None) -> None:
-    """Call with the corpus's lock held."""
+    """Record a version's folder of weights, and a folder of kept downloads. The caller holds the corpus's lock."""
     places = read_places(root)
     if weights:
         places.weights[version] = weights.absolute()  # not resolved: a link may be moved to newer weights

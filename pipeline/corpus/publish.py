@@ -21,6 +21,8 @@ _UNFINISHED = ".part"
 
 @dataclass
 class Published:
+    """What a publish did, with the copy's manifest afterwards."""
+
     manifest: Manifest
     shards_copied: int = 0
     bytes_copied: int = 0
@@ -35,7 +37,7 @@ def publish(
     progress: Callable[[int, int], None] = lambda *_: None,
     drop_lost: bool = False,
 ) -> Published:
-    """Make this version the copy's current one, and bring those published earlier up to date.
+    """Copy a version to `url` and make it current there. Versions published earlier are brought up to date.
 
     `progress` gets the bytes copied and the bytes to copy. Readers see the old manifest until the new one is whole.
     Chunks that the corpus has lost and the copy still holds are removed there only with `drop_lost`.
@@ -55,6 +57,7 @@ def publish(
 
 
 def version_named(manifest: Manifest, name: str | None) -> Version:
+    """Return the version with this name, or the current one for None. Raises UserError if there is none."""
     if name is not None and name not in manifest.versions:
         raise UserError(f"There is no version {name}. The corpus has: {', '.join(manifest.versions)}.")
     return manifest.versions[name or manifest.current]
@@ -67,7 +70,7 @@ class _Store:
         self._fs, self._base = self.root.fs, self.root.path.rstrip("/")
 
     def sizes(self, folder: str = "", depth: int | None = None) -> dict[str, int]:
-        """By path from the root. With a depth, folders are listed too."""
+        """List the files' sizes, by path from the root. With a depth, folders are listed too."""
         self._fs.invalidate_cache()
         found = self._fs.find(f"{self._base}/{folder}".rstrip("/"), depth, withdirs=bool(depth), detail=True)
         return {path[len(self._base) + 1 :]: info["size"] for path, info in found.items() if self._is_entry(path, info)}
@@ -136,7 +139,7 @@ def _claim(corpus: Snapshot, store: _Store) -> None:
     """Mark an empty destination as this corpus's copy, and refuse one that is anything else."""
     if store.root.protocol in ("", "file", "local") and Path(store.root.path).is_relative_to(corpus.root.path):
         raise UserError(f"{store.url} is inside the corpus. Publish to a place of its own.")
-    # A corpus is known by the moments at which its versions were made, which outlast moving, extending and pruning it.
+    # A corpus is known by the times at which its versions were made, which outlast moving, extending and pruning it.
     births = {one.created.isoformat() for one in [*corpus.manifest.versions.values(), *corpus.manifest.pruned]}
     if entries := store.sizes(depth=1).keys() - {f".{COPY_MARKER}{_UNFINISHED}"}:
         if COPY_MARKER not in entries:
@@ -188,7 +191,7 @@ def _is_fit(copy: Snapshot, version: Version, there: dict[str, int], forgotten: 
 
 
 def _refuse_to_lose_chunks(corpus: Snapshot, copy: Snapshot, planned: Manifest, there: dict[str, int]) -> None:
-    """The copy may hold the only rows that are left of a shard which the corpus lost."""
+    """Raise UserError if publishing would delete the last copy of rows that the corpus has lost."""
     staying, lost = {(shard.path, shard.sha256) for shard in planned.shards}, {}
     for name in planned.versions.keys() & corpus.manifest.versions.keys() & copy.manifest.versions.keys():
         shards = copy.manifest.versions[name].shards

@@ -15,6 +15,7 @@ from avgaze.pipeline.corpus.snapshot import Snapshot
 
 @contextmanager
 def open_shard(corpus: Snapshot, shard: Shard) -> Iterator[pq.ParquetFile]:
+    """Open a shard as a Parquet file. Raises UserError if it is missing or damaged."""
     try:
         with (corpus.root / shard.path).open("rb", cache_type="none") as file:  # read-ahead fetches 15 × too much
             yield pq.ParquetFile(file, pre_buffer=False)
@@ -26,13 +27,14 @@ def open_shard(corpus: Snapshot, shard: Shard) -> Iterator[pq.ParquetFile]:
 
 
 def row_groups(corpus: Snapshot, shard: Shard, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """Yield a shard's rows, a row group at a time."""
     with open_shard(corpus, shard) as file:
         for group in range(file.num_row_groups):
             yield file.read_row_group(group, columns=columns, use_threads=False)
 
 
 def read_columns(corpus: Snapshot, shards: Iterable[Shard], columns: Sequence[str]) -> pa.Table:
-    """Light columns of many shards as one table, with each row's `split` added."""
+    """Read some small columns of many shards into one table, with each row's `split` added."""
     empty = SCHEMA.empty_table().select(columns).append_column("split", pa.array([], pa.string()))
     tables = [empty]
     for shard in shards:
@@ -43,7 +45,7 @@ def read_columns(corpus: Snapshot, shards: Iterable[Shard], columns: Sequence[st
 
 
 def read_video(corpus: Snapshot, video_id: str, columns: Sequence[str]) -> Iterator[pa.Table]:
-    """One video's rows in all versions, a row group at a time."""
+    """Yield one video's rows from all versions, a row group at a time."""
     for shard in corpus.manifest.shards:
         with open_shard(corpus, shard) as file:
             is_wanted = pc.equal(file.read(["video_id"])[0], video_id)

@@ -1,4 +1,4 @@
-"""The names by which two clips are known to be of one recording. Cheap to import."""
+"""Telling from their IDs, paths and digests that two clips are of one recording. Cheap to import."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,17 +9,20 @@ from avgaze.pipeline.sources.recordings import possible_id, recording_in_path
 
 
 def named_recording(record: ClipRecord) -> str:
-    """The recording that a file's path names, or "". Version 0.1.0 kept only the path below the input."""
+    """Return the ID of the recording that a file's path names, or "".
+
+    Version 0.1.0 kept only the path below the input.
+    """
     return record.recording or (recording_in_path(record.source) if record.content else "")
 
 
 def recording_of(record: ClipRecord) -> str:
-    """What the clip shares its quota by."""
+    """Return the ID of the clip's recording. Clips with the same one share a quota."""
     return named_recording(record) or record.grew_from or record.video_id or ""
 
 
 class RecordingNames:
-    """The videos that have a split, by each name of their recording."""
+    """An index from each name of a recording to its videos and their splits."""
 
     def __init__(self, records: Iterable[ClipRecord] = ()) -> None:
         self._videos: dict[str, dict[Split, str]] = defaultdict(dict)  # the first video of that name in each split
@@ -27,16 +30,17 @@ class RecordingNames:
             self.add(record)
 
     def add(self, record: ClipRecord) -> None:
+        """Index the record's video under all its names, if it has a split."""
         if (video_id := record.video_id or record.copy_of) and record.split:  # a duplicate stands for its original
             for name in [*_sure_names(record), *(f"{one}.*" for one in _possible_ids(record))]:
                 self._videos[name].setdefault(record.split, video_id)
 
     def of_bytes(self, digest: str) -> list[tuple[Split, str]]:
-        """The video that was built from a file with this digest, with its split."""
+        """Find the video that was built from a file with this digest, with its split. The list has one item or none."""
         return list(self._videos.get(digest, {}).items())[:1]
 
     def matches(self, record: ClipRecord) -> list[tuple[Split, str]]:
-        """Videos of the same recording, each with its split.
+        """Find the videos of the same recording as this clip, each with its split.
 
         A file `ID.mp4` matches a video that is known by that ID, but not another file that merely has the same name.
         """

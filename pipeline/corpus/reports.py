@@ -1,4 +1,4 @@
-"""The pages and pictures in a corpus's `reports` folder. They show faces, and are written without the lock."""
+"""The pages and images in a corpus's `reports` folder. They show faces, and are written without the lock."""
 
 import struct
 from pathlib import Path
@@ -17,22 +17,26 @@ _SHEET_CELL_PX, _SHEET_MARGIN_PX = (524, 308), 12
 
 
 def reports_folder(corpus: Snapshot) -> Path | None:
-    """None for a published copy, which is only read."""
+    """Return the corpus's folder of reports, or None for a published copy, which is only read."""
     is_ours = corpus.root.protocol in ("", "file", "local") and (corpus.root / MARKER).exists()
     return Path(corpus.root.path, REPORTS) if is_ours else None
 
 
 def stored_reports(root: Path) -> list[Path]:
+    """List the pages and images in the corpus's folder of reports."""
     return [path for path in (root / REPORTS).rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file()]
 
 
 def diff_sheet_path(corpus: Snapshot, old: str, new: str) -> Path:
-    """Among the corpus's reports, or in the current folder for a published copy."""
+    """Return where a diff's image goes: among the reports, or in the current folder for a published copy."""
     return (reports_folder(corpus) or Path.cwd()) / f"diff-{old}-{new}.png"
 
 
 def report_output(corpus: Snapshot, path: Path) -> Output:
-    """A page or a diff's sheet, by the path's ending. The names that the corpus gives its own are always ours."""
+    """Describe the output at this path: a report's page or, for `.png`, a diff's image.
+
+    A file under a name that the corpus gives to its own reports may always be replaced.
+    """
     is_own = path.parent == reports_folder(corpus)
     if path.suffix == ".png":
         return Output(path, "a picture of `avgaze diff`", lambda found: is_own or _is_sheet(found))
@@ -54,7 +58,10 @@ def _is_sheet(path: Path) -> bool:
 
 
 def save_report(corpus: Snapshot, path: Path, data: bytes) -> None:
-    """`forget` commits and then deletes reports; this saves and then looks. So one of the two sees the other."""
+    """Save a report, and delete it again with a UserError if a video was forgotten meanwhile.
+
+    `forget` commits and then deletes reports, while this saves and then checks. So one of the two sees the other.
+    """
     (output := report_output(corpus, path)).check()
     if (folder := reports_folder(corpus)) and path.absolute().is_relative_to(folder):
         with atomic_file(path) as file:  # under a name by which the next writer clears what a kill leaves

@@ -15,6 +15,7 @@ _BYTES_PER_SHARD = 2048  # its lines in the manifests and cards of two commits, 
 
 
 def is_disk_full(error: OSError) -> bool:
+    """Tell whether the error means a full disk or an exhausted quota."""
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -29,7 +30,7 @@ def unless_disk_full() -> Iterator[None]:
 
 
 def fill_reserve(root: Path, manifest: Manifest) -> None:
-    """Hold room for a new ledger and manifest, as far as the disk allows."""
+    """Reserve room for a new ledger and manifest, as far as the disk allows."""
     wanted = _LEAST_BYTES + 2 * sum(file.size_bytes for file in manifest.ledger)
     wanted += _BYTES_PER_SHARD * len(manifest.shards) + 64 * len(manifest.forgotten)
     with unless_disk_full(), (root / _RESERVE).open("ab") as file:
@@ -37,4 +38,5 @@ def fill_reserve(root: Path, manifest: Manifest) -> None:
 
 
 def release_reserve(root: Path) -> None:
+    """Free the reserved room, so that a commit can use it."""
     (root / _RESERVE).unlink(missing_ok=True)

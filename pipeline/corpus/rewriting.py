@@ -22,7 +22,7 @@ Moves = Mapping[str, Split | None]  # by video: its new split, or None to delete
 
 
 def count_rows_of(corpus: Snapshot, video_ids: Collection[str]) -> dict[str, int]:
-    """How many rows of these videos each shard holds, by path. Shards that hold none are left out."""
+    """Count the rows of these videos in each shard, by path. Shards that hold none are left out."""
     counts = {}
     for shard in corpus.manifest.shards:
         if count := sum(one in video_ids for one in read_columns(corpus, [shard], ["video_id"])[0].to_pylist()):
@@ -89,7 +89,10 @@ def _shrink_in_place(writer: CorpusWriter, shard: Shard, index: int, moves: Move
 
 
 def _overwrite(path: Path, data: pa.Buffer) -> None:
-    """Reuse the file's blocks, which no other program can take meanwhile. Copy-on-write systems must free them."""
+    """Write over the file's own blocks, which no other program can take meanwhile.
+
+    Copy-on-write file systems must free them first.
+    """
     with contextlib.suppress(OSError), path.open("r+b") as file:
         file.write(data)
         file.truncate()

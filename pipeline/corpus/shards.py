@@ -18,11 +18,13 @@ _NAMES = ["chunk_id", "video_id", "source"]
 
 
 def shard_name(manifest_number: int, index: int) -> str:
+    """Return the file name of a commit's shard with this index."""
     return f"{manifest_number:06d}-{index:04d}.parquet"
 
 
 def parquet_writer(target: Path | pa.NativeFile) -> pq.ParquetWriter:
-    # JPEGs, sound and floats hardly compress, and reading is quicker without.
+    """Open a Parquet writer with a shard's schema and options."""
+    # JPEGs, audio and floats hardly compress, and reading is quicker without.
     return pq.ParquetWriter(
         target,
         SCHEMA,
@@ -60,6 +62,7 @@ class ShardWriter:
         return sum(shard.chunks for shard in self._shards)
 
     def add(self, rows: pa.Table, split: Split, set_aside: bool = False) -> None:
+        """Append rows to this split's open shard, and start a new shard whenever one is full."""
         while len(rows):
             shard = self._filling.get((split, set_aside)) or self._start(split, set_aside)
             taken = min(len(rows), SHARD_CHUNKS - shard.chunks)
@@ -71,6 +74,7 @@ class ShardWriter:
                 self._filling.pop((split, set_aside)).writer.close()
 
     def finish(self) -> list[Shard]:
+        """Close the shards, give them their names, and return their entries for the manifest."""
         for shard in self._filling.values():
             shard.write(len(shard.waiting))
             shard.writer.close()
@@ -83,7 +87,7 @@ class ShardWriter:
         ]
 
     def abandon(self) -> None:
-        """Give back the space of whatever was not finished."""
+        """Delete the shards that were not finished."""
         for shard in self._shards:
             with contextlib.suppress(OSError):  # the disk may be full
                 shard.writer.close()

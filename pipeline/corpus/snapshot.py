@@ -28,12 +28,12 @@ class Snapshot:
 
 
 def holds_corpus(folder: Path) -> bool:
-    """Whether anything was ever committed there, even if it has been lost since."""
+    """Tell whether anything was ever committed in this folder, even if it has been lost since."""
     return bool(manifest_numbers(folder) or read_manifest_copy(folder) or highest_proven_commit(folder))
 
 
 def open_corpus(location: str | Path | UPath, number: int | None = None) -> Snapshot:
-    """The corpus at its newest manifest, or at the one with this number. Refuses if that manifest is lost."""
+    """Open the corpus at its newest manifest, or at the one with this number. Raises UserError if that is lost."""
     url = str(location)
     if "://" not in url:
         return _open(UPath(Path(url).resolve()), url, number)
@@ -47,7 +47,7 @@ def open_corpus(location: str | Path | UPath, number: int | None = None) -> Snap
 
 
 def without_secrets(text: str, url: str) -> str:
-    """The text without the URL's password or query."""
+    """Remove the URL's user, password and query from the text."""
     for secret in _SECRET.findall(url) if "://" in url else []:
         password = secret.rstrip("@").partition(":")[2]
         for form in filter(None, (secret, password, unquote(password))):
@@ -72,6 +72,8 @@ def _open(root: UPath, location: str, number: int | None) -> Snapshot:
 
 
 class Damage(NamedTuple):
+    """A file of a corpus, and what is wrong with it."""
+
     path: str  # from the corpus's root
     problem: str
 
@@ -80,7 +82,7 @@ class Damage(NamedTuple):
 
 
 class DamagedCorpus(UserError):
-    """Names the files, and the cure."""
+    """The error for a corpus with missing or changed files. Its message names them, and says what to do."""
 
     def __init__(self, root: UPath, errors: Sequence[Damage | str]) -> None:
         where = without_secrets(str(root), str(root))

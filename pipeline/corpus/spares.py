@@ -11,7 +11,7 @@ from avgaze.pipeline.corpus.manifest import Manifest, StoredFile
 
 
 def write_spares(root: Path, manifest: Manifest) -> None:
-    """Copy each sound file that has no spare yet."""
+    """Make a spare copy of each intact ledger and pin file that has none yet."""
     for file in [*manifest.ledger, *manifest.pins]:
         spare, path = _spare_path(root, file), root / file.path
         if not spare.exists() and path.is_file() and _is_content(data := path.read_bytes(), file):
@@ -19,12 +19,13 @@ def write_spares(root: Path, manifest: Manifest) -> None:
 
 
 def delete_unlisted_spares(root: Path, manifest: Manifest) -> None:
+    """Delete the spare copies of files that the manifest no longer lists."""
     for path in set(root.glob(f"{SPARES}/*.gz")) - {_spare_path(root, file) for file in manifest.files}:
         path.unlink()
 
 
 def read_spare(root: Path, file: StoredFile) -> bytes | None:
-    """The file's bytes as they were written, or None if it has no sound spare."""
+    """Read a file's original bytes from its spare copy. Returns None if that is missing or damaged."""
     try:
         data = gzip.decompress(_spare_path(root, file).read_bytes())
     except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error):

@@ -1,4 +1,4 @@
-"""Which split a new recording goes to."""
+"""Assigning a new recording to a split."""
 
 import hashlib
 
@@ -6,7 +6,10 @@ from avgaze.pipeline.corpus.manifest import Split
 
 
 def split_of(video_id: str, pin: str = "any") -> Split:
-    """80/10/10 by hash. `train` deals the test tenth out among the other two, and `test` takes every video."""
+    """Choose a split by the ID's hash: 80% train, 10% validation and 10% test.
+
+    The pin `train` shares the test tenth out between the other two, and the pin `test` takes every video.
+    """
     if pin == "test":
         return "test"
     draw = int.from_bytes(hashlib.sha256(video_id.encode()).digest()[:8]) % 90
@@ -16,4 +19,5 @@ def split_of(video_id: str, pin: str = "any") -> Split:
 
 
 def pin_allows(pin: str, split: Split) -> bool:
+    """Tell whether a video with this pin may go to this split."""
     return pin not in ("train", "test") or (split == "test") == (pin == "test")

@@ -13,6 +13,7 @@ _CHECKSUM_BYTES = 8
 
 
 def write_work_file(path: Path, table: pa.Table) -> None:
+    """Write the table atomically as an Arrow file, followed by its checksum."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, table.schema) as out:
         out.write_table(table)
@@ -22,15 +23,17 @@ def write_work_file(path: Path, table: pa.Table) -> None:
 
 
 def read_work_file(path: Path) -> pa.Table:
-    """The table, mapped into memory, so that only the columns that are used are read."""
+    """Map a work file's table into memory, so that only the columns that are used are read."""
     return pa.ipc.open_file(_split(path)[0]).read_all()
 
 
 def work_files(root: Path) -> list[Path]:
+    """List the uncommitted work files of builds and relabels."""
     return sorted(path for folder in (JOURNAL, ANSWERS) for path in root.glob(f"{folder}/*/[!.]*.arrow"))
 
 
 def is_damaged(path: Path) -> bool:
+    """Tell whether a work file fails its checksum or cannot be read."""
     try:
         data, checksum = _split(path)
         if checksum:

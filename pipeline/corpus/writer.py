@@ -51,11 +51,12 @@ class CorpusWriter:
 
     @property
     def snapshot(self) -> Snapshot:
+        """The corpus as of the last commit."""
         assert self.manifest, "nothing has been committed"
         return Snapshot(UPath(self.root), self.manifest)
 
     def commit(self, manifest: Manifest, replaced: Iterable[str] = ()) -> None:
-        """Make this the corpus's state, then delete those of the `replaced` files that it no longer lists.
+        """Make this manifest the corpus's state, then delete the `replaced` files that it no longer lists.
 
         The files that it lists must be in place.
         """
@@ -129,12 +130,13 @@ class CorpusWriter:
 
 
 def manifest_bytes(manifest: Manifest) -> bytes:
+    """Serialise a manifest as it is stored."""
     return manifest.model_dump_json(indent=1).encode()
 
 
 @contextmanager
 def open_writer(location: Path, command: str, create: bool = False) -> Iterator[CorpusWriter]:
-    """Lock the corpus for writing. Refuses one that has lost a file, and then changes nothing in it."""
+    """Lock the corpus and yield its writer. A corpus that has lost a file is refused and left unchanged."""
     with lock_corpus(location, command, create) as root:
         corpus = open_corpus(root) if holds_corpus(root) or not create else None
         if corpus:
@@ -145,7 +147,10 @@ def open_writer(location: Path, command: str, create: bool = False) -> Iterator[
 
 @contextmanager
 def lock_corpus(location: Path, command: str, create: bool = False) -> Iterator[Path]:
-    """Hold the corpus's lock, which the system releases however the process ends. Gives the corpus's real path."""
+    """Hold the corpus's lock, and yield the corpus's real path.
+
+    The system releases the lock however the process ends.
+    """
     root = location.resolve()
     if not (root / MARKER).exists():
         _claim(location, create)

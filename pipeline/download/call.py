@@ -33,7 +33,7 @@ class Closed(Exception):
 
 @dataclass(frozen=True)
 class Call:
-    """What yt-dlp said. `output` may hold secrets."""
+    """The result of one run of yt-dlp. `output` may hold secrets."""
 
     output: str
     exit_code: int
@@ -41,12 +41,16 @@ class Call:
     overran: str = ""  # "time" or "size", if it was killed for either
 
     def file(self, stem: str) -> Path | None:
-        """A finished file: `whole`, or the second at which a section starts. Parts and streams have longer endings."""
+        """Find the finished file with this stem: `whole`, or the second at which a section starts.
+
+        Partial files and single streams have longer endings, so they do not match.
+        """
         files = (path for path in self.folder.glob(f"{stem}.*") if path.stem == stem)
         return max(files, key=lambda path: path.stat().st_size, default=None)
 
     @property
     def format(self) -> str:
+        """The format that yt-dlp chose, in words."""
         match = re.search(rf"^{_MARK} \S+ (.*)", self.output, re.MULTILINE)
         return re.sub(r" NA\b| none\b", "", match[1]) if match else "unknown"
 
@@ -100,7 +104,7 @@ def call_yt_dlp(
                         raise Closed
                     if time.monotonic() > deadline:
                         overran = "time"
-                    elif folder_bytes(folder) > 2 * max_bytes:  # joining picture and sound takes a second copy
+                    elif folder_bytes(folder) > 2 * max_bytes:  # joining video and audio takes a second copy
                         overran = "size"
                     if overran:
                         _kill(child)
@@ -109,6 +113,7 @@ def call_yt_dlp(
 
 
 def folder_bytes(folder: Path) -> int:
+    """Add up the sizes of the files in a folder that is still being written to."""
     total = 0
     for path in folder.iterdir():
         with contextlib.suppress(FileNotFoundError):  # renamed as it was finished
@@ -123,6 +128,7 @@ def _kill(child: subprocess.Popen[bytes]) -> None:
 
 
 def _arguments(host: Host, sections: Sequence[Span], folder: Path, silence_seconds: float, max_bytes: int) -> list[str]:
+    """Build yt-dlp's arguments."""
     defaults = [
         "--ignore-config",
         *("--ffmpeg-location", imageio_ffmpeg.get_ffmpeg_exe()),
@@ -141,8 +147,8 @@ def _arguments(host: Host, sections: Sequence[Span], folder: Path, silence_secon
     ]
     if not sections:
         return [*defaults, *host.options, *required, "--output", "whole.%(ext)s"]
-    # Pictures are copied from the keyframe before each section, and their timestamps say where that was.
-    # Sound is decoded, since ffmpeg stamps copied sound with its decoding time, which in some MP4s is early.
+    # Frames are copied from the keyframe before each section, and their timestamps say where that was.
+    # Audio is decoded, since ffmpeg stamps copied audio with its decoding time, which in some MP4s is early.
     audio = "-c:a flac -sample_fmt s16 -frame_size 1024"
     copy = f"-copyts -start_at_zero -output_ts_offset {HEADROOM_SECONDS} -sn -dn -f matroska"
     required += [

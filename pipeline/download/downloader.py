@@ -1,4 +1,4 @@
-"""Fetch a video's listed segments, with the retries, pauses and stops that an unattended build needs."""
+"""Fetching a video's listed segments, with the retries, pauses and stops that an unattended build needs."""
 
 import contextlib
 import logging
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 RETRY_SECONDS = 1.0
 _TRIES = 2
 _THROTTLED_TRIES = 6  # then the next video takes over the wait, in case this one alone is refused
-_MARGIN_SECONDS = 0.5  # lets the sound codec settle, and completes reordered pictures
+_MARGIN_SECONDS = 0.5  # lets the audio codec settle, and completes reordered frames
 _JOIN_SECONDS = 5.0  # a section starts at a keyframe, so a shorter gap would be fetched anyway
 _RESCUES_BEFORE_WHOLE = 3
 
@@ -45,7 +45,10 @@ Results = dict[Segment, tuple[Download, str] | ClipError]
 
 
 class Downloader:
-    """Safe to call from several threads. `scratch` is its own: it clears what a killed run left there."""
+    """Downloads the listed segments of videos from one host. It is thread-safe.
+
+    It owns the folder `scratch`, and clears what a killed run left there.
+    """
 
     def __init__(self, settings: DownloadSettings, scratch: Path, host_proven: bool) -> None:
         self._settings = settings
@@ -75,11 +78,11 @@ class Downloader:
 
     @property
     def suspect_video_ids(self) -> frozenset[str]:
-        """The videos whose failure may be the host's: those since a download last worked."""
+        """The videos that have failed since a download last worked, for which the host may be to blame."""
         return self._failures.video_ids
 
     def explain_failures(self) -> HostError | None:
-        """Cause and cure for those failures, for a list too short to be stopped by them."""
+        """Return an error with the cause of those failures and a hint, for a list too short to be stopped by them."""
         return self._failures.explain()
 
     def close(self) -> None:
@@ -88,7 +91,9 @@ class Downloader:
 
     @contextlib.contextmanager
     def fetch(self, segments: Sequence[Segment], failed_before: bool = False) -> Iterator[list[Footage | ClipError]]:
-        """One entry for each segment of one video. A file may hold several segments, and more than was listed.
+        """Download segments of one video, and yield a file or a ClipError for each.
+
+        A file may hold several segments, and more than was listed.
 
         Pass `failed_before` for a video that failed, or that a HostError named, in an earlier run. Its failure
         then does not count towards a stop, so videos that always fail cannot block the rest of the list.
@@ -103,7 +108,7 @@ class Downloader:
                 self.close()
                 raise HostError(str(self._stop), self._stop.video_ids | stop.video_ids) from None
             except Closed:
-                if self._stop:  # whichever thread is heard first tells why
+                if self._stop:  # whichever thread raises first must give the cause
                     raise HostError(str(self._stop), self._stop.video_ids | self.suspect_video_ids) from None
                 raise
             downloads = {result[0] for result in results.values() if not isinstance(result, ClipError)}

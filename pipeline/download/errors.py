@@ -1,4 +1,4 @@
-"""What a failed call means for its video, and when failures are the host's fault and not the videos'."""
+"""Classifying failed downloads, and telling when the host is to blame rather than the videos."""
 
 import errno
 import os
@@ -40,7 +40,10 @@ _ANY_ERROR_LIMIT = 25
 
 
 class HostError(UserError):
-    """Stops a build. The videos that it names were not at fault: leave them open, with no attempt counted."""
+    """A failure of the host or the network, which stops a build.
+
+    The videos that it names were not to blame: leave them open, with no attempt counted.
+    """
 
     def __init__(self, message: str, video_ids: frozenset[str] = frozenset()) -> None:
         super().__init__(message)
@@ -48,7 +51,7 @@ class HostError(UserError):
 
 
 def diagnose(call: Call, host: Host) -> ClipError | None:
-    """The fault that the call reports, if any. Raises for a fault of this machine or of the settings."""
+    """Return the error that the call reports, if any. Raises if this machine or the settings are the cause."""
     said = call.output.replace("’", "'")
     if re.search("No space left on device|Disk quota exceeded", said) or (
         call.exit_code and shutil.disk_usage(call.folder).free < 1 << 20
@@ -75,7 +78,10 @@ def diagnose(call: Call, host: Host) -> ClipError | None:
 
 
 def is_vague(error: ClipError) -> bool:
-    """A bare "Video unavailable" mostly means gone, but not always: worth another run, not another request now."""
+    """Tell whether the error is a bare "Video unavailable".
+
+    That mostly means that the video is gone, but not always. So it is worth another run, but not another request now.
+    """
     return bool(re.search("video (is )?(unavailable|not available)", error.detail, re.IGNORECASE))
 
 
@@ -84,7 +90,7 @@ def _shorten(error: str) -> str:
 
 
 class CircuitBreaker:
-    """The videos that have failed since a download last worked."""
+    """Counts the videos that have failed since a download last worked, and stops the build at too many."""
 
     def __init__(self, host: Host, host_proven: bool) -> None:
         self.host_proven = host_proven
@@ -99,13 +105,14 @@ class CircuitBreaker:
             return frozenset(self._errors)
 
     def worked(self) -> None:
+        """Record that a download worked, which clears the count."""
         with self._lock:
             self.host_proven = True
             self._errors.clear()
             self._counts.clear()
 
     def failed(self, video_id: str, error: ClipError, failed_before: bool) -> None:
-        """Raises HostError when the run has grown too long to be chance."""
+        """Record a video's failure. Raises HostError when too many have failed in a row for it to be chance."""
         with self._lock:
             answered = error.outcome in (UNAVAILABLE, NEEDS_ACCOUNT)
             if error.outcome not in (FAILED, THROTTLED) and (self.host_proven or not answered):
@@ -122,7 +129,7 @@ class CircuitBreaker:
             raise stop
 
     def explain(self) -> HostError | None:
-        """The run as an error with its commonest cause and the cure, or None if there is no run."""
+        """Return an error with the commonest cause of the failures and a hint, or None if there are none."""
         with self._lock:
             errors = dict(self._errors)
         if not errors:
@@ -153,5 +160,5 @@ class CircuitBreaker:
 
 
 def _kind(video_id: str, error: ClipError) -> str:
-    """The fault's text without what differs from video to video."""
+    """The error's text without what differs from video to video."""
     return re.sub(r"0x\w+|(?<!Error )\b[\d.]+", "", error.detail.replace(video_id, "")) or error.outcome

@@ -1,4 +1,4 @@
-"""Where videos come from, and what may be said about it."""
+"""The host that videos come from, and keeping its secrets out of messages and rows."""
 
 import hashlib
 import re
@@ -14,7 +14,7 @@ _YOUTUBE = "https://www.youtube.com/watch?v={id}"
 
 
 class Host:
-    """Holds the secrets. Only `url`, `proxy`, `options` and `cookies` give them out."""
+    """The site to download from, with its secrets. Only `url`, `proxy`, `options` and `cookies` give those out."""
 
     def __init__(self, settings: DownloadSettings) -> None:
         self.is_youtube = settings.url_template is None
@@ -32,22 +32,26 @@ class Host:
 
     @property
     def digest(self) -> str:
-        """The same for a new password or query token, and different for a template that is mistyped."""
+        """An ID of the host, which a new password or query token leaves the same, and a mistyped template changes."""
         query = [pair if "{id}" in pair else pair.partition("=")[0] for pair in self._parts.query.split("&")]
         return hashlib.sha256(repr((self._parts.scheme, self.name, self._parts.path, query)).encode()).hexdigest()[:16]
 
     @property
     def suits_sections(self) -> bool:
-        """yt-dlp hands ffmpeg its URLs, cookies and headers as arguments, and ffmpeg ignores most proxies."""
+        """Whether sections can be fetched without exposing a secret or bypassing a proxy.
+
+        yt-dlp hands ffmpeg its URLs, cookies and headers as arguments, and ffmpeg ignores most proxies.
+        """
         proxied = urllib.request.getproxies().keys() - {"no"} and not urllib.request.proxy_bypass(self.name)
         tokens = "@" in self._parts.netloc or any(pair and "{id}" not in pair for pair in self._parts.query.split("&"))
         return not (self.cookies or self.proxy or self.options or proxied or tokens)
 
     def url(self, video_id: str) -> str:
+        """Return the video's full URL, which may hold secrets."""
         return self._template.replace("{id}", video_id)
 
     def source(self, video_id: str) -> str:
-        """The URL as a corpus may show it: no password, no query and no folders, since any may hold a token."""
+        """Return the URL as a corpus may show it, with no password, query or folders, since any may hold a token."""
         if self.is_youtube:
             return self.url(video_id)
         path = PurePosixPath(self._parts.path)
@@ -56,6 +60,7 @@ class Host:
         return f"{self._parts.scheme}://{self.name}/{folders}{video_id}{suffix}"
 
     def redact(self, text: str) -> str:
+        """Remove URLs and secrets from the text."""
         text = re.sub(r"\w+://\S+|(?<=url: )\S+", "<url>", text)
         for secret in self._secrets:
             # Short ones only as whole words, or little of the message would be left.

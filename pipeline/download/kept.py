@@ -28,7 +28,7 @@ _VIDEO_ID = re.compile(r"[\w-]+", re.ASCII)
 
 
 def kept_downloads(folder: Path, video_id: str) -> tuple[list[Path], list[Path]]:
-    """A video's files in the folder: those that avgaze made, half-moved ones included, and the user's own."""
+    """Find a video's files in the folder: those that avgaze made, half-moved ones included, and the user's own."""
     folder, escaped = folder.absolute(), glob.escape(video_id)
     named = set(files_of(folder, video_id))
     for pattern in (f"{escaped}.*{_OLD_UNFINISHED}", f"{escaped}_*.*_*{_OLD_UNFINISHED}"):
@@ -101,7 +101,10 @@ def _may_be_old(folder: Path, path: Path, record: set[str] | None) -> bool:
 
 
 def _is_section(path: Path) -> bool:
-    """Other tools name cuts in the same way, but do not store their sound as FLAC."""
+    """Tell whether the file is a section that avgaze downloaded.
+
+    Other tools name cuts in the same way, but do not store their audio as FLAC.
+    """
     if not _SECTION.fullmatch(path.name):
         return False
     with path.open("rb") as file:
@@ -113,7 +116,7 @@ def _video_id(name: str) -> str:
 
 
 def _size_line(path: Path) -> str:
-    """Stands for a file that came before the record, since hashing all of those could take hours."""
+    """Make the record's line for a file that is older than the record. Hashing all of those could take hours."""
     return f"{path.name}\t{path.stat().st_size} bytes"
 
 

@@ -1,4 +1,4 @@
-"""Placing a downloaded file in its video's time, and decoding it before it is trusted."""
+"""Finding where a downloaded file lies in its video, and checking that it decodes."""
 
 import errno
 import os
@@ -17,11 +17,13 @@ from avgaze.pipeline.sources.clips import ClipError, Segment
 from avgaze.pipeline.video.container import VideoInfo, open_container, packets_from, probe
 
 _SLACK_SECONDS = 0.2  # streams of one video rarely start and end together
-_VIDEOS_OWN_ERRORS = ("no_audio", "too_large", "too_long", "clock_restarts")  # which another download would not mend
+_VIDEOS_OWN_ERRORS = ("no_audio", "too_large", "too_long", "clock_restarts")  # which another download would not fix
 
 
 @dataclass(frozen=True)
 class Download:
+    """A downloaded file, which is a whole video or one section of it."""
+
     path: Path
     offset_seconds: float  # where its time 0 lies in the whole video
     info: VideoInfo
@@ -29,12 +31,13 @@ class Download:
 
 
 def open_whole(path: Path) -> Download:
+    """Probe a download of a whole video. Raises ClipError if it is unusable."""
     with _blaming_the_transfer():
         return Download(path, 0.0, probe(path), is_whole=True)
 
 
 def open_section(raw: Path) -> Download:
-    """Restamp a section to start at 0, as players expect, and note how far its first picture moved."""
+    """Shift a section's timestamps to start at 0, as players expect, and record how far its first frame moved."""
     path = raw.with_name(f"section-{raw.stem}.mkv")
     with _blaming_the_transfer():
         frame_in_video = _first_frame_seconds(raw) - HEADROOM_SECONDS
@@ -52,6 +55,7 @@ def open_section(raw: Path) -> Download:
 
 
 def check_starts_in_video(segment: Segment, video_seconds: float | None) -> None:
+    """Raise ClipError if the segment starts after the video ends."""
     if video_seconds and segment.start_seconds > video_seconds - _SLACK_SECONDS:
         raise ClipError(PAST_END, f"starts at {segment.start_seconds:g} s, but the video lasts {video_seconds:g} s")
 
@@ -72,7 +76,7 @@ def check_holds(download: Download, segment: Segment, video_seconds: float | Non
 
 
 def _decode(download: Download, index: int, start_seconds: float, end_seconds: float) -> Span:
-    """What one stream covers of this stretch of the whole video, with its run-in."""
+    """Decode one stream over this stretch of the whole video, and return the span that it covers with its run-in."""
     shift = download.offset_seconds - download.info.origin_seconds
     first, last = None, start_seconds
     with open_container(download.path) as container:

@@ -1,4 +1,4 @@
-"""When the next request may go out: one clock for all threads."""
+"""Limiting the rate of requests to a host."""
 
 import threading
 import time
@@ -11,6 +11,8 @@ LONGEST_PAUSE_SECONDS = 1800.0
 
 
 class RateLimiter:
+    """Spaces out the requests of all threads, and backs off when the host throttles them."""
+
     def __init__(self, gap_seconds: float, closed: threading.Event, clock: Callable[[], float] = time.monotonic):
         self._gap_seconds = gap_seconds
         self._closed = closed
@@ -21,7 +23,7 @@ class RateLimiter:
         self._throttled_since: float | None = None
 
     def wait_turn(self) -> float:
-        """Sleep until a request may go out, and return that moment."""
+        """Sleep until a request may go out, and return that time."""
         while not self._closed.is_set():
             with self._lock:
                 now = self._clock()
@@ -33,7 +35,10 @@ class RateLimiter:
         raise Closed
 
     def throttled(self, asked_at: float) -> float | None:
-        """Pause everyone, twice as long as last time. None if the request was already out when that pause began."""
+        """Pause all threads for twice as long as last time, and return the seconds.
+
+        Returns None, and adds no pause, if the request was already out when the last pause began.
+        """
         with self._lock:
             if asked_at < self._paused_at:
                 return None
@@ -45,6 +50,7 @@ class RateLimiter:
             return self._pause_seconds
 
     def served(self, asked_at: float) -> None:
+        """Record that a request was served. That ends the back-off, unless it went out before the last pause."""
         with self._lock:
             if asked_at >= self._paused_at:
                 self._pause_seconds, self._throttled_since = 0.0, None

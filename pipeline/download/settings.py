@@ -12,6 +12,8 @@ YOUTUBE_PACE_SECONDS = 12.0  # the 300 videos an hour that a guest is allowed
 
 
 class DownloadSettings(BaseModel):
+    """Where a list's videos are downloaded from, how, and within which limits."""
+
     model_config = ConfigDict(title="Downloads", hide_input_in_errors=True)
 
     url_template: SecretStr | None = Field(None, description="Where videos are, with {id} in it. Default: YouTube.")

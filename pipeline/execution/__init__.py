@@ -1,1 +1,1 @@
-"""Where jobs run: on this machine or on Ray, behind one interface, in one ordered loop, with one journal."""
+"""Running jobs on this machine or on Ray, with one executor interface, one ordered loop and one journal."""

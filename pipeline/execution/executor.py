@@ -26,7 +26,7 @@ class Stopped(Exception):
 
 @dataclass(frozen=True)
 class WorkerSetup:
-    """All that a worker is told. It holds no secret."""
+    """The settings that a worker process needs to load its models. It holds no secret."""
 
     choice: LabelerChoice
     weights_dir: Path | None

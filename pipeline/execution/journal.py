@@ -1,6 +1,6 @@
-"""Finished work that is not yet in a shard, for a build or a relabel.
+"""The journal, which keeps the finished work of a build or a relabel until it is in a shard.
 
-A job's result is made durable the moment that it arrives, in any order. So a kill loses only the jobs that were
+A job's result is made durable as soon as it arrives, in any order. So a kill loses only the jobs that were
 running, and shards can still be large and written in input order.
 """
 
@@ -24,7 +24,7 @@ _NOTE = b"avgaze"
 
 
 class Note(BaseModel, ser_json_inf_nan="constants"):
-    """What goes with an entry's rows."""
+    """The metadata of a journal entry: the job's failure, or its counts of dropped windows."""
 
     outcome: str | None = None  # set if the job failed
     detail: str = ""
@@ -35,11 +35,15 @@ class Note(BaseModel, ser_json_inf_nan="constants"):
 
     @classmethod
     def of_error(cls, error: ClipError) -> "Note":
+        """Make the note of a job that failed."""
         return cls(outcome=error.outcome, detail=error.detail)
 
 
 class Journal:
-    """The entries in `area` that were made under these `terms`, such as fingerprints. Others are deleted."""
+    """A folder of finished jobs' results, with one file a job.
+
+    Opening it deletes the entries in `area` that were made under other `terms`, such as other fingerprints.
+    """
 
     def __init__(self, area: Path, terms: str) -> None:
         self._folder = area / short_digest(terms)
@@ -54,7 +58,7 @@ class Journal:
                 path.unlink()  # what stopped the last run may have caused the error
 
     def entry(self, video_id: str, key: str, part: int = 0) -> Path:
-        """The path of one job's result, which exists once the job is done."""
+        """Return the path of one job's result, which exists once the job is done."""
         return self._folder / f"{video_id}.{short_digest(key)}.{part}.arrow"
 
     def discard(self, keys: Iterable[str]) -> None:
@@ -74,6 +78,7 @@ class Journal:
         (self._folder / f"proven-{host}").touch()
 
     def is_proven(self, host: str) -> bool:
+        """Tell whether a download from this host has been noted as working."""
         return (self._folder / f"proven-{host}").exists()
 
     def _entries(self) -> list[Path]:

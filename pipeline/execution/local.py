@@ -57,6 +57,7 @@ class LocalExecutor:
         self._labelers = _Pool(setup, label_devices, patience, self._closed) if label_devices else self._workers
 
     def start_labelers(self) -> None:
+        """Start all labelling processes, and wait until they have loaded their models."""
         with ThreadPoolExecutor(len(self.label_devices)) as threads:
             try:
                 list(threads.map(_Process.start, self._labelers.processes))

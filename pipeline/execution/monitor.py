@@ -1,4 +1,4 @@
-"""How a caller watches and stops a run. A flow puts Prefect's tasks here."""
+"""How a caller watches and stops a run. A flow uses it to run each unit of work as a Prefect task."""
 
 import threading
 from collections.abc import Callable
@@ -26,7 +26,10 @@ def _call(name: str, work: Callable[[], T]) -> T:
 
 @dataclass
 class Monitor:
-    """Shared between a run and its caller. The run writes the progress, and any thread may set `cancelled`."""
+    """The progress and the cancel flag that a run shares with its caller.
+
+    The run writes the progress, and any thread may set `cancelled`.
+    """
 
     run_task: TaskRunner = _call
     cancelled: threading.Event = field(default_factory=threading.Event)

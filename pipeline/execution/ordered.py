@@ -15,13 +15,13 @@ _POLL_SECONDS = 0.2
 
 
 class InOrder(Generic[Item, Result]):
-    """Iterates over each item with `work(item)`, in order, so that timing never changes what a run does with them.
+    """Runs `work` on items in threads and yields each with its result, in order, so that timing changes nothing.
 
     Args:
         most_ahead: How many items may be started and not yet taken.
         interrupt: Makes running work return. It is called when the loop ends, before its threads are joined.
         needs_more: Given the items that are ahead, whether to start another.
-        cost: If given, the last items start dearest first, so that no core waits at the end for another's long one.
+        cost: If given, the last items start costliest first, so that no core idles at the end behind a long one.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class InOrder(Generic[Item, Result]):
         raise Cancelled("The run was cancelled. Finished work is kept: run it again to go on.")
 
     def finished_ahead(self) -> Iterator[tuple[Item, Result]]:
-        """The results that are ready and have not been taken."""
+        """Yield the results that are ready and have not been taken."""
         for item, future in self._ahead:
             if future.done() and not future.exception():
                 yield item, future.result()

@@ -1,4 +1,4 @@
-"""A local worker's own side. It is run as `python -m … SOCKET PATH...`, with its parent's import path."""
+"""The main program of a local worker. It is run as `python -m … SOCKET PATH...`, with its parent's import path."""
 
 import os
 import sys

@@ -1,1 +1,1 @@
-"""From windows to labelled chunks: shots, face tracks, the speaker, stability."""
+"""Finding the speaker's face crops in a video's windows: shots, face tracks, motion and the active speaker."""

@@ -1,4 +1,4 @@
-"""Choosing, for each window of a shot, whose face goes with the sound."""
+"""Choosing the active speaker in each window of a shot."""
 
 import itertools
 from collections import Counter
@@ -10,11 +10,11 @@ from avgaze.pipeline.chunk import FRAMES
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures
 from avgaze.pipeline.extract.speaker import PEER_SIZE_SHARE, av_sync_score, is_speaker, is_talking, loudness
 
-_BACKGROUND_WINS = 5  # windows; a small face's flow is noisy, and fits the sound for a moment by chance
+_BACKGROUND_WINS = 5  # windows; a small face's flow is noisy, and can briefly fit the audio by chance
 
 
 def speakers(shot: list[WindowFeatures]) -> Iterator[tuple[WindowFeatures, FaceCrop | None, float]]:
-    """Each moment, with the sighting of whoever clearly speaks in it and that face's audio-visual score."""
+    """Yield each window with the face crop of whoever clearly speaks in it, or None, and that face's `av_score`."""
     loud, unseen = loudness(np.concatenate([features.audio for features in shot])), np.full(FRAMES, np.nan)
     evidence = {
         track: av_sync_score(np.concatenate([features.lip_steps.get(track, unseen) for features in shot]), loud)

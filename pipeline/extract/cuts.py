@@ -17,20 +17,23 @@ Grey = NDArray[np.uint8]
 
 
 def last_cut(thumbnails: Sequence[Grey]) -> int | None:
-    """The index of the first picture after the last cut, or None if all belong to one shot."""
+    """Return the index of the first frame after the last cut, or None if all belong to one shot."""
     if (cut := _last_jump(thumbnails, _FRAME_JUMP)) is not None:
         return cut
     return len(thumbnails) - 1 if dissolves(thumbnails) else None
 
 
 def face_jumps(glimpses: Sequence[Grey]) -> bool:
-    """A jump cut, or a cut in one panel of a split screen, shows in a face and barely moves the frame."""
+    """Tell whether there is a cut in these grey crops of one face.
+
+    A jump cut, or a cut in one panel of a split screen, shows in a face and barely changes the whole frame.
+    """
     small = [cv2.resize(glimpse, (16, 16), interpolation=cv2.INTER_AREA) for glimpse in glimpses]
     return _last_jump(small, _FACE_JUMP) is not None
 
 
 def dissolves(frames: Sequence[Grey]) -> bool:
-    """Whether the middle picture is a mere blend of two unlike ends. Motion makes no such picture."""
+    """Tell whether the middle frame is a blend of a first and a last that differ. Motion makes no such frame."""
     first, middle, last = (frames[at].ravel().astype(np.float32) for at in (0, len(frames) // 2, -1))
     change, so_far = last - first, middle - first
     if (distance := np.abs(change).mean()) < _DISSOLVE:

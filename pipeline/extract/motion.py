@@ -1,4 +1,4 @@
-"""How a head and its lips move, from optical flow: a tenth of the cost of landmarks in every frame."""
+"""Measuring how a head and its lips move by optical flow, at a tenth of the cost of landmarks in every frame."""
 
 import itertools
 from collections.abc import Sequence
@@ -23,12 +23,14 @@ _POSE_UNITS_PER_FACE = 1.1  # from brow to chin
 
 @dataclass(frozen=True)
 class Motion:
+    """How one face's lips and head move during one window."""
+
     lip_steps: Floats  # how far the lower lip sinks into each frame, as a share of the distance from brow to chin
-    rough_pose_std: float  # what the head's shift across the picture alone would make of pose_std
+    rough_pose_std: float  # what the head's shift across the frame alone would make of pose_std
 
 
 def measure_motion(glimpses: Sequence[NDArray[np.uint8]], face: Face) -> Motion:
-    """From grey views of the face's crop in a window's pictures, with the one before them if there is one."""
+    """Measure lip and head motion in a face's grey crops: a window's seven, after the previous frame's if any."""
     x0, y0, x1, _ = face.crop_box_px()
     points = (face.points_px[:, :2] - (x0, y0)) * GLIMPSE_PX / (x1 - x0) - 0.5
     anchors = np.array([points[_LOWER_LIP], points[_NOSE], *(points[eye].mean(0) for eye in _EYES)], np.float32)

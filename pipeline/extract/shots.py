@@ -1,4 +1,4 @@
-"""From windows to shots: who is seen in each window, cropped as a chunk would store them."""
+"""Grouping windows into shots, and cropping the faces in each window as a chunk would store them."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,7 @@ _SURELY_UNSTABLE = 1.25  # times the limit. On real footage, none that flow put 
 
 @dataclass(frozen=True)
 class FaceCrop:
-    """One face in all seven pictures of a window."""
+    """The crops of one face in all seven frames of a window."""
 
     crop_box: Box
     frame_size_px: tuple[float, float]
@@ -42,7 +42,7 @@ class FaceCrop:
 
 @dataclass
 class WindowFeatures:
-    """What is kept of a window once its pictures are gone."""
+    """The audio, lip movements and face crops that are kept of a window after its frames are freed."""
 
     index: int
     audio: Samples
@@ -56,7 +56,10 @@ class WindowFeatures:
 def track_shots(
     windows: Iterable[Window], labelers: Labelers, listed: Segment | None = None, max_pose_std: float = math.inf
 ) -> Iterator[list[WindowFeatures]]:
-    """Each shot's moments. With a listed segment, only its face is followed, and only to the end of its shot."""
+    """Track the faces through these windows, and yield each shot as a list of its windows' features.
+
+    With a listed segment, only its face is followed, and only to the end of its shot.
+    """
     shot: list[WindowFeatures] = []
     tracker = FaceTracker(labelers)
     previous: Frame | None = None
@@ -100,7 +103,10 @@ def _last_cut(frames: list[Frame]) -> int | None:
 
 
 def _a_face_stays(tracker: FaceTracker, frames: list[Frame]) -> bool:
-    """A new slide or caption, or a cut in one panel, changes the frame and does not end a shot for those who stay."""
+    """Drop the tracks that a cut ends, and tell whether any is left.
+
+    A new slide or caption, or a cut in one panel, changes the frame but does not end the shot for the faces that stay.
+    """
     for track in list(tracker.tracks):
         in_view = frames[0].seconds - track.seen_seconds < CHUNK_SECONDS and frames[0].size_px == frames[-1].size_px
         if not in_view or face_jumps(views := _glimpses(track, frames)) or dissolves(views):
@@ -115,7 +121,7 @@ def _glimpses(track: Track, frames: list[Frame]) -> list[NDArray[np.uint8]]:
 
 
 def _listed_frames(frames: list[Frame], listed: Segment | None) -> list[Frame]:
-    """Those of the segment's first second."""
+    """Keep the frames that lie in the listed segment's first second."""
     return [one for one in frames if listed and -0.02 <= one.seconds - listed.start_seconds <= POINT_SEARCH_SECONDS]
 
 

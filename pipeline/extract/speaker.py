@@ -1,4 +1,4 @@
-"""Telling who speaks, from how each mouth moves with the sound."""
+"""Telling who speaks, from how each mouth moves with the audio."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ _CLEAR_LEAD = 0.35
 
 @dataclass(frozen=True)
 class Evidence:
-    """How one face behaves around one window."""
+    """How much one face's lips move around one window, and how well they follow the audio."""
 
     av_score: float  # −1..1: the correlation of mouth and loudness; 0 where it cannot be measured
     movement: float
@@ -36,7 +36,7 @@ class Evidence:
 
 
 def loudness(audio: Floats) -> Floats:
-    """One value a frame, of the 40 ms centred on it."""
+    """Measure the loudness of speech at each frame, over the 40 ms centred on it."""
     padded = np.concatenate([np.zeros(_FRAME_SAMPLES // 2), np.nan_to_num(audio)])
     frames = padded[: len(audio)].reshape(-1, _FRAME_SAMPLES)
     spectrum = np.fft.rfft(frames * np.hanning(_FRAME_SAMPLES))
@@ -45,7 +45,11 @@ def loudness(audio: Floats) -> Floats:
 
 
 def could_speak(track: int, lip_steps: Mapping[int, Floats], face_sizes_px: Mapping[int, float]) -> bool:
-    """Among several faces, only one whose lips move in this very window, and not far less than a peer's."""
+    """Tell whether this face may be the speaker of a window.
+
+    A lone face always may. Among several, its lips must move in this very window, and not far less than those of a face
+    of comparable size.
+    """
     if len(lip_steps) == 1:
         return True
     paces = {other: _rms(steps) for other, steps in lip_steps.items()}
@@ -54,7 +58,10 @@ def could_speak(track: int, lip_steps: Mapping[int, Floats], face_sizes_px: Mapp
 
 
 def av_sync_score(lip_steps: Floats, loud: Floats) -> list[Evidence]:
-    """Evidence for each window of a shot, from one value a frame of each. Steps are NaN where the face is not seen."""
+    """Score how well a face's lips follow the audio, for each window of a shot.
+
+    Both inputs have one value a frame. `lip_steps` is NaN where the face is not seen.
+    """
     opening = np.where(np.isnan(lip_steps), np.nan, np.nancumsum(lip_steps))
     mouth, voice = _syllables(opening), _syllables(loud)
     margin = max(map(abs, _LAGS_FRAMES))
@@ -76,11 +83,15 @@ def av_sync_score(lip_steps: Floats, loud: Floats) -> list[Evidence]:
 
 
 def is_talking(face: Evidence) -> bool:
+    """Tell whether the lips move enough for speech, both in this window and around it."""
     return min(face.movement, face.movement_now) >= _TALKING
 
 
 def is_speaker(face: Evidence, rivals: Sequence[Evidence], unseen_rival: bool) -> bool:
-    """Whether this face clearly speaks. An unseen rival is someone in the shot whose mouth cannot be measured now."""
+    """Tell whether this face clearly speaks.
+
+    An unseen rival is someone in the shot whose mouth cannot be measured now.
+    """
     if not rivals and not unseen_rival:
         return True
     if not is_talking(face) or face.av_score < (_STRONG if unseen_rival else _WEAK):

@@ -1,4 +1,4 @@
-"""Following faces through one shot, a picture at a time."""
+"""Following faces through one shot, a frame at a time."""
 
 import math
 from collections.abc import Sequence
@@ -26,6 +26,8 @@ _SURE_DETECTION = 0.75
 
 @dataclass(eq=False)
 class Track:
+    """One face that is being followed through a shot."""
+
     number: int
     face: Face  # in the source frame
     seen_seconds: float
@@ -38,6 +40,7 @@ class Track:
         self.move(self.face, self.seen_seconds)
 
     def move(self, face: Face, seconds: float) -> None:
+        """Record the face's landmarks as found at this time."""
         self.face, self.place, self.seen_seconds = face, face.region(), seconds
         self.looked_seconds = seconds
 
@@ -57,10 +60,11 @@ class FaceTracker:
 
     @property
     def locked(self) -> bool:
+        """Whether `lock_on` has chosen a face."""
         return self._only is not None
 
     def lock_on(self, frame: Frame, point_xy: tuple[float, float]) -> None:
-        """If there is a face at this point, answer only with that one from now on."""
+        """If there is a face at this point, follow only that one from now on."""
         self.search_afresh()
         point_px = [share * side for share, side in zip(point_xy, frame.size_px, strict=True)]
 
@@ -72,23 +76,25 @@ class FaceTracker:
         self._only = nearest if nearest and miss(nearest) < 0.75 else None
 
     def follow(self, frame: Frame) -> list[Track]:
-        """The faces in this picture. Pictures must come in order."""
+        """Update the tracks with this frame, and return those seen in it. Frames must come in order."""
         return [track for track in self._update(frame) if self._only in (None, track)]
 
     @property
     def has_lost_its_face(self) -> bool:
+        """Whether the face that `lock_on` chose is no longer tracked."""
         return self.locked and self._only not in self.tracks
 
     def look_again(self, track: Track, frame: Frame) -> bool:
-        """Make sure that the track's landmarks are this picture's own. False if its face is gone."""
+        """Make sure that the track's landmarks are this frame's own. False if its face is gone."""
         return track.looked_seconds >= frame.seconds or bool(self._move(frame, [track], []))
 
     def drop(self, track: Track) -> None:
-        """Whoever is seen there next may be someone else."""
+        """Stop following a face, since whoever is seen there next may be someone else."""
         self.tracks.remove(track)
         self._searched_seconds -= _SEARCH_EVERY_SECONDS
 
     def search_afresh(self) -> None:
+        """Make the next search for faces a full one, and due at once."""
         self._searched_seconds = -math.inf
 
     def _update(self, frame: Frame, near_px: Sequence[float] | None = None) -> list[Track]:
@@ -189,7 +195,7 @@ def _placed(region: Region, scale: float, x: float, y: float) -> Region:
 
 
 def _distance(a: Region, b: Region) -> float:
-    """How unlike in place and size, in face sizes. Doubling the size counts as one."""
+    """Measure how much two regions differ in place and size, in face sizes. Doubling the size counts as one."""
     shift = math.dist(a.centre_px, b.centre_px) / max(a.size_px, b.size_px)
     return math.hypot(shift, math.log2(a.size_px / b.size_px))
 

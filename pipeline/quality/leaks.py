@@ -1,4 +1,4 @@
-"""Recordings that lie in more than one split."""
+"""Finding recordings that lie in more than one split."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,8 @@ _NAMED = 3
 
 @dataclass(frozen=True)
 class Leak:
+    """The videos of one recording that lies in more than one split."""
+
     videos: list[ClipRecord]  # one record of each, in input order
 
     def __str__(self) -> str:

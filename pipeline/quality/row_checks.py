@@ -17,6 +17,7 @@ _FINITE = ("start_seconds", "crop_box", "fbank", "av_score", "confidence")
 
 
 def row_errors(corpus: Snapshot, version: Version, shard: Shard) -> Iterator[str]:
+    """Yield a message for each rule that the shard's rows break."""
     count = 0
     for rows in row_groups(corpus, shard):
         if rows.schema.names != SCHEMA.names:

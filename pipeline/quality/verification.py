@@ -22,11 +22,14 @@ from avgaze.pipeline.stages.picking import CANDIDATE_COLUMNS, Taken, candidates_
 
 @dataclass
 class Findings:
+    """The errors and warnings that verifying a corpus has found."""
+
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def verify_corpus(corpus: Snapshot) -> Findings:
+    """Check every file, row and split of the corpus, in all versions. Changes nothing."""
     manifest, found = corpus.manifest, Findings()
     found.errors += map(str, damaged_files(corpus, manifest.files))
     if not found.errors:

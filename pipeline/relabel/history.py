@@ -15,13 +15,14 @@ from avgaze.pipeline.corpus.writer import CorpusWriter
 
 
 def made_current(manifest: Manifest, name: str) -> Manifest:
+    """Return a copy of the manifest in which this version is current, and neither held back nor rolled back."""
     manifest = manifest.model_copy(update={"current": name}, deep=True)
     manifest.version.held_back, manifest.version.rolled_back = None, False
     return manifest
 
 
 def use_version(writer: CorpusWriter, name: str) -> None:
-    """Make it current, whatever the gate said. No later relabel undoes a rollback unasked."""
+    """Make this version current, whatever the drift gate said. No later relabel undoes a rollback unasked."""
     before = writer.snapshot.manifest
     for shard in version_named(before, name).shards:
         require_intact(writer.snapshot, shard)
@@ -34,7 +35,7 @@ def use_version(writer: CorpusWriter, name: str) -> None:
 
 
 def prunable(corpus: Snapshot, names: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Of these versions, those that can go together, and why each of the others must stay."""
+    """Work out which of these versions can be deleted together, and why each of the others must stay."""
     manifest, staying = corpus.manifest, {}
     asked = {version_named(manifest, name).name for name in set(names) - {one.name for one in manifest.pruned}}
     if manifest.current in asked:

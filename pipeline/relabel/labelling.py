@@ -1,4 +1,4 @@
-"""The label stage of a relabel: stored chunks in, the same chunks under new labels out."""
+"""The label stage of a relabel, which gives stored chunks new labels."""
 
 import json
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""What a relabel is asked for, and the least work that gives it."""
+"""Planning a relabel: which version is asked for, and the least work that makes it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,7 +49,7 @@ class RelabelPlan:
         return bool(self.twin and self.twin.name == self.current and self.is_held_by(self.twin))
 
     def is_held_by(self, version: Version) -> bool:
-        """Whether the version has every stored chunk."""
+        """Tell whether the version has every stored chunk."""
         return sum(shard.chunks for shard in version.shards) == self.chunks
 
 
@@ -83,7 +83,7 @@ def _draft_version(
 
 
 def changes(before: Version, after: Version) -> list[str]:
-    """What differs in how two versions are labelled, in words. Empty if nothing does."""
+    """List in words what differs in how two versions are labelled. The list is empty if nothing does."""
     found = []
     for role in ROLES:
         old, new = before.fingerprints[role], after.fingerprints[role]
@@ -97,7 +97,7 @@ def changes(before: Version, after: Version) -> list[str]:
 
 
 def stale_roles(before: Version, after: Version) -> tuple[str, ...]:
-    """The first role whose fingerprint differs, and those that take its answers."""
+    """Return the roles that must run again: the first whose fingerprint differs, and those that use its output."""
     stale = (at for at, role in enumerate(LABELLING_ROLES) if before.fingerprints[role] != after.fingerprints[role])
     return LABELLING_ROLES[next(stale, len(LABELLING_ROLES)) :]
 
@@ -110,7 +110,7 @@ def _find_twin(manifest: Manifest, draft: Version) -> Version | None:
 
 
 def find_abandoned(manifest: Manifest, draft: Version) -> Version | None:
-    """A version with the draft's labelers, whatever its limit, if a person went back from every such version."""
+    """Find the last version with the draft's labelers, under any limit, if every such version was rolled back."""
     known = [*manifest.pruned, *manifest.versions.values()]
     alike = [version for version in known if not version.held_back and not stale_roles(version, draft)]
     return alike[-1] if alike and all(version.rolled_back for version in alike) else None
@@ -133,7 +133,7 @@ def _find_sources(corpus: Snapshot, draft: Version, force: bool) -> list[Source]
 
 
 def looser_limit_note(manifest: Manifest, limit: float) -> str | None:
-    """Warn that a relabel to a looser limit gives no windows that a build dropped, if that applies."""
+    """Return a warning that a looser limit cannot bring back windows that a build dropped, if that applies."""
     first = min([*manifest.versions.values(), *manifest.pruned], key=lambda version: version.created)
     dropped = manifest.funnel.unstable_pose_std
     near = sum(count for step, count in dropped.items() if step < round(limit / POSE_STD_BIN, 6))

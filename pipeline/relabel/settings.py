@@ -1,4 +1,4 @@
-"""All that a relabel is told. Cheap to import."""
+"""The settings of a relabel. Cheap to import."""
 
 from pydantic import BaseModel, ConfigDict, Field
 

@@ -22,6 +22,7 @@ def verdict(state: str, version: Version, made: bool, reason: str | None, manife
 
 
 def summarise(drift: Drift) -> str:
+    """Describe in a few lines how the chunks and labels changed between two versions."""
     absent = f", {drift.absent:,} not stored in {drift.new}" if drift.absent else ""
     lines = [
         f"{drift.old} to {drift.new}: {drift.old_chunks:,} to {drift.new_chunks:,} chunks "
@@ -34,7 +35,10 @@ def summarise(drift: Drift) -> str:
 
 
 def tables(drift: Drift) -> list[list[tuple[str, ...]]]:
-    """By yaw and by axis, each with its heading as the first row. A table without figures is left out."""
+    """Lay out the drift as two tables, by yaw and by axis, each with its heading as the first row.
+
+    A table without figures is left out.
+    """
     by_yaw: list[tuple[str, ...]] = [("Head yaw", "Frames", "Head median", "Head 95th", "Gaze median", "Gaze 95th")]
     for band in drift.by_yaw:
         frames = f"{band.head.frames if band.head else 0:,}"

@@ -1,1 +1,1 @@
-"""Mending a corpus that has lost files, or that holds one recording in two splits."""
+"""Repairing a corpus that has lost files, or that holds one recording in two splits."""

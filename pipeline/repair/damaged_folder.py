@@ -11,7 +11,7 @@ _SUFFIX = ".damaged"  # so that no reader takes one for a shard
 
 
 def move_aside(root: Path, name: str) -> None:
-    """Move the file at this path from the root, if it is there."""
+    """Move the file at this path from the root into `damaged/`, if it exists."""
     if (root / name).exists():
         targets = (root / DAMAGED / f"{name.replace('/', '.')}{f'.{n}' * (n > 1)}{_SUFFIX}" for n in itertools.count(1))
         target = next(path for path in targets if not path.exists())
@@ -20,11 +20,15 @@ def move_aside(root: Path, name: str) -> None:
 
 
 def files_set_aside(root: Path) -> list[Path]:
+    """List the files that repairs have moved into `damaged/`."""
     return sorted((root / DAMAGED).glob(f"*{_SUFFIX}"))
 
 
 def mentions(path: Path, names: Iterable[str]) -> bool:
-    """Whether any of the names is in the file's bytes. A shard holds a video's ID as plain text before its frames."""
+    """Tell whether any of the names is in the file's bytes.
+
+    A shard holds a video's ID as plain text, before its frames.
+    """
     if not path.exists() or not path.stat().st_size:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:

@@ -15,6 +15,8 @@ from avgaze.pipeline.quality.leaks import find_leaks
 
 @dataclass(frozen=True)
 class Misplaced:
+    """The videos that must move to another split, so that no recording lies in two."""
+
     moves: dict[str, Split]  # by video
     steps: list[str]  # in words
     copies: set[tuple[str, str]]  # the pairs of videos that are known to be the same footage
@@ -23,7 +25,10 @@ class Misplaced:
 def find_misplaced(
     corpus: Snapshot, records: Sequence[ClipRecord], known_copies: frozenset[tuple[str, str]] = frozenset()
 ) -> Misplaced:
-    """A recording goes to the split of its first video, unless a pin may rule that out. A pin to test comes first."""
+    """Find the recordings that lie in several splits, and choose one split for each.
+
+    A recording goes to the split of its first video, unless a pin may rule that out. A pin to test comes first.
+    """
     manifest = corpus.manifest
     moves: dict[str, Split] = {}
     steps = []
@@ -39,7 +44,10 @@ def find_misplaced(
 
 
 def move_rows(writer: CorpusWriter, misplaced: Misplaced) -> None:
-    """Rewrite the shards in every version. A move can part a video from a copy in its old split, which then follows."""
+    """Move the misplaced videos' rows to their new splits in every version, and commit.
+
+    A move can separate a video from a copy in its old split, which is then moved too.
+    """
     while moves := misplaced.moves:
         corpus, manifest = writer.snapshot, writer.snapshot.manifest.model_copy(deep=True)
         records = list(read_ledger(corpus).values())

@@ -1,4 +1,4 @@
-"""Working out what the remaining files of a damaged corpus prove. Changes nothing."""
+"""Planning a repair from the files that a damaged corpus has left. Changes nothing."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -43,6 +43,8 @@ from avgaze.pipeline.takedown.names import Names
 
 @dataclass
 class RepairPlan:
+    """What a repair will restore, set aside and delete, with the manifest and ledger that result."""
+
     root: Path
     base: Manifest  # the newest manifest that can be read
     manifest: Manifest  # what it becomes, except for its ledger
@@ -60,12 +62,13 @@ class RepairPlan:
         return Snapshot(UPath(self.root), self.manifest)
 
     def put_aside(self, path: str, problem: object) -> None:
+        """Plan to move the file into `damaged/`, or to give it up if it is not there."""
         is_there = ".." not in path and not path.startswith("/") and (self.root / path).exists()
         self.steps.append(f"{'Set aside' if is_there else 'Give up'} {path}: {problem}.")
         self.set_aside += [path] * is_there
 
     def put_away_unlisted(self, path: str, problem: str) -> None:
-        """Set the file aside, unless that would keep a forgotten video."""
+        """Plan to set aside a file that no manifest lists, or to delete it if it names a forgotten video."""
         if mentions(self.root / path, self.manifest.forgotten):
             self.steps.append(f"Delete {path}: {problem}, and it names a forgotten video.")
             self.deleted.append(path)
@@ -73,12 +76,16 @@ class RepairPlan:
             self.put_aside(path, problem)
 
     def restore(self, path: str, data: bytes) -> None:
+        """Plan to write these bytes back at this path."""
         self.steps.append(f"Restore {path} from its copy.")
         self.restored[path] = data
 
 
 def plan_repair(root: Path) -> RepairPlan:
-    """Check every file of the corpus, whose lock is held. A plan without steps means that nothing is damaged."""
+    """Check every file of the corpus and plan its repair. The caller holds the lock.
+
+    A plan without steps means that nothing is damaged.
+    """
     plan = _start_from_a_manifest(root)
     base = Snapshot(UPath(root), plan.base)
     damaged = {damage.path: damage.problem for damage in damaged_files(base, plan.base.files)}
@@ -202,7 +209,7 @@ def _fit_shard(plan: RepairPlan, path: str, held: set[str]) -> Shard | str:
 
 
 def _recover_pins(plan: RepairPlan, damaged: dict[str, str], unlisted: list[str]) -> None:
-    """An input that has lost some of its pins is left with none, so that a build asks rather than guesses."""
+    """Drop all pins of an input that has lost some, so that a build asks rather than guesses."""
     places = {file.place for file in plan.base.pins if file.path in damaged}
     plan.manifest.pins = [file for file in plan.base.pins if file.place not in places]
     for path in unlisted:
@@ -227,7 +234,7 @@ def _match_ledger_to_shards(plan: RepairPlan, has_lost_current: bool) -> None:
         for video_id, count in counted.items()
         if len(stored[video_id]) < count or (has_lost_current and in_current[video_id] < count)
     }
-    # The pieces of a recording share a quota, so they are picked over together.
+    # The pieces of a recording share a quota, so they are selected from together.
     recordings = {recording_of(record) for record in records.values() if record.video_id in short}
     reopened = [r for r in records.values() if r.split and r.outcome != RECOVERED and r.video_id]
     reopened = [record for record in reopened if recording_of(record) in recordings]

@@ -41,7 +41,7 @@ def recover(plan: RepairPlan) -> None:
 
 @contextmanager
 def open_writer_despite_damage(location: Path, command: str) -> Iterator[CorpusWriter]:
-    """A writer for commands that need only the manifest. If that is lost, the corpus is repaired first."""
+    """Open a writer for a command that needs only the manifest. If that is lost, repair the corpus first."""
     with lock_corpus(location, command) as root:
         try:
             corpus = open_corpus(root)

@@ -1,4 +1,4 @@
-"""A whole repair."""
+"""Running a whole repair."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +13,7 @@ from avgaze.pipeline.repair.recovery import recover
 def repair_corpus(
     location: Path, approve: Callable[[list[str]], None] = lambda steps: None
 ) -> tuple[Snapshot, list[str]]:
-    """Mend damage and leaks between splits. Returns the corpus and the steps taken.
+    """Repair damage and leaks between splits. Returns the corpus and the steps taken.
 
     `approve` is shown the steps, if there are any, before anything changes. It raises to refuse them.
     """

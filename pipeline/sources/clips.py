@@ -1,4 +1,4 @@
-"""The records that stand for an input on its way to the decoder. Cheap to import."""
+"""The records that describe a clip before it is decoded, and a clip's error. Cheap to import."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Knowing a file by its bytes: under another name, after it has grown, and while it is being read."""
+"""Recognising a file by its bytes: under another name, after it has grown, and while it is being read."""
 
 import hashlib
 import os
@@ -24,6 +24,7 @@ class HashedFile:
     prefix_digests: dict[int, str]  # by length in bytes
 
     def has_changed(self) -> bool:
+        """Tell whether the file has changed or gone since it was hashed."""
         try:
             now = self.path.stat()
             if stamp_of(now) != stamp_of(self.stat):
@@ -36,7 +37,7 @@ class HashedFile:
 
 
 def hash_file(path: Path, prefix_lengths: Collection[int] = ()) -> HashedFile:
-    """Hash the file and, in the same pass, its first so many bytes for each length that it exceeds."""
+    """Hash the file and, in the same pass, each prefix of these lengths that is shorter than the file."""
     digest, prefixes = hashlib.sha256(), {}
     with path.open("rb") as file:
         stat = os.fstat(file.fileno())
@@ -48,17 +49,17 @@ def hash_file(path: Path, prefix_lengths: Collection[int] = ()) -> HashedFile:
 
 
 def head_digest(path: Path) -> str:
-    """A digest of the file's first bytes, or "" if it is shorter than those."""
+    """Hash the file's first bytes. Returns "" if there are too few, or they are only padding."""
     return _block_digest(path, 0, HEAD_BYTES)
 
 
 def middle_digest(path: Path, size_bytes: int) -> str:
-    """A digest of the bytes that lay at the file's middle when it had this size, or "" if there are too few."""
+    """Hash the bytes that lay at the file's middle when it had this size. Returns "" for too few, or for padding."""
     return _block_digest(path, size_bytes // 2, _MIDDLE_BYTES)
 
 
 def quick_digest(path: Path) -> str:
-    """A digest of the file's size, start, middle and end, which costs the same for a file of any size."""
+    """Hash the file's size, start, middle and end, which costs the same for a file of any size."""
     with path.open("rb") as file:
         size_bytes = os.fstat(file.fileno()).st_size
         offsets = (0, size_bytes // 2, max(0, size_bytes - HEAD_BYTES))
@@ -66,15 +67,17 @@ def quick_digest(path: Path) -> str:
 
 
 def is_digest(name: str) -> bool:
+    """Tell whether a video ID has the form of a file's digest."""
     return len(name) == _DIGEST_CHARACTERS and set(name) <= set("0123456789abcdef")
 
 
 def stamp_of(stat: os.stat_result) -> str:
-    """A file's size and time, which change when it does."""
+    """Return a file's size and modification time as a string, which changes when the file does."""
     return f"{stat.st_size}:{stat.st_mtime_ns}"
 
 
 def size_in_stamp(stamp: str) -> int:
+    """Read the size in bytes back from a stamp."""
     return int(stamp.partition(":")[0])
 
 

@@ -1,4 +1,4 @@
-"""The video files that a path stands for."""
+"""Finding the files that an input path stands for."""
 
 import os
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ _SHEET_SUFFIXES = {".xlsx", ".xls", ".ods", ".numbers"}
 
 @dataclass(frozen=True)
 class InputFile:
+    """A file that was given as an input, or found in an input folder."""
+
     path: Path
     source: str  # its name, with the folders between the input and it
     size_bytes: int
@@ -22,13 +24,14 @@ class InputFile:
 
 
 def is_list(path: Path) -> bool:
+    """Tell by its ending whether an input is an AVSpeech list. Raises UserError for a workbook."""
     if path.suffix.lower() in _SHEET_SUFFIXES:
         raise UserError(f"{path} is a workbook. Save the list as CSV.")
     return path.suffix.lower() in _LIST_SUFFIXES and not path.is_dir()
 
 
 def find_files(path: Path) -> list[InputFile]:
-    """The file, or the folder's files whatever their endings, by name. Hidden ones and corpora are left out."""
+    """List the file, or the folder's files by name, whatever their endings. Hidden ones and corpora are left out."""
     if path.is_file():
         return [_described(path, path.name)]
     if not path.is_dir():
@@ -50,12 +53,12 @@ def find_files(path: Path) -> list[InputFile]:
 
 
 def place_of(path: Path) -> str:
-    """A digest of the path: a corpus may be published, and paths are private."""
+    """Hash the path, since a corpus may be published and paths are private."""
     return short_digest(str(path.parent.resolve() / path.name))
 
 
 def printable(name: str) -> str:
-    """A file's name as valid Unicode, whatever bytes it has."""
+    """Make a file's name valid Unicode, whatever bytes it has."""
     return os.fsencode(name).decode(errors="replace")
 
 

@@ -1,4 +1,4 @@
-"""A list's videos in a folder: `ID.ext` whole, or `ID_start_end.ext` already cut."""
+"""Finding a list's videos in a folder, either whole as `ID.ext` or already cut as `ID_start_end.ext`."""
 
 import os
 import re
@@ -25,16 +25,20 @@ class CutFootage(Footage):
 
 
 def whole_name(video_id: str, suffix: str) -> str:
-    """Decoders go by content, so any ending that is looked for will do for an unknown one."""
+    """Return the file name of a whole video. An unknown ending becomes `.mp4`, since decoders go by content."""
     return video_id + (suffix if suffix in _SUFFIXES else _SUFFIXES[0])
 
 
 def cut_name(video_id: str, start_seconds: float, end_seconds: float, suffix: str) -> str:
+    """Return the file name of a part of a video, as `ID_start_end.ext`."""
     return f"{video_id}_{start_seconds:.6f}_{end_seconds:.6f}{suffix}"
 
 
 def parse_cut_name(path: Path) -> tuple[str, float, float] | None:
-    """The YouTube ID, start and end that a name gives. Whole numbers do not count: they may be frames or dates."""
+    """Read the YouTube ID, start and end from a file named `ID_start_end`, or return None.
+
+    Whole numbers do not count, since they may be frame numbers or dates.
+    """
     match = _CUT.fullmatch(path.stem)
     if not match or len(match[1]) != 11 or "." not in match[2] or "." not in match[3]:
         return None
@@ -43,7 +47,7 @@ def parse_cut_name(path: Path) -> tuple[str, float, float] | None:
 
 
 def files_of(folder: Path, video_id: str) -> list[Path]:
-    """The files that are named as downloads of this video are kept."""
+    """List the files in the folder that have the name of a kept download of this video."""
     return [
         Path(path)
         for stem, path in _scan(folder)
@@ -52,13 +56,13 @@ def files_of(folder: Path, video_id: str) -> list[Path]:
 
 
 def ids_of_file(path: Path) -> list[str]:
-    """The IDs by which a list's rows could find this file."""
+    """List the IDs by which a list's rows could find this file."""
     matches = _TITLED.fullmatch(path.stem), _CUT.fullmatch(path.stem)
     return [path.stem, *(match[1] for match in matches if match)]
 
 
 class LocalVideos:
-    """Scans the folder and its subfolders once."""
+    """An index of the videos under `--videos`, made by one scan of the folder and its subfolders."""
 
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
@@ -77,12 +81,13 @@ class LocalVideos:
         return self._whole.keys() | self._cuts.keys()
 
     def paths_of(self, video_ids: set[str]) -> list[Path]:
+        """List the files of these videos, whole and cut."""
         whole = [path for video_id, path in self._whole.items() if video_id in video_ids]
         cuts = [cut[2] for video_id, cuts in self._cuts.items() if video_id in video_ids for cut in cuts]
         return list(map(Path, [*whole, *cuts]))
 
     def find(self, segment: Segment) -> Footage:
-        """The segment's own cut, or else the whole video, or else a longer cut that holds the segment."""
+        """Find a segment's file: its own cut, else the whole video, else a longer cut. Raises ClipError for none."""
         video_id, start, end = segment.video_id, segment.start_seconds, segment.end_seconds
         cuts = self._cuts.get(video_id, [])
         if own := [cut for cut in cuts if _spells(cut[0], start) and _spells(cut[1], end)]:

@@ -1,4 +1,4 @@
-"""Which recording a file is a piece of, by the names that public downloaders and data sets give. Cheap to import."""
+"""Reading a recording's ID from the file names that public downloaders and data sets give. Cheap to import."""
 
 import re
 from pathlib import PurePath
@@ -15,7 +15,7 @@ _RANDOM_ID = re.compile(r"(?=.+[A-Z])(?=.*[a-z]).{10}[AEIMQUYcgkosw048]")
 
 
 def recording_in_path(path: PurePath | str) -> str:
-    """The YouTube ID of the recording that this file was cut from or saved from, or "" if its path does not say."""
+    """Return the YouTube ID of the recording that this file came from, or "" if its path does not say."""
     path = PurePath(path)
     if timed := _TIMED.fullmatch(path.stem):
         # Whole numbers may be a date or a counter after an ordinary name.
@@ -27,6 +27,6 @@ def recording_in_path(path: PurePath | str) -> str:
 
 
 def possible_id(path: PurePath | str) -> str:
-    """The name of a file that may be `ID.ext`, or "". Many an ordinary name has 11 letters too."""
+    """Return the file's stem if it could be a YouTube ID, or "". Many an ordinary name has 11 letters too."""
     stem = PurePath(path).stem
     return stem if YOUTUBE_ID.fullmatch(stem) else ""

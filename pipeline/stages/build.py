@@ -160,7 +160,7 @@ def _conclude(
     teacher_check: TeacherCheck,
     new_clips: Counter[str],
 ) -> None:
-    """Say what the user should know about the run. Raises UserError if it came to nothing."""
+    """Log what the user should know about the run. Raises UserError if it gave nothing."""
     manifest, target = writer.snapshot.manifest, settings.chunks
     if error := videos.host_error():
         if not result.chunks:

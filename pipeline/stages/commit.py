@@ -56,6 +56,7 @@ class Committer:
 
     @property
     def is_due(self) -> bool:
+        """Whether enough chunks, clips or journal bytes are waiting for a commit."""
         is_bulky = self._journal_bytes >= COMMIT_JOURNAL_BYTES
         return is_bulky or self._shards.chunks >= COMMIT_CHUNKS or len(self._pending) >= COMMIT_CLIPS
 
@@ -86,11 +87,14 @@ class Committer:
             )
 
     def close(self) -> None:
-        """Give back the room of whatever was not committed."""
+        """Delete the shards that were not committed."""
         self._shards.abandon()
 
     def require_working_workers(self) -> None:
-        """Raise UserError rather than spend a whole list's requests on an error of this machine."""
+        """Raise UserError if too many videos in a row have failed in the workers, and leave their clips open.
+
+        Otherwise a whole list's requests would be spent on an error of this machine.
+        """
         if len(self._worker_errors) < WORKER_ERRORS_IN_A_ROW:
             return
         for record in itertools.chain(*self._worker_errors):
@@ -112,7 +116,7 @@ class Committer:
             )
 
     def excuse(self, video_ids: Iterable[str]) -> None:
-        """Reopen these videos, which failed while the host or the network was down, at the cost of no attempt."""
+        """Reopen these videos, which failed while the host or the network was down, and count no attempt."""
         video_ids = set(video_ids)
         for record in self._pending.values():
             if record.video_id in video_ids and record.host and record.outcome != UNAVAILABLE:

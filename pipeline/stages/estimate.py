@@ -1,4 +1,4 @@
-"""What a build would cost, worked out with no request and no file written."""
+"""Estimating what a build would cost, with no request made and no file written."""
 
 import math
 import shutil
@@ -28,6 +28,7 @@ _UNPACED_SECONDS_PER_VIDEO = 1.0
 
 
 def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> str:
+    """Estimate a build's chunks, requests, hours and disk space, and return that as text for `--dry-run`."""
     inputs = read_inputs(paths)
     corpus = open_corpus(out) if holds_corpus(out) else None
     recipe = resolve_recipe(corpus.manifest if corpus else None, settings, inputs)

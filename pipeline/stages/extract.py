@@ -1,4 +1,4 @@
-"""The extract stage: a stretch of one file in, unlabelled chunks out. It runs in the CPU workers."""
+"""The extract stage, which cuts unlabelled chunks from a stretch of one file. It runs in the CPU workers."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +26,7 @@ _FIT_SECONDS = 1.0  # a cut without re-encoding overshoots by some tenths
 
 @dataclass(frozen=True)
 class ExtractTask:
-    """One piece of a clip: some windows of its file."""
+    """A job for the extract stage: one piece of a clip, which is a range of its windows."""
 
     footage: Footage
     info: VideoInfo

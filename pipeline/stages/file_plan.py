@@ -26,7 +26,7 @@ _SAME_HEAD_FILES = 8  # bounds the work where many files start alike
 
 
 class FilePlanner:
-    """Turns input files into tasks. It knows a file by its bytes, so a renamed, copied or grown one is no new video."""
+    """Turns input files into tasks. It knows a file by its bytes, so a renamed, copied or grown one is not new."""
 
     def __init__(
         self, records: dict[str, ClipRecord], forgotten: set[str], pins: Pins, is_open: Callable[[str], bool]
@@ -72,7 +72,7 @@ class FilePlanner:
             and before.outcome != FORGOTTEN
             and before.key not in self._planned
         ):
-            task.verdicts.append(before.model_copy(update={"clips": 0}))  # the file has been mended or replaced
+            task.verdicts.append(before.model_copy(update={"clips": 0}))  # the file has been fixed or replaced
             self._originals.pop(before.content, None)
         if conflict := conflict_with_stored(record, self._records.get(record.key), task.split_pin):
             task.verdicts += [conflict] * (conflict.key not in self._records)
@@ -111,7 +111,7 @@ class FilePlanner:
                 self._by_head[record.head].append(record)
 
     def _identify(self, file: InputFile, place: str, before: ClipRecord | None) -> tuple[ClipRecord, HashedFile | None]:
-        """The file's record, still without a key. Finds the earlier file, if any, of which it is the continuation."""
+        """Make the file's record, still without a key, and find the earlier file that it grew from, if any."""
         record = ClipRecord(key="", source=file.source, outcome="", place=place, stamp=file.stamp)
         record.recording = recording_in_path(file.path)
         if file.size_bytes:
@@ -147,7 +147,7 @@ class FilePlanner:
         return _is_repeat(record) and record.content not in self._originals
 
     def _unplanned(self, key: str) -> str:
-        """Two inputs may hold the same name with the same bytes, and each gets an outcome."""
+        """Make the key unique in this build: two inputs may hold the same name and bytes, and each gets an outcome."""
         return next(k for n in itertools.count() if (k := f"{key}#{n}" if n else key) not in self._planned)
 
 

@@ -1,4 +1,4 @@
-"""The label stage: chunks in, labels out. A build and a relabel share it, so they give the same numbers."""
+"""The label stage, which runs the labelers on chunks. A build and a relabel share it, so their numbers agree."""
 
 import copy
 import itertools
@@ -36,6 +36,7 @@ class DroppedWindows:
     unstable_pose_std: Counter[int] = field(default_factory=Counter)  # by floor(pose_std / POSE_STD_BIN)
 
     def add_unstable(self, pose_std: float) -> None:
+        """Count one window that was dropped as unstable, with its pose_std."""
         self.by_reason["unstable"] += 1
         self.unstable_pose_std[min(int(pose_std / POSE_STD_BIN), POSE_STD_LAST_BIN)] += 1
 
@@ -86,7 +87,7 @@ def label(pieces: Sequence[Extracted], models: Models, heartbeat: Heartbeat) -> 
 
 
 def empty_labelled(piece: Extracted) -> Labelled:
-    """The result for a piece that has no chunks, which needs no labeler."""
+    """Return the result for a piece that has no chunks, and so needs no labeler."""
     return _keep_stable(piece, [], [])
 
 
@@ -140,7 +141,7 @@ def label_again(
 
 
 def is_kept(labels: Labels, max_pose_std: float) -> bool:
-    """Whether a build would have stored a chunk with these labels."""
+    """Tell whether a build would have stored a chunk with these labels."""
     return all(face.found for face in labels.faces) and pose_std(labels.head_pose) <= max_pose_std
 
 

@@ -1,4 +1,4 @@
-"""Which of a recording's stable chunks the corpus takes: duplicates, then the quota, then the target. Pure."""
+"""Pure functions that choose which of a recording's stable chunks to take: by duplicates, quota and then target."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -48,7 +48,7 @@ def candidates_of(table: pa.Table) -> list[Candidate]:
 
 
 class Taken:
-    """Chunks, to tell whether another shows the same face at the same time of the same video.
+    """A set of chunks, in which two are equal if they show the same face in the same window of the same video.
 
     A file that has grown counts as the video that it `grew_from`.
     """
@@ -60,6 +60,7 @@ class Taken:
             self.add(chunk)
 
     def add(self, chunk: Candidate) -> None:
+        """Add a chunk to the set."""
         self._by_moment[self._moment(chunk)].append(chunk)
 
     def __contains__(self, chunk: Candidate) -> bool:
@@ -75,14 +76,17 @@ def _same_face(a: Candidate, b: Candidate) -> bool:
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:
-    """The middle item of each of `count` equal parts."""
+    """Take `count` evenly spaced items: the middle one of each of that many equal parts."""
     if count >= len(items):
         return list(items)
     return [items[(2 * part + 1) * len(items) // (2 * count)] for part in range(count)]
 
 
 def pick(candidates: Sequence[Candidate], count: int, pose_counts: Counter[PoseBin] | None) -> list[Candidate]:
-    """Spread over the footage. Given the corpus's poses, each pick goes to the pose that it has least of."""
+    """Choose `count` chunks, spread evenly over the footage.
+
+    Given the corpus's `pose_counts`, each pick goes to the pose that the corpus has least of.
+    """
     pieces = {video_id: at for at, video_id in enumerate(dict.fromkeys(one.video_id for one in candidates))}
     in_time = sorted(candidates, key=lambda candidate: (pieces[candidate.video_id], candidate.window))
     if pose_counts is None or count >= len(in_time):
@@ -122,7 +126,7 @@ def select_chunks(
             seen.add(one)
     offered = list(itertools.chain(*distinct))
     if quota is not None:
-        # Those stored are picked over again, so that a target raised in steps gives the rows of one build.
+        # Those stored are candidates again, so that a target raised in steps gives the rows of one build.
         again = sum(chunk in in_corpus for chunk in offered)
         offered = pick(offered, max(0, quota - len(stored) + again), pose_counts)
     allowed = [chunk for chunk in offered if chunk not in in_corpus]

@@ -38,7 +38,7 @@ _PIN_WORD = re.compile(r"(?:avspeech|avs)?(train|test)(?:ing)?(?:set|list|data|s
 
 
 class Pins:
-    """The recorded pins, by video ID or quick digest. The first pin of each holds."""
+    """The recorded pins, by video ID or quick digest. If one has several, its first counts."""
 
     def __init__(self, corpus: Snapshot | None) -> None:
         self._by_member: dict[str, Pin] = {}
@@ -50,14 +50,17 @@ class Pins:
             self.add((corpus.root / file.path).read_text().split(), file.pin, file.place)
 
     def add(self, members: Sequence[str] | set[str], pin: Pin, place: str) -> None:
+        """Pin these video IDs and digests, which the input at `place` holds."""
         self.by_place[place].update(members)
         for member in members:
             self._by_member.setdefault(member, pin)
 
     def of(self, member: str) -> Pin | None:
+        """Return the pin of a video ID or digest, if it has one."""
         return self._by_member.get(member)
 
     def of_file(self, path: Path) -> Pin | None:
+        """Return a file's pin, found by its bytes or by the ID in its name, if it has one."""
         members = [*_members_of_file(path), possible_id(path)] if self._by_member else []
         return next(filter(None, map(self.of, members)), None)
 
@@ -77,7 +80,10 @@ def resolve_pins(
     inputs: Sequence[Input],
     settings: BuildJobSettings,
 ) -> list[InputPin]:
-    """Each input's pin: the one asked for, or else its path's, its content's or its name's. Refuses a doubtful one."""
+    """Decide each input's pin: the one asked for, or else that of its path, its content or its name.
+
+    Raises UserError if the pin is in doubt.
+    """
     asked, videos = settings.split, settings.videos
     pins, met, resolved = Pins(corpus), _Met(records), []
     by_place = corpus.manifest.input_splits if corpus else {}
@@ -144,7 +150,7 @@ def record_pins(writer: CorpusWriter, resolved: Sequence[InputPin]) -> tuple[lis
 
 
 def conflict_with_stored(record: ClipRecord, stored: ClipRecord | None, pin: str) -> ClipRecord | None:
-    """An outcome of its own for a clip that is met again, under a pin which rules out the split that it has."""
+    """Return a separate `split_conflict` record if a stored clip is met again under a pin that rules out its split."""
     if not (stored and stored.split) or pin_allows(pin, stored.split):
         return None
     conflict = record.with_outcome(SPLIT_CONFLICT, f"it is in {stored.split} already, and is now pinned to {pin}")

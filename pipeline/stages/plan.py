@@ -44,6 +44,7 @@ class Planner:
         self._absent = 0
 
     def tasks(self, inputs: Sequence[Input]) -> Iterator[VideoTask]:
+        """Yield a task for each recording of the inputs, in input order."""
         for one in inputs:
             pin, content = self._manifest.input_splits[one.place], one.content
             tasks = self._rows(one, content, pin) if isinstance(content, ClipList) else self._files.tasks(content, pin)

@@ -1,4 +1,4 @@
-"""One video's way into the journal: download, probe, extract and label."""
+"""Taking one video through download, probe, extract and label, and saving the results in the journal."""
 
 import contextlib
 import functools
@@ -36,7 +36,7 @@ _MOST_FAILED_PIECES = 3  # of one file; those after the third are not tried
 
 
 class VideoProcessor:
-    """Runs the stages that one video needs, apart from all others. `process` is called from `threads` threads."""
+    """Runs the stages that one video needs, independently of others. `process` is called from `threads` threads."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class VideoProcessor:
             self.threads += _DOWNLOAD_THREADS - 1
 
     def process(self, task: VideoTask) -> list[ClipResult]:
-        """Give one result for each clip of the task. A clip's failure is its outcome, and is not raised."""
+        """Return one result for each clip of the task. A clip's failure is its outcome, and is not raised."""
         share = task.share / max(1, len(task.clips))
         results = {clip.record.key: found for clip in task.clips if (found := self._recall(clip))}
         self._progress.advance(task, share * len(results))
@@ -76,11 +76,11 @@ class VideoProcessor:
         return [results[clip.record.key] for clip in task.clips]
 
     def proven_host(self) -> str | None:
-        """The digest of the host, if a download from it has worked."""
+        """Return the digest of the host, if a download from it has worked."""
         return self._downloader.host_digest if self._downloader and self._downloader.host_proven else None
 
     def host_error(self) -> HostError | None:
-        """Why no download has worked, if there were some and none has."""
+        """Return an error that explains the failed downloads, if there were some and none has ever worked."""
         return self._downloader.explain_failures() if self._downloader and not self.proven_host() else None
 
     def interrupt(self) -> None:
@@ -164,7 +164,7 @@ class VideoProcessor:
         return self._journal.entry(record.video_id or "", record.key, piece)
 
     def _recall(self, clip: Clip) -> ClipResult | None:
-        """Look in the journal for a listed clip, which is one piece. That spares fetching it again."""
+        """Look in the journal for a listed clip, which is one piece, so that it need not be fetched again."""
         if not clip.segment or not (entry := self._entry(clip.record)).exists():
             return None
         note = read_note(entry)

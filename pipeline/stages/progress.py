@@ -1,4 +1,4 @@
-"""How far a build has come, for its monitor."""
+"""Reporting a build's progress to its monitor."""
 
 import threading
 from collections import Counter

@@ -33,7 +33,7 @@ def quota_for(recipe: Recipe, one: Input) -> int | None:
 
 
 def resolve_recipe(stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]) -> Recipe:
-    """Work out the recipe of this build. Raises UserError for any setting that conflicts, short of the weights."""
+    """Work out the recipe of this build. Raises UserError for any conflicting setting, except the weights."""
     asked = {name: value for name in Recipe.model_fields if (value := getattr(settings, name)) is not None}
     recipe = stored.recipe if stored else Recipe()
     if stored and stored.ledger:
@@ -48,7 +48,7 @@ def resolve_recipe(stored: Manifest | None, settings: BuildJobSettings, inputs: 
 
 
 def resolve_manifest(stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]) -> Manifest:
-    """The manifest that this build continues from. Until a clip has an outcome, any setting may still change."""
+    """Return the manifest that this build continues from. Until a clip has an outcome, any setting may change."""
     if unknown := set(settings.retry) - RETRIABLE:
         raise UserError(f"--retry {min(unknown)}: choose from {', '.join(sorted(RETRIABLE))}.")
     recipe = resolve_recipe(stored, settings, inputs)

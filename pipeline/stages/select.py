@@ -54,6 +54,7 @@ class Selector:
 
     @property
     def chunks_wanted(self) -> int | None:
+        """How many more chunks the target needs, or None if there is no target."""
         return None if self._target is None else max(0, self._target - self.chunks)
 
     def may_need_more(self, ahead: list[VideoTask]) -> bool:
@@ -94,7 +95,7 @@ class Selector:
             yield record.model_copy(update=update | {"split": before.split if before else None})
 
     def _checked_verdict(self, record: ClipRecord, pin: str) -> ClipRecord:
-        """A file with the bytes of one in a split that its own pin rules out is more than a duplicate.
+        """Turn a duplicate into a `split_conflict` if its pin rules out the split of its original.
 
         Any other duplicate ties the recording that its name gives to the split of its original.
         """

@@ -1,4 +1,4 @@
-"""All that a build is told. Cheap to import."""
+"""The settings of a build. Cheap to import."""
 
 from avgaze.pipeline.download.settings import DownloadSettings
 from avgaze.pipeline.settings import BuildSettings, LabelerSettings, LabellingSettings

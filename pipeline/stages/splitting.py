@@ -15,21 +15,23 @@ from avgaze.pipeline.corpus.splits import pin_allows, split_of
 
 @dataclass(frozen=True)
 class SplitChoice:
+    """The split that a recording goes to, or the reason why it can go to none."""
+
     split: Split | None  # None: it can go to none
     copy_of: str = ""  # the video that it looks like, if that decided
     conflict: str = ""  # why it can go to none
 
 
 class SplitChooser:
-    """Knows the split of all footage that is stored or has been taken in this build."""
+    """Chooses each new recording's split, from the splits of the footage that is stored or already taken."""
 
     def __init__(self, corpus: Snapshot, records: Iterable[ClipRecord]) -> None:
         self.names, self.footage = RecordingNames(records), FootageIndex(corpus)
 
     def choose(self, clips: Sequence[ClipRecord], pin: str, rows: Callable[[], Iterable[pa.Table]]) -> SplitChoice:
-        """The split for these clips of one recording, whose stable chunks are `rows()`.
+        """Choose the split for these clips of one recording, whose stable chunks are `rows()`.
 
-        A name or the same sound proves that footage is the same, and then a conflict leaves it no split.
+        A name or the same audio proves that footage is the same, and then a conflict leaves it no split.
         Footage that only looks alike, such as another take in the same studio, is joined where the pin allows.
         """
         matches = [match for clip in clips for match in self.names.matches(clip)]

@@ -1,4 +1,4 @@
-"""The chunks that a corpus already holds of each recording, as a build must count them."""
+"""Keeping track, during a build, of the chunks that the corpus holds of each recording."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -23,7 +23,10 @@ _SAME_AUDIO_CORRELATION = 0.98
 
 
 class StoredChunks:
-    """Covers all versions: after a rollback, the current one may lack chunks that the corpus still holds."""
+    """The chunks that the corpus holds, by recording.
+
+    It covers all versions: after a rollback, the current one may lack chunks that the corpus still holds.
+    """
 
     def __init__(self, corpus: Snapshot, records: Iterable[ClipRecord]) -> None:
         self._corpus = corpus
@@ -40,6 +43,7 @@ class StoredChunks:
         self._added: dict[str, list[Candidate]] = defaultdict(list)
 
     def of_recording(self, recording: str) -> list[Candidate]:
+        """List a recording's chunks, both those stored earlier and those that this build has taken."""
         rows = [row for video_id in self._videos.get(recording, ()) for row in self._rows_by_video.get(video_id, ())]
         earlier = candidates_of(self._table.take(rows)) if rows else []
         chunks = [*{chunk.chunk_id: chunk for chunk in earlier}.values(), *self._added.get(recording, ())]
@@ -49,6 +53,7 @@ class StoredChunks:
         return chunks
 
     def is_only_in_other_versions(self, chunk: Candidate) -> bool:
+        """Tell whether the corpus holds this chunk, but its current version does not."""
         return len(self._corpus.manifest.versions) > 1 and chunk.chunk_id in self._not_current
 
     def add(self, recording: str, new: Sequence[Candidate], restored: Sequence[Candidate]) -> None:
@@ -58,6 +63,7 @@ class StoredChunks:
             self._not_current.difference_update(chunk.chunk_id for chunk in restored)
 
     def note_growth(self, record: ClipRecord) -> None:
+        """Record which earlier video this file grew from, if any, so that their chunks count as one video's."""
         if not (record.video_id and record.grew_from):
             return
         if record.video_id != record.content and (cut := parse_cut_name(Path(record.source))):
@@ -67,7 +73,7 @@ class StoredChunks:
             self.grew_from[record.video_id] = record.grew_from
 
     def earlier_state_of(self, record: ClipRecord, rows: Iterable[pa.Table]) -> str:
-        """The video that was stored from this file's path and has the same sound at the same times, or "".
+        """Find the video that was stored from this file's path and has the same audio at the same times, or "".
 
         It finds a file that grew and had its header rewritten, as a recorder does when it stops.
         """
@@ -80,7 +86,7 @@ class StoredChunks:
         return before.grew_from or before.content if sum(alike) > len(alike) / 2 else ""
 
     def pose_counts_before(self, recording: str) -> Counter[PoseBin]:
-        """The poses of the recordings that come earlier in input order, which is what `--balance` weighs."""
+        """Count the poses of the recordings that come earlier in input order, which is what `--balance` weighs."""
         counts = self._pose_counts
         if recording not in counts:
             return self._all_pose_counts
@@ -92,6 +98,7 @@ class StoredChunks:
         return total
 
     def count_poses(self, recording: str, chunks: Sequence[Candidate]) -> None:
+        """Add the poses of these chunks to the counts that `--balance` weighs."""
         for counts in (self._all_pose_counts, self._pose_counts.setdefault(recording, Counter())):
             counts.update(chunk.pose_bin for chunk in chunks)
 
@@ -125,7 +132,7 @@ class StoredChunks:
 
 
 def _sounds(tables: Iterable[pa.Table]) -> Iterable[tuple[int, np.ndarray]]:
-    """Each row's start in milliseconds, and its sound."""
+    """Each row's start in milliseconds, and its audio."""
     for rows in tables:
         starts = np.round(to_numpy(rows, "start_seconds") * 1000).astype(int).tolist()
         yield from zip(starts, to_numpy(rows, "audio"), strict=True)

@@ -22,6 +22,8 @@ from avgaze.pipeline.takedown.names import Names, names_in
 
 @dataclass(frozen=True)
 class DeletionPlan:
+    """Everything that a takedown will delete, and what it must leave to the user."""
+
     names: set[str]  # the videos' IDs and the digests of their files
     new_names: set[str]  # those that the corpus does not bar yet
     unknown: list[str]  # what was asked for and matches nothing that the corpus has met
@@ -50,6 +52,7 @@ class DeletionPlan:
 
 
 def plan_deletion(corpus: Snapshot, ledger: list[ClipRecord], videos: Sequence[str]) -> DeletionPlan:
+    """Find every row, record and file of these videos, which may be named in any way that `forget` accepts."""
     root, manifest = Path(corpus.root.path), corpus.manifest
     tables = {one.path: read_columns(corpus, [one], ["video_id", "source", "chunk_id"]) for one in manifest.shards}
     sources = {pair for rows in tables.values() for pair in zip(rows[0].to_pylist(), rows[1].to_pylist(), strict=True)}
@@ -91,7 +94,7 @@ def plan_deletion(corpus: Snapshot, ledger: list[ClipRecord], videos: Sequence[s
 
 
 def wiped(record: ClipRecord) -> ClipRecord:
-    """The record without its file's name. The digests that stay let a build know the file again."""
+    """Return the record as `forgotten`, without its file's name. Its digests stay, so a build knows the file again."""
     # A file's key holds its name; a row's key is its ID, times and point, by which the row is known again.
     key = f"{record.content}:{FORGOTTEN}:{record.place}" if record.stamp else record.key
     kept = record.model_dump(include={"clips", "place", "stamp", "content", "head", "middle", "file_digest"})

@@ -1,8 +1,8 @@
-"""Deleting a video's traces.
+"""Deleting videos from a corpus.
 
 One commit takes it out of every version and the ledger. Whatever no manifest lists is deleted just before that
 commit, and the files that the commit replaces just after it, or else by the next writer of any kind. So a kill leaves
-the corpus as it was or as it should be, and never a forgotten video with a picture that nothing will come back for.
+the corpus as it was or as it should be, and never a forgotten video with a frame that nothing will come back for.
 """
 
 import shutil
@@ -26,6 +26,8 @@ from avgaze.pipeline.takedown.deletion_plan import DeletionPlan, plan_deletion, 
 
 @dataclass(frozen=True)
 class Takedown:
+    """What a takedown did."""
+
     corpus: Snapshot  # afterwards
     deletion: DeletionPlan
     damaged_files: list[Path]  # set aside by a repair, and now deleted since they may have held the videos
@@ -77,12 +79,15 @@ def _commit_without(writer: CorpusWriter, deletion: DeletionPlan) -> None:
 
 
 def _may_hold(damaged: Path, deletion: DeletionPlan) -> bool:
-    """Damage may have hidden a video's ID, so a shard also goes if the video lost chunks in its split."""
+    """Tell whether a damaged file may hold the videos.
+
+    Damage may have hidden a video's ID, so a shard also counts if the video lost chunks in its split.
+    """
     return mentions(damaged, deletion.names) or any(f".{split}." in damaged.name for split in deletion.lost_splits)
 
 
 def _delete_reports(root: Path, deletion: DeletionPlan) -> None:
-    """Listed anew: `report` and `diff` take no lock, and may have run while the user was being asked."""
+    """Delete the reports, listing them anew: `report` and `diff` take no lock, and may have run meanwhile."""
     if deletion.records or deletion.rows:
         for path in stored_reports(root):
             path.unlink(missing_ok=True)

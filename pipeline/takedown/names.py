@@ -1,4 +1,4 @@
-"""From what a user calls a video to all the IDs and digests that it goes by."""
+"""Resolving what a user calls a video to all the IDs and digests that it is known by."""
 
 import os
 import re
@@ -21,10 +21,10 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]*://|([\w-]+\.)*(youtube\.com|youtu\.be)/", 
 
 
 class Names:
-    """A video goes by its ID, its recording's and the digest of each of its files. Any of these leads to the others."""
+    """An index of each video's names: its ID, its recording's ID and its files' digests. Each leads to the others."""
 
     def __init__(self, ledger: list[ClipRecord], sources: Iterable[tuple[str, str]] = ()) -> None:
-        """`sources` are the `video_id` and `source` of stored rows."""
+        """Index the ledger and `sources`, which are the `video_id` and `source` of stored rows."""
         self._stubs = _stubs(ledger)
         self._aliases: dict[str, set[str]] = defaultdict(set)
         self._by_source: dict[str, set[str]] = defaultdict(set)  # the value stands for one video
@@ -46,10 +46,14 @@ class Names:
         return name in self._aliases
 
     def of(self, record: ClipRecord) -> set[str]:
+        """Return a record's IDs and digests, except digests that several unrelated videos share."""
         return names_in(record) - self._stubs
 
     def meant_by(self, video: str) -> set[str]:
-        """What the user means by an ID, a URL, a path, a `source` or a chunk's ID. Refuses what is none or several."""
+        """Resolve an ID, a URL, a path, a `source` or a chunk ID to a video's names.
+
+        Raises UserError if it fits several videos, or cannot be the name of any.
+        """
         name = printable(video.strip())
         if name in self:
             return {name}
@@ -67,6 +71,7 @@ class Names:
         raise _no_video(video)
 
     def with_aliases(self, names: Iterable[str]) -> set[str]:
+        """Return these names together with every other name of the same videos."""
         found, waiting = set[str](), set(names) - self._stubs
         while waiting:
             found.add(name := waiting.pop())
@@ -135,12 +140,13 @@ class Names:
 
 
 def names_in(record: ClipRecord) -> set[str]:
+    """Return all the IDs and digests in a record."""
     names = record.video_id, record.content, record.file_digest, record.grew_from, named_recording(record)
     return {name for name in names if name}
 
 
 def _stubs(ledger: list[ClipRecord]) -> set[str]:
-    """Bytes that several videos share and that gave no chunk, such as the error page that failed downloads leave.
+    """Find the digests that several videos share and that gave no chunk, such as a failed download's error page.
 
     Followed as an alias, they would lead from one video to every other whose download failed in the same way.
     """

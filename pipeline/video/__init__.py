@@ -1,1 +1,1 @@
-"""Decoding: a file in, windows of seven pictures with their own sound out."""
+"""Decoding a file into windows, each of seven frames with their audio."""

@@ -1,4 +1,4 @@
-"""Sound laid on the file's clock, so that a late start or a gap shifts nothing after it."""
+"""Decoding audio and placing it by its timestamps, so that a late start or a gap shifts nothing after it."""
 
 import itertools
 from collections import deque
@@ -14,7 +14,7 @@ from avgaze.pipeline.video.container import NO_STREAM, VideoInfo, open_container
 
 _WARM_UP_SECONDS = 0.5  # decoders and the resampler need a run-up
 _JITTER_SECONDS = 0.015  # timestamps that wander by less mark no gap
-# Recorders that stamp sound as it arrives wander further, and soon come back. After a gap, all stamps stay late.
+# Recorders that stamp audio as it arrives wander further, and soon come back. After a gap, all stamps stay late.
 _WANDER_SECONDS = 0.1
 _FRAMES_AHEAD = 12
 
@@ -22,7 +22,7 @@ Samples = NDArray[np.float32]
 
 
 def read_audio(path: Path, info: VideoInfo, start_seconds: float, count: int) -> Samples:
-    """Mono samples at 16 kHz from this time of the file on, scaled as int16. NaN where the file has none."""
+    """Read `count` mono samples at 16 kHz from this time of the file, scaled as int16. Gaps are NaN."""
     audio = np.full(count, np.nan, np.float32)
     if info.audio_stream == NO_STREAM:
         return audio
@@ -37,6 +37,7 @@ def read_audio(path: Path, info: VideoInfo, start_seconds: float, count: int) ->
 
 
 def to_int16(audio: Samples) -> NDArray[np.int16]:
+    """Round samples to int16, with 0 in the gaps."""
     return np.nan_to_num(audio).round().clip(-32768, 32767).astype(np.int16)
 
 

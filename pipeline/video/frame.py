@@ -31,6 +31,7 @@ class Orientation:
 
     @classmethod
     def of(cls, frame: av.VideoFrame, pixel_aspect: float) -> "Orientation":
+        """Read the orientation from a frame's display matrix and the stream's pixel aspect ratio."""
         turn = np.eye(2)
         if stated := frame.side_data.get(SideDataType.DISPLAYMATRIX):
             columns = np.frombuffer(bytes(stated), np.int32).reshape(3, 3)[:2, :2].T.astype(float)
@@ -60,6 +61,8 @@ def _yuv_to_rgb(colour_space: int, full_range: bool) -> Floats:
 
 
 class Frame:
+    """A decoded frame and its time, from which upright RGB or grey views are cut on demand."""
+
     def __init__(self, frame: av.VideoFrame, orientation: Orientation, seconds: float) -> None:
         self.seconds = seconds
         self._frame = frame
@@ -82,12 +85,13 @@ class Frame:
         return planes, self._frame.colorspace, full_range
 
     def view(self, box_px: Box, width: int, height: int) -> Image:
-        """This box of the displayed picture at the given size, black where it lies outside."""
+        """Cut this box from the displayed frame, in RGB at the given size. It is black outside the frame."""
         planes, colour_space, full_range = self._yuv
         channels = [self._plane_view(index, box_px, width, height) for index in range(len(planes))]
         return cast(Image, cv2.transform(cv2.merge(channels), _yuv_to_rgb(colour_space, full_range)))
 
     def grey_view(self, box_px: Box, side: int) -> Plane:
+        """Cut this box from the displayed frame, as a grey square of `side` pixels."""
         return self._plane_view(0, box_px, side, side)
 
     def _plane_view(self, index: int, box_px: Box, width: int, height: int) -> Plane:
@@ -102,7 +106,7 @@ class Frame:
         return _resample(planes[index], to_plane, width, height, 128 if index else 0 if full_range else 16)
 
     def whole(self, max_side_px: int) -> tuple[Image, float]:
-        """The whole picture, shrunk if need be, and how many source pixels each of its own covers."""
+        """Return the whole frame in RGB, shrunk if need be, and how many source pixels each of its own spans."""
         scale = max(1.0, max(self.size_px) / max_side_px)
         width, height = (max(1, round(side / scale)) for side in self.size_px)
         return self.view((0, 0, width * scale, height * scale), width, height), scale

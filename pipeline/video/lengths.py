@@ -1,4 +1,7 @@
-"""How many bytes a container says that it has. Its stated duration is no guide: whole files misstate that too."""
+"""Detecting a truncated file by the byte counts in its container.
+
+Its stated duration is no guide, since whole files misstate that too.
+"""
 
 import io
 from typing import IO
@@ -8,7 +11,7 @@ _MAX_BOXES = 1_000_000
 
 
 def missing_bytes(file: IO[bytes]) -> int:
-    """How far an MP4, Matroska or AVI file falls short of its own sizes. 0 where it states none."""
+    """Count the bytes by which an MP4, Matroska or AVI file falls short of its stated size. 0 if it states none."""
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
     head = file.read(256)

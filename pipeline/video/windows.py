@@ -1,4 +1,4 @@
-"""Windows: the 280 ms steps of a video, each with seven pictures and their own sound.
+"""Windows: the 280 ms steps of a video, each with seven frames and their own audio.
 
 Window k starts at k × 0.28 s of the whole video, wherever a file or a listed segment starts. So two
 inputs that overlap give the very same windows, and a repeat is easy to tell.
@@ -22,13 +22,15 @@ from avgaze.pipeline.video.frame import Frame, Orientation
 MAX_FRAME_OFFSET_SECONDS = 0.04
 _ROUNDING_SECONDS = 1e-3  # Matroska's clock ticks in milliseconds
 _SILENT_RUN_SAMPLES = CHUNK_SAMPLES // 2
-_MOST_REORDERED = 16  # pictures, in H.264 and HEVC
+_MOST_REORDERED = 16  # frames, in H.264 and HEVC
 
 
 @dataclass(frozen=True)
 class Window:
+    """One 280 ms step of a video, with its seven frames and its audio."""
+
     index: int
-    frames: list[Frame | None]  # None where no picture lies near enough to the slot
+    frames: list[Frame | None]  # None where no frame lies near enough to the slot
     audio: Samples  # NaN where the file has none
 
     @property
@@ -37,6 +39,7 @@ class Window:
 
     @property
     def audio_error(self) -> str | None:
+        """The reason why this window's audio can give no chunk, or None if it can."""
         if np.isnan(self.audio).any():
             return "sound_missing"
         # Codecs and dither turn digital silence into the lowest bit or so.
@@ -46,11 +49,12 @@ class Window:
 
 
 def window_start_seconds(index: int) -> float:
+    """Return the time in the whole video at which this window starts."""
     return index * FRAMES / FRAME_RATE_HZ
 
 
 def windows_within(start_seconds: float, end_seconds: float) -> range:
-    """The windows that lie wholly inside this stretch of the whole video."""
+    """Return the indices of the windows that lie wholly inside this stretch of the whole video."""
     first = math.ceil((start_seconds - _ROUNDING_SECONDS) / CHUNK_SECONDS)
     return range(first, max(first, math.floor((end_seconds + _ROUNDING_SECONDS) / CHUNK_SECONDS)))
 
@@ -62,9 +66,11 @@ def read_windows(
     heartbeat: Callable[[], None] = lambda: None,
     only_heard: bool = False,
 ) -> Iterator[Window]:
-    """Stream these windows. Only their sound is read ahead, at 64 kB a second; `beat` is called at each packet.
+    """Decode and yield these windows, calling `heartbeat` at each packet.
 
-    With `only_heard`, no picture is decoded before the first window that has sound, or after the last.
+    Only their audio is read ahead, at 64 kB a second.
+
+    With `only_heard`, no frame is decoded before the first window that has audio, or after the last.
     """
     start_seconds = window_start_seconds(indices.start)
     audio = read_audio(footage.path, info, start_seconds - footage.offset_seconds, len(indices) * CHUNK_SAMPLES)
@@ -88,7 +94,7 @@ def _nearest(frames: Iterator[Frame], slots: range) -> Iterator[Frame | None]:
             before, after = after, next(frames, None)
         behind = seconds - before.seconds if before else math.inf
         ahead = after.seconds - seconds if after else math.inf
-        # A tie goes to the picture on screen, whichever way its timestamp was rounded.
+        # A tie goes to the frame on screen, whichever way its timestamp was rounded.
         offset, frame = (behind, before) if behind <= ahead + _ROUNDING_SECONDS else (ahead, after)
         yield frame if round(offset, 6) <= MAX_FRAME_OFFSET_SECONDS else None
 
@@ -121,7 +127,7 @@ def _decode(
             if container.format.name == "avi":
                 _restamp(frames, list(slots), 0 if packet.dts is None else stream.codec_context.reorder_depth)
             for frame in frames:
-                # Damage smears into every picture until the next keyframe.
+                # Damage smears into every frame until the next keyframe.
                 broken = frame.is_corrupt or (broken and not frame.key_frame)
                 if broken or frame.time is None or frame.time + shift_seconds <= latest_seconds:
                     continue
@@ -133,7 +139,7 @@ def _decode(
 
 
 def _fills_a_slot(packet: av.Packet, shift_seconds: float, start_seconds: float) -> bool:
-    """False for a picture before the start, or between slots in fast video. It is decoded only if others need it."""
+    """False for a frame before the start, or between slots in fast video. It is decoded only if others need it."""
     if packet.pts is None or not packet.duration or not packet.time_base:
         return True
     seconds, lasts = float(packet.pts * packet.time_base) + shift_seconds, float(packet.duration * packet.time_base)
@@ -142,9 +148,9 @@ def _fills_a_slot(packet: av.Packet, shift_seconds: float, start_seconds: float)
 
 
 def _restamp(frames: list[av.VideoFrame], slots: list[int], held_back: int) -> None:
-    """AVI has no presentation times, and ffmpeg's guesses at them are late and out of order where there are B-frames.
+    """Give an AVI's frames their true times: the nth frame to leave the decoder belongs in the nth packet's slot.
 
-    The nth picture to leave the decoder belongs in the nth packet's slot.
+    AVI has no presentation times, and ffmpeg's guesses at them are late and out of order where there are B-frames.
     """
     for behind, frame in enumerate(reversed(frames), held_back + 1):
         frame.pts = slots[-behind] if behind <= len(slots) else None

@@ -1,4 +1,4 @@
-"""Numbers binned for the charts, which charts.html draws."""
+"""Binning numbers for the report's charts, which charts.html draws."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _MOST_BINS = 30
 
 @dataclass(frozen=True)
 class Histogram:
-    """Equal bins from zero. The last also holds everything beyond it."""
+    """Counts in equal bins from zero. The last bin also holds everything beyond it."""
 
     bin_width: float
     counts: list[int]
@@ -29,7 +29,7 @@ class Histogram:
 
     @property
     def top(self) -> int:
-        """A round, even count that no bar passes."""
+        """The top of the vertical axis: a round, even count that no bar passes."""
         half = max(map(sum, zip(self.counts, self.lost, strict=True))) / 2
         return 2 * math.ceil(_round_up(max(half, 1), (1, 1.5, 2, 3, 4, 5, 6, 8)))
 
@@ -41,6 +41,8 @@ class Histogram:
 
 @dataclass(frozen=True)
 class DirectionMap:
+    """A two-dimensional histogram of directions, by yaw and pitch."""
+
     reach_deg: int  # of yaw, each way; pitch reaches two thirds as far
     cell_deg: float
     cells: list[tuple[float, float, int, float]]  # highest yaw, highest pitch, count, shade from 0 to 1
@@ -48,7 +50,10 @@ class DirectionMap:
 
 
 def histogram(values: ArrayLike, end: float | None = None, least_bin: float = 0) -> Histogram:
-    """By default the axis ends near the 99th percentile, so that one outlier does not flatten the rest."""
+    """Bin the finite values, from zero to `end`.
+
+    By default the axis ends near the 99th percentile, so that one outlier does not flatten the rest.
+    """
     values = np.asarray(values, float)
     values = values[np.isfinite(values)]
     end = end or max(float(np.percentile(values, 99)) + least_bin if len(values) else 0, 10 * least_bin)
@@ -58,7 +63,10 @@ def histogram(values: ArrayLike, end: float | None = None, least_bin: float = 0)
 
 
 def stability_histogram(kept: Floats, lost_bins: dict[int, int], limit: float) -> Histogram:
-    """Kept chunks by pose_std, and lost windows by bin of POSE_STD_BIN, out to a few times the limit."""
+    """Bin the kept chunks and the lost windows by pose_std, out to a few times the limit.
+
+    `lost_bins` counts windows by bin of POSE_STD_BIN.
+    """
     bins = min(max(math.ceil(3 * limit / POSE_STD_BIN - 1e-6), 40), 100)
     lost = np.bincount(np.minimum(list(lost_bins), bins - 1).astype(int), list(lost_bins.values()), bins)
     overflows = max([*lost_bins, kept.max(initial=0) / POSE_STD_BIN]) >= bins
@@ -66,7 +74,7 @@ def stability_histogram(kept: Floats, lost_bins: dict[int, int], limit: float) -
 
 
 def direction_maps(*pitch_yaw_deg: Floats) -> list[DirectionMap]:
-    """Maps on one scale. Directions beyond it count in the cells at its edge."""
+    """Bin each set of directions into a map, all on one scale. Directions beyond it count in the edge's cells."""
     farthest = np.abs(np.concatenate(pitch_yaw_deg) * [1.5, 1])
     reach_deg = 90 if (farthest > 45).any(axis=1).sum() > len(farthest) / 100 else 45
     return [_direction_map(angles[np.isfinite(angles).all(1)], reach_deg) for angles in pitch_yaw_deg]

@@ -1,4 +1,4 @@
-"""Where clips and windows went."""
+"""The report's funnel, which counts what became of the clips and windows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -20,10 +20,12 @@ _OF_A_VERSION = {
 
 
 class Stage(NamedTuple):
+    """One row of the funnel: an outcome or a reason for dropping a window, with its count."""
+
     name: str
     amount: int
     kept: bool = False
-    examples: Sequence[tuple[str, str]] = ()  # a clip, and what is known of its fault
+    examples: Sequence[tuple[str, str]] = ()  # a clip, and what is known of its error
 
     @property
     def meaning(self) -> str:
@@ -31,6 +33,7 @@ class Stage(NamedTuple):
 
 
 def clip_stages(corpus: Snapshot) -> list[Stage]:
+    """Count the clips by outcome, with examples of each failure. `done` comes first, then the commonest."""
     examples: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for record in read_ledger(corpus).values():
         if len(examples[record.outcome]) < _EXAMPLES:
@@ -41,6 +44,7 @@ def clip_stages(corpus: Snapshot) -> list[Stage]:
 
 
 def window_stages(corpus: Snapshot, version: Version) -> list[Stage]:
+    """Count the version's chunks, and then the windows that it lacks by reason, commonest first."""
     funnel = corpus.manifest.funnel
     aside = sum(shard.chunks for shard in version.shards if shard.set_aside)
     lost = Counter(funnel.windows_dropped)

@@ -1,4 +1,4 @@
-"""Chunks to look at and listen to."""
+"""The report's galleries of chunks to look at and listen to."""
 
 import base64
 import io
@@ -20,7 +20,7 @@ from avgaze.pipeline.drawing import label_lines_px
 from avgaze.pipeline.quality.report.stats import CorpusStats
 
 GALLERY_CHUNKS = 12
-_GALLERY_BYTES = 3_400_000  # of pictures; grainy footage gets fewer chunks, so that the page stays under 15 MB
+_GALLERY_BYTES = 3_400_000  # of frames; grainy footage gets fewer chunks, so that the page stays under 15 MB
 
 _COLUMNS = ["start_seconds", "frames", "audio", "fbank", "head_pose", "gaze", "gaze_measured"]
 _HEAT = np.array([(12, 10, 38), (84, 24, 120), (186, 56, 112), (250, 140, 92), (253, 246, 190)])
@@ -31,7 +31,7 @@ _PALETTE = np.stack([np.interp(np.arange(256), np.linspace(0, 255, len(_HEAT)), 
 class Tile:
     """One chunk, with its media in base64."""
 
-    row: int  # in the survey
+    row: int  # in CorpusStats
     start_seconds: float
     jpegs: list[str]
     lines_px: list[list[list[list[float]]]]  # `label_lines_px` of each frame
@@ -41,6 +41,7 @@ class Tile:
 
 
 def galleries(corpus: Snapshot, stats: CorpusStats) -> dict[str, list[Tile]]:
+    """Choose and read the random, the most turned and the least confident chunks, by gallery title."""
     # By a hash of the ID, so that two versions of a corpus show the same chunks.
     shuffled = np.argsort([short_digest(chunk_id) for chunk_id in stats.chunk_ids])
     turn_deg = degrees_between(gaze_from_angles(stats.head_deg[:, :2]), [0, 0, -1])
@@ -54,6 +55,7 @@ def galleries(corpus: Snapshot, stats: CorpusStats) -> dict[str, list[Tile]]:
 
 
 def read_tiles(corpus: Snapshot, stats: CorpusStats, rows: Iterable[int]) -> dict[int, Tile]:
+    """Read the media and labels of these rows of `stats`."""
     tiles = {}
     for row in rows:
         shard, place = stats.places[row]
@@ -94,7 +96,7 @@ def _within_budget(tiles: list[Tile]) -> list[Tile]:
 
 
 def _filterbank_png(fbank: Floats) -> bytes:
-    """Time runs right and pitch runs up."""
+    """Draw a filterbank as a PNG, in which time runs right and frequency runs up."""
     frame = PIL.Image.fromarray(np.interp(fbank.T[::-1], [-2.5, 2.5], [0, 255]).astype(np.uint8))
     frame.putpalette(_PALETTE.astype(np.uint8).tobytes())
     frame.save(file := io.BytesIO(), "PNG")

@@ -111,6 +111,6 @@ def _lost_by_pose_std(corpus: Snapshot, version: Version) -> Counter[int]:
 
 
 def _stills(corpus: Snapshot, stats: CorpusStats, pairs: Sequence[Reupload]) -> dict[str, str]:
-    """The pictures that matched, by chunk ID."""
+    """The frames that matched, by chunk ID."""
     rows = {stats.chunk_ids.index(side.chunk_id) for pair in pairs for side in (pair.one, pair.other)}
     return {stats.chunk_ids[row]: tile.jpegs[TARGET_FRAME] for row, tile in read_tiles(corpus, stats, rows).items()}

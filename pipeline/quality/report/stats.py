@@ -1,4 +1,4 @@
-"""The few numbers about each chunk that the page is drawn from."""
+"""Reading the few numbers about each chunk that the report is drawn from."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ _COLUMNS = [
 
 @dataclass(frozen=True)
 class Video:
+    """One video of a version, with its number of chunks."""
+
     video_id: str
     source: str
     split: str
@@ -33,7 +35,7 @@ class Video:
 
 @dataclass(frozen=True)
 class CorpusStats:
-    """One entry a chunk of the three splits; labels are the target frame's."""
+    """The report's numbers, with one entry for each chunk of the three splits. Labels are the target frame's."""
 
     places: list[tuple[Shard, int]]  # the shard, and the row in it
     chunk_ids: list[str]
@@ -51,7 +53,7 @@ class CorpusStats:
 
     @cached_property
     def videos(self) -> list[Video]:
-        """Largest first."""
+        """The videos, with those that have most chunks first."""
         row_of = {video_id: row for row, video_id in enumerate(self.video_ids)}
         return [
             Video(video_id, self.sources[row_of[video_id]], self.places[row_of[video_id]][0].split, chunks)
@@ -68,6 +70,7 @@ class CorpusStats:
 
 
 def corpus_stats(corpus: Snapshot, version: Version) -> CorpusStats:
+    """Read the report's numbers from a version's shards."""
     shards = [shard for split in SPLITS for shard in version.shards_of(split)]
     table = read_columns(corpus, shards, _COLUMNS)
     boxes = to_numpy(table, "crop_box")

@@ -1,4 +1,4 @@
-"""What would spoil training."""
+"""The report's warnings about whatever would spoil training."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -14,12 +14,15 @@ _LEAST_TURNED_SHARE = 0.05
 
 
 class QualityWarning(NamedTuple):
+    """A problem that the report found, with advice on it."""
+
     finding: str
     advice: str
     section: str  # the part of the page that shows it
 
 
 def quality_warnings(version: Version, stats: CorpusStats, reuploads: Sequence[Reupload]) -> Iterator[QualityWarning]:
+    """Yield a warning for each problem of this version that would spoil training."""
     if not len(stats):
         yield QualityWarning("This version has no chunks.", "The funnel says where the clips were lost.", "funnel")
         return

@@ -10,7 +10,7 @@ from avgaze.flows.settings import RelabelConfig, Settings
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
 from avgaze.pipeline.quality.drift import Drift
-from avgaze.pipeline.quality.drift_sheet import write_frames
+from avgaze.pipeline.quality.drift_sheet import write_drift_sheet
 from avgaze.pipeline.relabel.run import RelabelResult, relabel_corpus
 from avgaze.pipeline.relabel.wording import summarise, tables
 
@@ -44,7 +44,7 @@ def relabel_and_report(root: Path, settings: Settings) -> RelabelResult:
 def _leave_drift(corpus: Snapshot, drift: Drift) -> None:
     results.info(summary := summarise(drift))
     parts = [*summary.splitlines(), *(markdown_table(heading, rows) for heading, *rows in tables(drift))]
-    if sheet := write_frames(corpus, drift):
+    if sheet := write_drift_sheet(corpus, drift):
         results.info(f"Those that moved most: {sheet}")
         parts.append(f"See [the chunks that moved most](<{sheet.as_uri()}>).")
     leave_artifact("drift", *parts)

@@ -30,14 +30,14 @@ def diff(
     from avgaze.pipeline.corpus.reports import diff_sheet_path, report_output
     from avgaze.pipeline.quality.drift import measure_drift
     from avgaze.pipeline.quality.drift_gate import objections
-    from avgaze.pipeline.quality.drift_sheet import write_frames
+    from avgaze.pipeline.quality.drift_sheet import write_drift_sheet
     from avgaze.pipeline.relabel.plan import changes
     from avgaze.pipeline.relabel.wording import summarise, tables
 
     before, after = (version_named(snapshot.manifest, name) for name in _pair(snapshot.manifest, old, new))
     report_output(snapshot, diff_sheet_path(snapshot, before.name, after.name)).check()
     drift = measure_drift(snapshot, before, after)
-    changed, errors, frames = changes(before, after), objections(drift, settings), write_frames(snapshot, drift)
+    changed, errors, frames = changes(before, after), objections(drift, settings), write_drift_sheet(snapshot, drift)
     if as_json:
         facts = {"changes": changed, "objections": errors, "pictures": str(frames) if frames else None}
         print(json.dumps(drift.model_dump() | facts, indent=2))

@@ -39,7 +39,8 @@ def read_columns(corpus: Snapshot, shards: Iterable[Shard], columns: Sequence[st
     tables = [empty]
     for shard in shards:
         with open_shard(corpus, shard) as file:
-            table = file.read(columns=columns)
+            # Arrow's threads can let go of a Python file while the interpreter exits, which aborts the process.
+            table = file.read(columns=columns, use_threads=False)
         tables.append(table.append_column("split", pa.repeat(shard.split, len(table))).cast(empty.schema))
     return pa.concat_tables(tables)
 
@@ -48,7 +49,7 @@ def read_video(corpus: Snapshot, video_id: str, columns: Sequence[str]) -> Itera
     """Yield one video's rows from all versions, a row group at a time."""
     for shard in corpus.manifest.shards:
         with open_shard(corpus, shard) as file:
-            is_wanted = pc.equal(file.read(["video_id"])[0], video_id)
+            is_wanted = pc.equal(file.read(["video_id"], use_threads=False)[0], video_id)
             start = 0
             for group in range(file.num_row_groups):
                 wanted = is_wanted.slice(start, file.metadata.row_group(group).num_rows)

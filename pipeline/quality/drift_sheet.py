@@ -24,7 +24,7 @@ _GAP_PX = 12
 _CAPTION_PX = 40
 
 
-def write_frames(corpus: Snapshot, drift: Drift) -> Path | None:
+def write_drift_sheet(corpus: Snapshot, drift: Drift) -> Path | None:
     """Save the sheet among the corpus's reports, or in the current folder for a published copy. None if none moved."""
     if not (movers := drift.moved_most):
         return None

@@ -17,7 +17,7 @@ class UnusableStillError(Exception):
     """This image gets no label, for the reason in the text. The others go on."""
 
 
-def read_frame(path: Path) -> Image:
+def read_image(path: Path) -> Image:
     """Read an image as a viewer shows it: turned as its EXIF says, and black where it is transparent."""
     too_large = UnusableStillError(f"larger than {MAX_MEGAPIXELS} megapixels")
     try:

@@ -11,7 +11,7 @@ from avgaze.labelers.faces import Box, Face, Image, Region
 from avgaze.labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks, search
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg, padded_share
-from avgaze.pipeline.stills.images import UnusableStillError, read_frame
+from avgaze.pipeline.stills.images import UnusableStillError, read_image
 from avgaze.pipeline.stills.inputs import Still
 
 SCHEMA = pa.schema(
@@ -64,7 +64,7 @@ def _label_batch(labelers: Labelers, stills: Sequence[Still]) -> list[StillLabel
     for i, still in enumerate(stills):
         image = None
         try:
-            image = read_frame(still.path)
+            image = read_image(still.path)
             face = _face_in_box(labelers, image, still.box_px) if still.box_px else _largest_face(labelers, image)
         except UnusableStillError as error:
             labels[i] = StillLabel(names[i], problem=str(error), image_read=image is not None)

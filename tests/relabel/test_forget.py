@@ -9,7 +9,7 @@ from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.reports import save_report
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.corpus.writer import open_writer
-from avgaze.pipeline.quality.drift_sheet import write_frames
+from avgaze.pipeline.quality.drift_sheet import write_drift_sheet
 from avgaze.pipeline.quality.report import write_report
 from avgaze.pipeline.takedown.erase import forget_videos
 from tests.corpora import build, outcomes, rows
@@ -39,7 +39,7 @@ def test_no_version_report_or_ledger_keeps_the_video(corpus, teachers, grace, ot
     teachers.revise("gaze", flip_gaze)
     outcome = teachers.relabel(corpus, max_pose_std=sorted(row["pose_std"] for row in grace)[len(grace) // 2])
     write_report(open_corpus(corpus))
-    write_frames(open_corpus(corpus), outcome.drift)
+    write_drift_sheet(open_corpus(corpus), outcome.drift)
     assert {"_set_aside", "ledger", "reports", "test"} <= {path.parent.name for path in files_with(corpus, grace)}
 
     deletion = forget(corpus, grace[0]["video_id"])

@@ -3,7 +3,7 @@ import PIL.Image
 import pytest
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.stills.images import UnusableStillError, read_frame
+from avgaze.pipeline.stills.images import UnusableStillError, read_image
 from avgaze.pipeline.stills.inputs import Still, list_stills
 
 PLAIN = "file,x0,y0,x1,y1,gaze_pitch_deg,gaze_yaw_deg\nin/café.jpg,1.5,2,30,40,-10,5\n"
@@ -71,7 +71,7 @@ def test_a_picture_is_turned_as_its_exif_says(tmp_path):
     exif = PIL.Image.Exif()
     exif[0x0112] = 6
     PIL.Image.fromarray(np.rot90(PIXELS)).save(tmp_path / "p.png", exif=exif)
-    assert (read_frame(tmp_path / "p.png") == PIXELS).all()
+    assert (read_image(tmp_path / "p.png") == PIXELS).all()
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_picture_is_turned_as_its_exif_says(tmp_path):
 @pytest.mark.parametrize("name", ["p.png", "p.tif"])
 def test_any_kind_of_pixel_becomes_rgb(tmp_path, name, stored, shown):
     PIL.Image.fromarray(stored).save(tmp_path / name)
-    assert (read_frame(tmp_path / name) == shown).all()
+    assert (read_image(tmp_path / name) == shown).all()
 
 
 @pytest.mark.parametrize(
@@ -103,4 +103,4 @@ def test_any_kind_of_pixel_becomes_rgb(tmp_path, name, stored, shown):
 def test_a_bad_picture_names_the_cause(tmp_path, content, cause):
     (tmp_path / "p.jpg").write_bytes(content)
     with pytest.raises(UnusableStillError, match=cause):
-        read_frame(tmp_path / "p.jpg")
+        read_image(tmp_path / "p.jpg")

@@ -15,7 +15,7 @@ from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.chunk import CHUNK_SAMPLES, SAMPLE_RATE_HZ
 from avgaze.pipeline.crops import crop_image, encode_jpeg
 from avgaze.pipeline.filterbank import log_filterbank
-from avgaze.pipeline.stills.images import UnusableStillError, read_frame
+from avgaze.pipeline.stills.images import UnusableStillError, read_image
 from avgaze.trainer.benchmarks.samples import Sample
 
 _MIN_FACE_SHARE = 1 / 16  # of the picture's longer side
@@ -84,6 +84,6 @@ def read_fbank(path: Path) -> NDArray[np.float32]:
 
 def _read_frame(path: Path) -> Image:
     try:
-        return read_frame(path)
+        return read_image(path)
     except UnusableStillError as error:
         raise UserError(f"{path}: {error}") from None

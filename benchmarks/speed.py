@@ -42,7 +42,7 @@ for path in sys.argv[1:]:
 STAGES = {
     "decode": [("windows.py", "read_windows")],
     "find and follow faces": [("tracking.py", "follow")],
-    "cuts and motion": [("shots.py", "_last_cut"), ("shots.py", "_glimpses"), ("motion.py", "measure_motion")],
+    "cuts and motion": [("shots.py", "_last_cut"), ("shots.py", "_grey_crops"), ("motion.py", "measure_motion")],
     "crop and JPEG": [("shots.py", "_crop"), ("crops.py", "decode_jpeg")],
     "landmarks": [("labelling.py", "find_landmarks")],
     "head pose and confidence": [("labelling.py", "find_head_pose"), ("labelling.py", "find_confidence")],

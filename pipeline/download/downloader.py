@@ -164,9 +164,9 @@ class Downloader:
         call = call_yt_dlp(
             self._host, video_id, sections, folder, seconds=seconds, max_bytes=max_bytes, closed=self._closed
         )
-        fault = diagnose(call, self._host)
-        if not fault and folder_bytes(folder) > max_bytes:
-            fault = ClipError(TOO_LARGE, "larger than --max-download-mb")
+        call_error = diagnose(call, self._host)
+        if not call_error and folder_bytes(folder) > max_bytes:
+            call_error = ClipError(TOO_LARGE, "larger than --max-download-mb")
         detail = f"{'section' if by_sections else 'whole'}, format {self._host.redact(call.format)}"
         results: Results = {}
         opened: dict[str, Download] = {}
@@ -175,7 +175,7 @@ class Downloader:
                 raise Closed
             starts = [start for start, _ in sections if start <= segment.start_seconds]
             try:
-                download = _checked(call, str(int(starts[-1])) if starts else "whole", segment, fault, opened)
+                download = _checked(call, str(int(starts[-1])) if starts else "whole", segment, call_error, opened)
                 results[segment] = download, detail
             except ClipError as error:
                 results[segment] = error
@@ -229,22 +229,24 @@ def _sections(segments: Sequence[Segment]) -> list[Span]:
     return spans
 
 
-def _checked(call: Call, stem: str, segment: Segment, fault: ClipError | None, opened: dict[str, Download]) -> Download:
+def _checked(
+    call: Call, stem: str, segment: Segment, call_error: ClipError | None, opened: dict[str, Download]
+) -> Download:
     """The call's file of this name, once it has proved to hold the segment. Raises ClipError."""
-    if fault and fault.outcome == TOO_LARGE:
-        raise fault
+    if call_error and call_error.outcome == TOO_LARGE:
+        raise call_error
     if stem != "whole":
         media.check_starts_in_video(segment, call.video_seconds)
     try:
         if stem not in opened:
             file = call.file(stem)
-            if not file or (fault and stem == "whole"):
+            if not file or (call_error and stem == "whole"):
                 raise ClipError(FAILED, "yt-dlp made no file")
             opened[stem] = media.open_whole(file) if stem == "whole" else media.open_section(file)
         download = opened[stem]
         video_seconds = download.info.duration_seconds if download.is_whole else call.video_seconds
         media.check_starts_in_video(segment, video_seconds)
-        media.check_holds(download, segment, video_seconds, troubled=fault is not None)
+        media.check_holds(download, segment, video_seconds, troubled=call_error is not None)
     except ClipError as error:
-        raise fault or error from None
+        raise call_error or error from None
     return download

@@ -74,11 +74,11 @@ class InOrder(Generic[Item, Result]):
             try:
                 item = next(self._items)
             except StopIteration:
-                self._start_dearest_first()
+                self._start_costliest_first()
                 return
             self._ahead.append((item, self._threads.submit(self._work, item)))
 
-    def _start_dearest_first(self) -> None:
+    def _start_costliest_first(self) -> None:
         if cost := self._cost:
             self._cost = None
             waiting = [at for at, (_, future) in enumerate(self._ahead) if future.cancel()]

@@ -23,12 +23,12 @@ def last_cut(thumbnails: Sequence[Grey]) -> int | None:
     return len(thumbnails) - 1 if dissolves(thumbnails) else None
 
 
-def face_jumps(glimpses: Sequence[Grey]) -> bool:
+def face_jumps(grey_crops: Sequence[Grey]) -> bool:
     """Tell whether there is a cut in these grey crops of one face.
 
     A jump cut, or a cut in one panel of a split screen, shows in a face and barely changes the whole frame.
     """
-    small = [cv2.resize(glimpse, (16, 16), interpolation=cv2.INTER_AREA) for glimpse in glimpses]
+    small = [cv2.resize(crop, (16, 16), interpolation=cv2.INTER_AREA) for crop in grey_crops]
     return _last_jump(small, _FACE_JUMP) is not None
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from avgaze.labelers.faces import CHIN, NOSE_BRIDGE, Face, Floats
 from avgaze.pipeline.chunk import FRAMES, POSE_SCALE
 
-GLIMPSE_PX = 80
+GREY_CROP_PX = 80
 
 _NOSE, _LOWER_LIP = 30, 57
 _EYES = ([36, 39], [42, 45])
@@ -29,17 +29,17 @@ class Motion:
     rough_pose_std: float  # what the head's shift across the frame alone would make of pose_std
 
 
-def measure_motion(glimpses: Sequence[NDArray[np.uint8]], face: Face) -> Motion:
+def measure_motion(grey_crops: Sequence[NDArray[np.uint8]], face: Face) -> Motion:
     """Measure lip and head motion in a face's grey crops: a window's seven, after the previous frame's if any."""
     x0, y0, x1, _ = face.crop_box_px()
-    points = (face.points_px[:, :2] - (x0, y0)) * GLIMPSE_PX / (x1 - x0) - 0.5
+    points = (face.points_px[:, :2] - (x0, y0)) * GREY_CROP_PX / (x1 - x0) - 0.5
     anchors = np.array([points[_LOWER_LIP], points[_NOSE], *(points[eye].mean(0) for eye in _EYES)], np.float32)
-    steps = np.zeros((len(glimpses), len(anchors), 2))
-    for at, (before, after) in enumerate(itertools.pairwise(glimpses), 1):
+    steps = np.zeros((len(grey_crops), len(anchors), 2))
+    for at, (before, after) in enumerate(itertools.pairwise(grey_crops), 1):
         moved, _, _ = cv2.calcOpticalFlowPyrLK(
             before, after, anchors, anchors.copy(), winSize=_FLOW_WINDOW_PX, maxLevel=1, criteria=_FLOW_STOP
         )
-        steps[at] = (moved - anchors) / (GLIMPSE_PX / 2)
+        steps[at] = (moved - anchors) / (GREY_CROP_PX / 2)
     steps, down = steps[-FRAMES:], points[CHIN] - points[NOSE_BRIDGE]
     lip_steps = (steps[:, 0] - steps[:, 1]) @ down / max(np.hypot(*down), 1e-6)
     # The steadiest of nose and eyes, so that a blink or a passing hand does not count.

@@ -12,7 +12,7 @@ from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.chunk import CHUNK_SECONDS, CROP_PX, FRAMES, TARGET_FRAME
 from avgaze.pipeline.crops import encode_jpeg, padded_share
 from avgaze.pipeline.extract.cuts import dissolves, face_jumps, last_cut
-from avgaze.pipeline.extract.motion import GLIMPSE_PX, measure_motion
+from avgaze.pipeline.extract.motion import GREY_CROP_PX, measure_motion
 from avgaze.pipeline.extract.speaker import could_speak
 from avgaze.pipeline.extract.tracking import FaceTracker, Track
 from avgaze.pipeline.sources.clips import ClipError, Segment
@@ -109,15 +109,15 @@ def _a_face_stays(tracker: FaceTracker, frames: list[Frame]) -> bool:
     """
     for track in list(tracker.tracks):
         in_view = frames[0].seconds - track.seen_seconds < CHUNK_SECONDS and frames[0].size_px == frames[-1].size_px
-        if not in_view or face_jumps(views := _glimpses(track, frames)) or dissolves(views):
+        if not in_view or face_jumps(views := _grey_crops(track, frames)) or dissolves(views):
             tracker.drop(track)
     tracker.search_afresh()
     return bool(tracker.tracks) and not tracker.has_lost_its_face
 
 
-def _glimpses(track: Track, frames: list[Frame]) -> list[NDArray[np.uint8]]:
+def _grey_crops(track: Track, frames: list[Frame]) -> list[NDArray[np.uint8]]:
     box = track.face.crop_box_px()
-    return [frame.grey_view(box, GLIMPSE_PX) for frame in frames]
+    return [frame.grey_view(box, GREY_CROP_PX) for frame in frames]
 
 
 def _listed_frames(frames: list[Frame], listed: Segment | None) -> list[Frame]:
@@ -148,7 +148,7 @@ def _observe(
     motions = {}
     watched = [previous, *frames] if previous else frames
     for track in tracks:
-        if face_jumps(views := _glimpses(track, watched)):
+        if face_jumps(views := _grey_crops(track, watched)):
             tracker.drop(track)
         elif len(frames) == FRAMES:
             motions[track.number] = measure_motion(views, track.face)

@@ -54,19 +54,19 @@ class Taken:
     """
 
     def __init__(self, chunks: Iterable[Candidate] = (), grew_from: Mapping[str, str] | None = None) -> None:
-        self._by_moment: dict[tuple[str, int], list[Candidate]] = defaultdict(list)
+        self._by_window: dict[tuple[str, int], list[Candidate]] = defaultdict(list)
         self._grew_from = grew_from or {}
         for chunk in chunks:
             self.add(chunk)
 
     def add(self, chunk: Candidate) -> None:
         """Add a chunk to the set."""
-        self._by_moment[self._moment(chunk)].append(chunk)
+        self._by_window[self._window_key(chunk)].append(chunk)
 
     def __contains__(self, chunk: Candidate) -> bool:
-        return any(_same_face(chunk, other) for other in self._by_moment.get(self._moment(chunk), ()))
+        return any(_same_face(chunk, other) for other in self._by_window.get(self._window_key(chunk), ()))
 
-    def _moment(self, chunk: Candidate) -> tuple[str, int]:
+    def _window_key(self, chunk: Candidate) -> tuple[str, int]:
         return self._grew_from.get(chunk.video_id, chunk.video_id), chunk.window
 
 

@@ -101,7 +101,7 @@ def resolve_pins(
             if before != asked and is_as_before and has_rows and not is_first_choice:
                 went = "all splits" if before in (UNASKED, RANDOM) else before
                 raise UserError(f"--split: {one.name} went to {went}, and you gave {asked}. Leave --split out.")
-            pin = asked
+            pin: str = asked
         elif before in (*PINS, RANDOM) and (is_as_before or not recorded):
             pin = cast(str, before)
         elif by_content and None not in by_content:

@@ -109,9 +109,9 @@ def test_loading_processes_read_a_url_and_give_the_same_batches(small, bucket):
         torch.testing.assert_close(list(there.epoch(epoch, 0, first_step)), list(here.epoch(epoch))[first_step:])
 
 
-def test_the_command_trains_on_a_url_without_prefect(bucket, avgaze, tmp_path, monkeypatch):
+def test_the_command_trains_on_a_url_without_a_prefect_server(bucket, avgaze, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(sys.modules, "prefect", None)
+    monkeypatch.setitem(sys.modules, "prefect.server.api.server", None)
     (tmp_path / "quick.toml").write_text('variant = "audio"\nepochs = 1\ndevice = "cpu"\n')
     status, out, err = avgaze("train", bucket, "--config", "quick.toml")
     [run] = tmp_path.glob("corpus-runs/v1-audio-*")

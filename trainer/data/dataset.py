@@ -70,7 +70,7 @@ class ChunkDataset(Dataset[dict[str, Any]]):
     def __len__(self) -> int:
         self._follow_corpus()
         self._gone.numpy()[self._places[:, 0] < 0] = True
-        return len(self._gone) - np.count_nonzero(self._gone.numpy())
+        return len(self._gone) - int(np.count_nonzero(self._gone.numpy()))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (self[index] for index in range(len(self)))
@@ -109,7 +109,7 @@ class ChunkDataset(Dataset[dict[str, Any]]):
     def _positions(self, indices: Sequence[int]) -> list[int]:
         """Map indices to chunks. The last chunks fill the gaps of those that are gone, so most indices never move."""
         gone, present = self._gone.numpy().copy(), self._places[:, 0] >= 0
-        count, order = len(gone) - np.count_nonzero(gone), np.arange(len(gone))
+        count, order = len(gone) - int(np.count_nonzero(gone)), np.arange(len(gone))
         order[np.flatnonzero(gone[:count])] = count + np.flatnonzero(~gone[count:])
         if not all(-count <= index < len(gone) for index in indices):
             raise IndexError(f"The dataset has {count:,} chunks.")

@@ -14,6 +14,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -23,7 +24,9 @@ from avgaze.labelers.errors import UserError
 from avgaze.pipeline.execution.executor import Stopped, WorkerSetup
 from avgaze.pipeline.execution.ray import ray_executor
 from avgaze.pipeline.execution.ray.connection import connected
+from avgaze.pipeline.execution.ray.resources import ActorRequest
 from avgaze.pipeline.sources.clips import ClipError
+from tests.cluster.running import ROOT, Cluster
 
 SETUP = WorkerSetup(PRESETS["embedded"], None, "auto", 600, 1)
 LABELER = """
@@ -63,6 +66,13 @@ def gaze_labeler(job, models, heartbeat):
     return [os.getpid(), sys.modules["my_gaze"].__file__]
 
 
+def stop_on_the_second_node(marker, models, heartbeat):
+    while "SECOND_NODE" in os.environ:
+        Path(marker).touch()
+        time.sleep(0.1)
+    return "finished"
+
+
 def attempt(run, *args):
     try:
         return run(*args)
@@ -91,15 +101,53 @@ def misbehave(address, folder, seen):
     seen["connected"] = ray.is_initialized()
 
 
-def bring_a_labeler(address, folder, seen):
-    """Only the driver can import it, and it needs a process of its own on a cluster that has one CPU."""
+def with_my_labeler(folder):
+    """Only the driver can import it, and it needs a process of its own."""
     (folder / "my_gaze.py").write_text(LABELER)
     sys.path.append(str(folder))
-    setup = replace(SETUP, choice=SETUP.choice.model_copy(update={"gaze": "my_gaze:Mine"}))
-    with ray_executor(address, setup) as executor:
+    return replace(SETUP, choice=SETUP.choice.model_copy(update={"gaze": "my_gaze:Mine"}))
+
+
+def bring_a_labeler(address, folder, seen):
+    with ray_executor(address, with_my_labeler(folder)) as executor:
         seen["devices"], seen["folder"] = executor.label_devices, str(folder)
         seen["labeler"] = executor.run_labelers(gaze_labeler, None)
         seen["worker"] = executor.run(act, "work")["models"][0]
+
+
+def starve_the_workers(address, folder, seen):
+    """The labelling actor holds the only CPU, as it may after a larger node is lost."""
+    plan = ActorRequest("worker", 1, cpus=1), ActorRequest("cpu", 1, cpus=1)
+    setup = with_my_labeler(folder)
+    with (
+        connected(address, [setup.choice.gaze]),
+        mock.patch("avgaze.pipeline.execution.ray.executor.plan_actors", return_value=plan),
+        mock.patch("avgaze.pipeline.execution.ray.pool._PLACEMENT_SECONDS", 3),
+        ray_executor(address, setup) as executor,
+    ):
+        seen["worker"] = executor.run(act, "work")
+
+
+def lose_a_node(address, folder, seen):
+    """The head's CPU is taken at first. Of two more nodes, one has no avgaze and the other dies in a job."""
+    (folder / "avgaze.py").write_text("raise ImportError('not here')")
+    nodes, marker = Cluster(folder), folder / "marker"
+    nodes.address, nodes.env = address, dict(os.environ)
+    with connected(address), ThreadPoolExecutor() as threads, ExitStack() as stack:
+        import ray
+
+        stack.callback(nodes.close)
+        ray.get((holder := ray.util.placement_group([{"CPU": 1}])).ready())
+        nodes.add_node(wrapper=["env", f"PYTHONPATH={folder}:{ROOT}"])
+        second = nodes.add_node(wrapper=["env", "SECOND_NODE=1"])
+        executor = stack.enter_context(ray_executor(address, replace(SETUP, workers=2)))
+        result = threads.submit(executor.run, stop_on_the_second_node, str(marker))
+        while not marker.exists():
+            assert not result.done(), result.result()
+            time.sleep(0.1)
+        nodes.kill(second)
+        ray.util.remove_placement_group(holder)
+        seen["result"] = result.result()
 
 
 def have_other_weights(address, folder, seen):
@@ -123,6 +171,6 @@ if __name__ == "__main__":
     from tests.cluster import jobs  # a node finds a function by its module's name
 
     logging.basicConfig()
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
         getattr(jobs, sys.argv[1])(sys.argv[2], Path(scratch), result := {})
     print("\n" + json.dumps(result))

@@ -44,6 +44,10 @@ class Cluster:
         _each(doomed, psutil.Process.kill)
         node.communicate()
 
+    def close(self):
+        for node in self.nodes[::-1]:
+            self.kill(node)
+
 
 @contextlib.contextmanager
 def cluster_of(*cpus):
@@ -55,8 +59,7 @@ def cluster_of(*cpus):
                 cluster.add_node(count)
             yield cluster
         finally:
-            for node in cluster.nodes[::-1]:
-                cluster.kill(node)
+            cluster.close()
 
 
 def family(node):

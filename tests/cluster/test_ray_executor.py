@@ -76,3 +76,14 @@ def test_a_node_with_other_weights_is_refused_and_the_callers_connection_stays(c
     assert "weights or code for gaze differ from the corpus's" in seen["refusal"]
     assert "takes no part" in seen["said"]
     assert seen["cpu_is_free"]
+
+
+def test_workers_never_wait_for_a_cpu_that_the_labelling_actor_holds(cluster):
+    assert drive(cluster, "starve_the_workers")["worker"]["models"]
+
+
+def test_a_job_moves_from_a_lost_node_and_past_one_that_has_no_avgaze(cluster):
+    seen = drive(cluster, "lose_a_node")
+    assert seen["result"] == "finished"
+    assert "Lost the workers on Ray node" in seen["said"]
+    assert seen["said"].count("takes no part. It could not start avgaze. ImportError: not here") == 1

@@ -4,13 +4,14 @@ import logging
 import pickle
 import queue
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import ray
-from ray.exceptions import GetTimeoutError, RayError
+from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from avgaze.labelers.errors import UserError
@@ -193,7 +194,7 @@ class ActorPool:
         with suppress(Stopped), self._calling_ray():
             while True:
                 try:
-                    node_id = self._get(actor.node_id.options(max_task_retries=-1).remote(), _PLACEMENT_SECONDS)
+                    node_id = self._wait_until_placed(actor)
                 except TimeoutError:
                     with self._change:
                         # The other pool may hold every CPU, and wait for this one. One actor then does without.
@@ -212,6 +213,14 @@ class ActorPool:
                 del self._placed[actor]
                 if node_id in self._refusals:
                     actor = self._replace(actor, self._request.cpus)
+
+    def _wait_until_placed(self, actor: Actor) -> str:
+        """Return the ID of the actor's node. Ray's own retries would print a line each, until it has room."""
+        for _ in range(_PLACEMENT_SECONDS):
+            with suppress(ActorUnavailableError):
+                return self._get(actor.node_id.remote(), _PLACEMENT_SECONDS)
+            time.sleep(1)
+        raise TimeoutError
 
     def _load_models(self, actor: Actor, node_id: str) -> bool:
         """Check the node and load the models. Returns False if the node was refused or the actor is restarting."""

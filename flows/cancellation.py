@@ -47,7 +47,7 @@ class Cancellation:
 
     def is_requested(self) -> bool:
         """Return whether the run should end as cancelled. Asks Prefect once more."""
-        return self.cancelled.is_set() or self._is_cancelled_in_prefect()
+        return self.cancelled.is_set() or self.is_cancelled_in_prefect()
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
         is_first = not self.cancelled.is_set()
@@ -60,7 +60,7 @@ class Cancellation:
 
     def _watch(self) -> None:
         while not self._ended.wait(_POLL_SECONDS):
-            if self._is_cancelled_in_prefect():
+            if self.is_cancelled_in_prefect():
                 with self._ending:
                     self._in_prefect = True
                     if self._interrupt and signal.SIGTERM in self._previous_handlers and not self._ended.is_set():
@@ -69,7 +69,8 @@ class Cancellation:
                         self.cancelled.set()
                 return
 
-    def _is_cancelled_in_prefect(self) -> bool:
+    def is_cancelled_in_prefect(self) -> bool:
+        """Ask the server whether this run, or a flow that called it, is cancelled or being cancelled."""
         if not (self._run and self._run.flow_run):
             return False
         client = self._run.client

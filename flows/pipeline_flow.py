@@ -137,8 +137,8 @@ def _run(body: Callable[[], Any], interrupt: bool) -> Any:
                 raise
             return failed("The run", error, data=_without_secrets(error))
     call.signal = cancellation.signal
-    if is_deployed and call.signal == signal.SIGTERM:
-        _pass_on(call.signal)  # Prefect knows whether its runner means a cancel, or the machine is going away
+    if is_deployed and call.signal == signal.SIGTERM and not cancellation.is_cancelled_in_prefect():
+        _pass_on(call.signal)  # the machine is going away, and Prefect decides whether to schedule the run again
     cause = f" by {signal.Signals(call.signal).name}" if call.signal else ""
     stopped = Cancelled(f"The run was cancelled{cause}. Finished work is kept: run it again to go on.")
     if not run:

@@ -14,13 +14,14 @@ from prefect.states import Failed
 
 from avgaze.flows.redaction import sanitize
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.download.call import Closed
 from avgaze.pipeline.execution.executor import Stopped
 from avgaze.pipeline.execution.monitor import Cancelled
 from avgaze.pipeline.sources.clips import ClipError
 
 T = TypeVar("T")
 
-_STOPS = (Stopped, Cancelled, CancelledError, KeyboardInterrupt)
+_STOPS = (Stopped, Closed, Cancelled, CancelledError, KeyboardInterrupt)
 
 
 class PrefectTasks:

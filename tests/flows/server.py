@@ -10,8 +10,10 @@ import time
 import httpx
 import psutil
 
+FINAL = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
 
-def wait_for(condition, seconds=400):
+
+def wait_for(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline
@@ -89,15 +91,19 @@ class PrefectServer(contextlib.ExitStack):
     def final_state(self, run):
         def state():
             found = self.api.get(f"/flow_runs/{run['id']}").json()["state"]
-            return found if found["type"] in ("COMPLETED", "FAILED", "CANCELLED", "CRASHED") else None
+            return found if found["type"] in FINAL else None
 
         return wait_for(state)
 
     def wait_for_task(self, run, name, state):
         """Task runs reach the server a little after they happen."""
-        return wait_for(
-            lambda: [t for t in self.of(run, "task_runs") if t["name"].startswith(name) and t["state_type"] == state]
-        )[0]
+
+        def finished():
+            return [t for t in self.of(run, "task_runs") if t["name"].startswith(name) and t["state_type"] in FINAL]
+
+        task = wait_for(finished, 120)[0]
+        assert task["state_type"] == state, task["state"]
+        return task
 
     def cancel(self, run):
         """As the UI's button does."""

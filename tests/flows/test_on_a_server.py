@@ -167,18 +167,21 @@ SERVE = """
 import avgaze
 
 if __name__ == "__main__":
+    avgaze.train.deploy("deployed", work_pool_name="mine", parameters={"corpus": "c", "settings": {"epochs": 2}})
     settings = avgaze.BuildConfig(workers=1)
     avgaze.build.serve("served", parameters={"inputs": ["absent.mp4"], "out": "c", "settings": settings})
 """
 
 
-def test_a_served_build_runs_and_a_mistake_fails_it_in_plain_words(server, videos, tmp_path):
+def test_flows_are_deployed_and_served_from_python(server, videos, tmp_path):
     (tmp_path / "mine.py").write_text(SERVE)
+    server.post("/work_pools/", name="mine", type="process")
     with running([sys.executable, "mine.py"], log := tmp_path / "log", cwd=tmp_path, env=server.environment):
         served = wait_for(
             lambda: (found := server.api.get("/deployments/name/build/served")).is_success and found
         ).json()
         assert (served["entrypoint"], served["parameters"]["settings"]) == ("avgaze.flows.build.build", {"workers": 1})
+        assert server.api.get("/deployments/name/train/deployed").json()["entrypoint"] == "avgaze.flows.train.train"
         start = f"/deployments/{served['id']}/create_flow_run"
         wrong = server.post(start)
         right = server.post(start, parameters={"inputs": [str(videos / "speaker_000.mp4")]})

@@ -155,7 +155,7 @@ class ActorPool:
 
     def _is_alive(self, node_id: str) -> bool:
         """Run an empty task on the node, since Ray's list of nodes is slow to show a loss."""
-        on_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
+        on_node: Any = NodeAffinitySchedulingStrategy(node_id, soft=False)
         task = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=on_node)(lambda: True)
         with suppress(RayError, TimeoutError):
             return self._get(task.remote(), _START_SECONDS)

@@ -50,6 +50,7 @@ if __name__ == "__main__":
 
 def test_a_flow_hands_off_to_two_ranks_in_mixed_precision_and_builds_once(small, tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+    monkeypatch.setenv("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "300")
     (tmp_path / "build.py").write_text(BUILD_THEN_TRAIN)
     command = [sys.executable, tmp_path / "build.py", small.root.path, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)

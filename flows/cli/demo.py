@@ -15,9 +15,10 @@ from avgaze.pipeline.settings import LabelerSettings
 from avgaze.trainer.settings import DEMO_TRAINING, require_trainer
 
 _MARKER = "RENDERED.txt"
+_OPENING = "These clips are rendered, not filmed"
 _NOTICE = (
-    "These clips are rendered, not filmed: two public-domain portraits (Eileen Collins, by NASA, and Grace Hopper, "
-    "by the US Navy) are moved by a script, to a synthetic voice.\n"
+    f"{_OPENING}: a public-domain portrait (Eileen Collins, by NASA, or Grace Hopper, by the US Navy) is moved by a "
+    "script, to a synthetic voice.\n"
 )
 
 
@@ -34,7 +35,7 @@ def demo(
     from avgaze.pipeline.rendering import Scene, demo_scenes, render_clip
 
     require_folder(out / "clips")
-    is_demo = (out / _MARKER).is_file() and first_bytes(out / _MARKER) == _NOTICE.encode()
+    is_demo = (out / _MARKER).is_file() and first_bytes(out / _MARKER).startswith(_OPENING.encode())
     if out.exists() and not is_demo and any(out.iterdir()):
         raise UserError(f"{out} exists and is not a demo's folder. Choose another with --out.")
     if not is_demo:

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 
 from prefect import Flow
 from prefect.context import FlowRunContext
+from prefect.exceptions import Abort
 from prefect.states import Cancelled as CancelledState
 from prefect.types.entrypoint import EntrypointType
 
@@ -68,7 +69,7 @@ class PipelineFlow(Flow[..., R]):
         """Return a deployment of this flow, for `serve` and `deploy`. See `to_deployment`."""
         return await super().ato_deployment(*args, **_deployment_options(options))
 
-    def with_options(self, **options: Any) -> Self:  # type: ignore[override]
+    def with_options(self, **options: Any) -> Self:
         """Return a copy of this flow with other options, such as retries or hooks."""
         changed: Any = super().with_options(**options)
         changed.__class__ = type(self)  # Prefect makes a plain Flow, which would store secrets
@@ -143,6 +144,10 @@ def _run(body: Callable[[], Any], interrupt: bool) -> Any:
     stopped = Cancelled(f"The run was cancelled{cause}. Finished work is kept: run it again to go on.")
     if not run:
         raise stopped
+    if is_deployed and run.flow_run:  # a worker logs a traceback for a Cancelled state that is returned
+        run.flow_run.state = state = CancelledState(message=str(stopped))
+        run.client.set_flow_run_state(run.flow_run.id, state)
+        raise Abort(str(stopped))
     return CancelledState(message=str(stopped), data=stopped)
 
 

@@ -17,7 +17,7 @@ _logger = logging.getLogger("avgaze")
 @contextmanager
 def logging_to_run(flow_run_id: UUID) -> Iterator[None]:
     """Send records to this flow run, or to its task run if one is at work. Leaves the logger as it found it."""
-    if "avgaze" in get_current_settings().logging.extra_loggers:  # Prefect has been told to do this itself
+    if "avgaze" in (get_current_settings().logging.extra_loggers or ()):  # Prefect does this itself then
         yield
         return
     handler, had_level = _RunHandler(flow_run_id), _logger.level != logging.NOTSET

@@ -79,7 +79,7 @@ def load_settings(file: Path | None, given: Mapping[str, Any]) -> Settings:
     """
     from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError  # which --help need not wait for
 
-    class Environment(BaseSettings, Settings):
+    class Environment(BaseSettings, Settings):  # type: ignore[misc]
         pass
 
     try:

@@ -5,9 +5,9 @@ import functools
 import traceback
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from prefect import State, Task, get_run_logger, task
+from prefect import State, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Cancelled as CancelledState
 from prefect.states import Failed
@@ -60,7 +60,7 @@ def failed(name: str, error: BaseException, data: object = None) -> State[None]:
 
 
 @functools.cache
-def _task_for(stage: str) -> Task[..., Any]:
+def _task_for(stage: str) -> Callable[..., object]:
     # Resuming and retrying are the pipeline's job, so there is nothing for Prefect to cache, keep or repeat.
     @task(name=stage, task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False, retries=0)
     def run(name: str, attempt: Callable[[], State[None] | None]) -> State[None] | None:

@@ -25,15 +25,14 @@ from avgaze.trainer.settings import require_trainer
 def build(
     out: Annotated[Path, typer.Option(help="The corpus's folder: new, empty, or a corpus to extend.")],
     settings: Settings,
-    inputs: Annotated[
-        list[Path] | None, typer.Argument(help="Video files, folders of them, or AVSpeech lists.")
-    ] = None,
+    inputs: Annotated[list[str] | None, typer.Argument(help="Video files, folders of them, or AVSpeech lists.")] = None,
     inputs_from: Annotated[Path | None, typer.Option(help="A file of more inputs, one a line, or - for stdin.")] = None,
     train: Annotated[bool, typer.Option("--train", help="Then train, with the settings in --config.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate requests, hours and disk.")] = False,
 ) -> None:
     """Turn video into labelled chunks. The same command resumes a build that was stopped, and adds what is new."""
-    paths = [*(inputs or []), *(_read_paths(inputs_from) if inputs_from else [])]
+    # Taken as text, since typer is slow to check a great many paths.
+    paths = [*map(Path, inputs or []), *(_read_paths(inputs_from) if inputs_from else [])]
     if not paths:
         raise UserError("Give an input: a video file, a folder or an AVSpeech list.")
     if dry_run:

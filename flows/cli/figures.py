@@ -16,12 +16,14 @@ _MIN_COLUMNS = 120  # narrower, and rich would cut figures short
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Show a progress bar on a terminal. Yields the function that advances it."""
     with Progress(console=console.err, transient=True, disable=not console.err.is_terminal) as bar:
         task = bar.add_task(description, total=total)
         yield lambda count: bar.advance(task, count)
 
 
 def show_tables(tables: list[Table], as_json: bool) -> None:
+    """Print the tables, or their JSON."""
     if as_json:
         console.out.print(json.dumps([table.model_dump() for table in tables], indent=2))
         return

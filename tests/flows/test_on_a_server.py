@@ -95,7 +95,9 @@ def test_subflows_take_a_secret_and_100_000_inputs_and_a_held_back_version_fails
     assert not server.holds(SECRET)
 
 
-@pytest.mark.parametrize(("stop", "status"), [("api", 1), (signal.SIGTERM, 143)], ids=["api", "sigterm"])
+@pytest.mark.parametrize(
+    ("stop", "status"), [("api", 1), (signal.SIGTERM, 143), (signal.SIGINT, 130)], ids=["api", "sigterm", "ctrl-c"]
+)
 def test_a_cancelled_build_stops_and_loses_nothing(server, host, tmp_path, stop, status):
     listed, corpus = write_list(tmp_path / "list.csv", "speaker_000", "speaker_001"), tmp_path / "c"
     host.errors["speaker_001"] = STALL

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from prefect import Flow
+from prefect import Flow, State
 from prefect.context import FlowRunContext
 from prefect.exceptions import Abort
 from prefect.states import Cancelled as CancelledState
@@ -144,8 +144,9 @@ def _run(body: Callable[[], Any], interrupt: bool) -> Any:
     stopped = Cancelled(f"The run was cancelled{cause}. Finished work is kept: run it again to go on.")
     if not run:
         raise stopped
+    state: State[Any] = CancelledState(message=str(stopped))
     if is_deployed and run.flow_run:  # a worker logs a traceback for a Cancelled state that is returned
-        run.flow_run.state = state = CancelledState(message=str(stopped))
+        run.flow_run.state = state
         run.client.set_flow_run_state(run.flow_run.id, state)
         raise Abort(str(stopped))
     return CancelledState(message=str(stopped), data=stopped)

@@ -41,6 +41,10 @@ from pipeline.crops import crop_image, encode_jpeg
 DATA = Path(os.environ.get("AVGAZE_SHARED", Path(__file__).parents[2] / "shared")) / "data"
 CHUNKS_A_VIDEO = 10
 
+# AFLW names nobody. These came up among the closest pairs, and show one person in one shoot (model-labelled).
+SAME_PERSON = dict.fromkeys(["image01128.jpg", "image01146.jpg", "image01292.jpg"], "image00535.jpg")
+SAME_PERSON["image00486.jpg"] = "image00182.jpg"
+
 # Filters, seconds trimmed from the start, CRF, and the sound's bitrate. x, y and side are those of the stored square.
 CHANGES = {
     "mirror": ("hflip", 0, 23, "96k"),
@@ -51,7 +55,6 @@ CHANGES = {
     "letterbox": ("crop=iw:'min(ih,0.8*{side})':0:{y}+0.15*{side},pad=iw:ih*1.5:0:(oh-ih)/2", 0, 23, "96k"),
     "trim, frame rate": ("fps=30", 0.41, 23, "64k"),
     "several": ("hflip,crop=iw*0.85:ih*0.85,eq=gamma=0.8:saturation=1.4,scale=iw*0.8:-2,fps=24", 0.69, 29, "32k"),
-    # No limit was chosen with these.
     "noise, vignette": ("noise=alls=15:allf=t,vignette", 0, 26, "48k"),
     "caption": ("drawbox={x}:{y}+0.87*{side}:{side}:0.1*{side}:white:fill", 0, 23, "96k"),
     "rotation": ("rotate=3*PI/180", 0, 23, "96k"),
@@ -87,7 +90,7 @@ def person_in(video: str) -> str:
 
 
 def photos() -> dict[str, list[Thumbnails]]:
-    """Crops by person. Each AFLW photo counts as one, though a few show the same; `gaze/` has no whole faces."""
+    """Crops by person. `gaze/` is left out, since it has no whole faces."""
     labelers, people = load_embedded(), defaultdict(list)
     for folder, letters in (("head-pose", None), ("gaze-faces", 8)):
         with (DATA / folder / "labels.csv").open() as file:
@@ -97,7 +100,7 @@ def photos() -> dict[str, list[Thumbnails]]:
                 [face] = settle(labelers.landmarks, [picture], [region])
                 if face.found:
                     crop = encode_jpeg(crop_image(picture, face.crop_box_px()))
-                    people[row["file"][:letters]].append(thumbnail_of(crop))
+                    people[SAME_PERSON.get(row["file"], row["file"][:letters])].append(thumbnail_of(crop))
     return people
 
 
@@ -145,7 +148,7 @@ def report_strangers(people: dict[str, Thumbnails], genuine: dict[tuple[str, str
     strangers = {(a, b): likeness(people[a], people[b]) for a, b in itertools.combinations(sorted(people), 2)}
     closest = sorted(strangers, key=strangers.get, reverse=True)
     print(f"{len(strangers):,} pairs of {len(people)} people, with {sum(map(len, people.values())):,} crops. Closest:")
-    print(*(f"  {strangers[pair]:.3f} {pair}" for pair in closest[:6]), sep="\n")
+    print(*(f"  {strangers[pair]:.3f} {pair}" for pair in closest[:11]), sep="\n")
     print(f"  GRID: {max(value for pair, value in strangers.items() if all('grid' in name for name in pair)):.3f}")
     halves = [set(sorted(people)[start::2]) for start in (0, 1)]
     for fitted, held_out in (halves, halves[::-1]):
@@ -158,10 +161,10 @@ def report_strangers(people: dict[str, Thumbnails], genuine: dict[tuple[str, str
             f"{sum(value >= limit for value in others)} of {len(others):,} pairs of strangers"
         )
     # Hill's estimator, on a tail in which the count of pairs is a power of their distance.
-    distances = 1 - np.array([strangers[pair] for pair in closest[:31]])
+    distances = 1 - np.array([strangers[pair] for pair in closest[:11]])
     power = 1 / np.log(distances[-1] / distances[:-1]).mean()
-    rate = 30 / len(strangers) * ((1 - LEAST_SIMILARITY) / distances[-1]) ** power
-    print(f"Extrapolated from the closest 30: {rate:.1e} a pair, or {rate * 50_000**2 / 2:,.0f} among 50,000 people")
+    rate = 10 / len(strangers) * ((1 - LEAST_SIMILARITY) / distances[-1]) ** power
+    print(f"Extrapolated from the closest 10: {rate:.1e} a pair, or {rate * 50_000**2 / 2:,.0f} among 50,000 people")
 
 
 def report_other_words() -> None:

@@ -8,6 +8,7 @@ from functools import cache
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from labelers.faces import Floats
@@ -26,8 +27,13 @@ _BLACK = 10  # padding and letterbox bars are no brighter, even after compressio
 _FACE = (slice(None), slice(6, 18), slice(6, 17))  # of the gradients: brow to chin, which the tightest crop still shows
 _KNEE = 0.3  # of the face's mean gradient; stronger edges count alike, so that no caption outweighs a face
 _FULL_DETAIL = 260.0  # the gradients' energy in a crop with detail all over
-_WORTH_ALIGNING = (0.6, 0.98)
+_LEAST_TO_ALIGN = 0.6
 _ALIGNMENT_STEPS = 2
+_AFFINE = np.eye(6, dtype=np.float32).reshape(6, 2, 3)  # motions, as changes to a warp's matrix
+_SHIFT_AND_SCALE = np.stack([_AFFINE[2], _AFFINE[5], _AFFINE[0] + _AFFINE[4]])
+_LOOSE_FIT_WEIGHT = 1.6
+_CAPTION_LINES = 5
+_WARP_FLAGS = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
 def thumbnail_of(jpeg: bytes) -> Thumbnails:
@@ -56,21 +62,28 @@ def summary_similarities(one: NDArray[np.int8], other: NDArray[np.int8]) -> Floa
 
 
 def similarities(one: Thumbnails, other: Thumbnails) -> Floats:
-    """For each pair, 1 if the two are the same picture and less the more they differ, once they are aligned."""
-    pairs = np.stack([one, other]).astype(np.float32)
+    """For each pair, 1 if the two are the same picture and less the more they differ, once they are aligned.
+
+    A pair that a shift and a scale do not make alike may be rotated or stretched, and lose the band of a caption.
+    Strangers gain from that too, so what then differs counts for more.
+    """
+    pairs = np.stack([one, other], axis=1)
     seen = (one > 0) & (other > 0)
-    a, b = _gradients(pairs[0], seen), _gradients(pairs[1], seen)
-    best = _similarity(a, b)
-    unsure = (best > _WORTH_ALIGNING[0]) & (best < _WORTH_ALIGNING[1])
-    if unsure.any():
-        pairs, a, b = pairs[:, unsure], a[unsure], b[unsure]
-        motion = np.zeros((len(a), 3), np.float32)
-        for _ in range(_ALIGNMENT_STEPS):
-            motion += _alignment_step(a, b)
-            # Each goes half of the way, so that both are blurred alike and the order of the two does not matter.
-            (first, first_seen), (second, second_seen) = _moved(pairs[0], motion / 2), _moved(pairs[1], -motion / 2)
-            a, b = _gradients(first, first_seen & second_seen), _gradients(second, first_seen & second_seen)
-            best[unsure] = np.maximum(best[unsure], _similarity(a, b))
+    a, b = _gradients(one.astype(np.float32), seen), _gradients(other.astype(np.float32), seen)
+    best = _similarity(*_sums_by_line(a, b).sum(axis=2))
+    rows, warps = np.arange(len(best)), np.zeros((len(best), 2, 3), np.float32)
+    for motions, most, weight in ((_SHIFT_AND_SCALE, 0.98, 1.0), (_AFFINE, LEAST_SIMILARITY, _LOOSE_FIT_WEIGHT)):
+        unsure = (best[rows] > _LEAST_TO_ALIGN) & (best[rows] < most)
+        rows, warps, a, b = rows[unsure], warps[unsure], a[unsure], b[unsure]
+        for _ in range(_ALIGNMENT_STEPS if len(rows) else 0):
+            warps += _alignment_step(a, b, motions)
+            a, b = _warped_gradients(pairs[rows], warps)
+            lines = _sums_by_line(a, b)
+            found = _similarity(*lines.sum(axis=2))
+            if motions is _AFFINE:
+                bands = sliding_window_view(lines, _CAPTION_LINES, axis=2).sum(axis=3)
+                found = np.maximum(found, _similarity(*(lines.sum(axis=2, keepdims=True) - bands)).max(axis=1))
+            best[rows] = np.maximum(best[rows], 1 - (1 - found) * weight)
     return best
 
 
@@ -100,31 +113,35 @@ def _gradients(pictures: Floats, seen: NDArray[np.bool_]) -> Floats:
     return gradients / (lengths + knee[:, None, None])[:, None]
 
 
-def _similarity(a: Floats, b: Floats) -> Floats:
+def _sums_by_line(a: Floats, b: Floats) -> Floats:
+    """The sums of a × b, a² and b², each as pairs × lines."""
+    return np.stack([a * b, a * a, b * b]).sum(axis=4).sum(axis=2)
+
+
+def _similarity(product: Floats, a_energy: Floats, b_energy: Floats) -> Floats:
     """The cosine, lowered where there is little to compare: two silhouettes agree more easily than two faces."""
-    a, b = a.reshape(len(a), -1), b.reshape(len(b), -1)
-    detail = np.sqrt((a * a).sum(axis=1) * (b * b).sum(axis=1)) + 1e-3
-    return 1 - (1 - (a * b).sum(axis=1) / detail) * np.maximum(_FULL_DETAIL / detail, 1)
+    detail = np.sqrt(np.abs(a_energy * b_energy)) + 1e-3
+    return 1 - (1 - product / detail) * np.maximum(_FULL_DETAIL / detail, 1)
 
 
-def _alignment_step(a: Floats, b: Floats) -> Floats:
-    """The shift across, the shift down and the growth that bring `a` nearer to `b`: one step of Gauss–Newton."""
-    x = _from_centre(a.shape[-1])
-    down, across = np.gradient((a + b) / 2, axis=(2, 3))
-    jacobian = np.stack([across, down, across * x + down * x[:, None]], axis=1).reshape(len(a), 3, -1)
-    normal = jacobian @ jacobian.swapaxes(1, 2) + np.eye(3, dtype=np.float32) * 0.01
-    return np.linalg.solve(normal, jacobian @ (b - a).reshape(len(a), -1, 1))[..., 0]
+def _alignment_step(a: Floats, b: Floats, motions: Floats) -> Floats:
+    """The mix of the motions that brings `a` nearer to `b`: one step of Gauss–Newton."""
+    y, x = np.indices(a.shape[2:], np.float32) - (a.shape[2] - 1) / 2
+    flows = np.tensordot(motions, np.stack([x, y, np.ones_like(x)]), 1)[:, :, None]
+    down, across = np.gradient((a + b)[:, None] / 2, axis=(3, 4))
+    jacobian = (across * flows[:, 0] + down * flows[:, 1]).reshape(len(a), len(motions), -1)
+    normal = jacobian @ jacobian.swapaxes(1, 2) + np.eye(len(motions), dtype=np.float32) * 0.01
+    amounts = np.linalg.solve(normal, jacobian @ (b - a).reshape(len(a), -1, 1))
+    return (amounts[..., None] * motions).sum(axis=1)
 
 
-def _moved(thumbnails: Floats, motion: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-    """The thumbnails shifted and scaled, and where they are still seen."""
-    x = _from_centre(THUMBNAIL_PX)
-    across, down = (
-        np.maximum(1 - np.abs((x * (1 + motion[:, 2:]) + motion[:, axis, None])[..., None] - x), 0) for axis in (0, 1)
-    )
-    seen = down @ (thumbnails > 0).astype(np.float32) @ across.swapaxes(1, 2)
-    return down @ thumbnails @ across.swapaxes(1, 2) / (seen + 1e-6), seen > 0.7
-
-
-def _from_centre(size: int) -> Floats:
-    return np.arange(size, dtype=np.float32) - (size - 1) / 2
+def _warped_gradients(pairs: Thumbnails, warps: Floats) -> tuple[Floats, Floats]:
+    """Each of a pair goes half of the way, so that both are blurred alike and their order does not matter."""
+    about_centre = np.eye(3) - np.outer([1, 1, 0], [0, 0, (THUMBNAIL_PX - 1) / 2])
+    layers = np.stack([pairs, pairs > 0], axis=-1, dtype=np.float32)
+    for pair, warp in zip(layers, warps @ about_centre, strict=True):
+        for side, share in enumerate((0.5, -0.5)):
+            matrix = np.eye(2, 3) + share * warp
+            pair[side] = cv2.warpAffine(pair[side], matrix, (THUMBNAIL_PX, THUMBNAIL_PX), flags=_WARP_FLAGS)
+    pictures, seen = layers[..., 0] / (layers[..., 1] + 1e-6), layers[..., 1].min(axis=1) > 0.7
+    return _gradients(pictures[:, 0], seen), _gradients(pictures[:, 1], seen)

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-TABLES = 8
+TABLES = 16
 REACH = 12  # rows taken on each side, in each table
 
 _HASH_BITS = 36

@@ -28,6 +28,9 @@ CHANGES = {
     "letterbox": lambda crop: bordered(crop, 37, 230, 0, 256),
     "tight crop": lambda crop: bordered(crop, 45, 240, 41, 219),
     "another box": lambda crop: crop_image(crop, (6, -2, 256, 248)),
+    "rotation": lambda crop: cv2.warpAffine(crop, cv2.getRotationMatrix2D((128, 128), 3, 1), (256, 256)),
+    "stretch": lambda crop: cv2.resize(crop[:, 12:-12], (256, 256)),
+    "caption": lambda crop: cv2.rectangle(crop, (0, 222), (256, 248), (255, 255, 0), cv2.FILLED),
     "several": lambda crop: 255 * (bordered(crop, 30, 256, 0, 225)[:, ::-1] / 255) ** 1.3,
 }
 

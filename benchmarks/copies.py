@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cv2
@@ -112,9 +112,10 @@ def likeness(one: Thumbnails, other: Thumbnails) -> float:
     return float(appearance.similarities(views[a], other[b]).max()) if len(a) else 0.0
 
 
-def crowd(faces: Thumbnails, videos: int, random: np.random.Generator) -> Iterator[Signatures]:
+def crowd(draw_faces: Callable[[], Thumbnails], videos: int, random: np.random.Generator) -> Iterator[Signatures]:
     """Invented videos, 200 at a time. Each blends three faces, and moves a little from chunk to chunk."""
     for start in range(0, videos, 200):
+        faces = draw_faces()
         weights = random.dirichlet([1] * 3, 200).astype(np.float32)[..., None, None]
         still = (faces[random.integers(len(faces), size=(200, 3))] * weights).sum(axis=1).repeat(CHUNKS_A_VIDEO, 0)
         moved = still + 0.3 * random.random((len(still), 1, 1), np.float32) * (np.roll(still, 1, axis=2) - still)
@@ -184,7 +185,7 @@ def report_crowd(originals: dict[str, Thumbnails], copies: dict[str, Thumbnails]
         digests = random.integers(2**64, size=len(thumbnails), dtype=np.uint64)
         search.add(Signatures(np.full(len(thumbnails), name), digests, thumbnails), "train")
     for videos in (0, 50_000):
-        for signatures in crowd(faces[(faces > 0).all(axis=(1, 2))], videos, random):
+        for signatures in crowd(lambda: faces[(faces > 0).all(axis=(1, 2))], videos, random):
             search.add(signatures, "train")
         found = sum(
             name.split("~")[0] in [match.video_id for match in search.matches(thumbnails)]
@@ -221,14 +222,23 @@ def footage(folder: Path) -> None:
 def scale(sizes: list[int]) -> None:
     """Search for each video and then add it, as a build does."""
     random = np.random.default_rng(0)
-    noise = random.uniform(1, 255, (1000, 8, 8))
-    pictures = np.array([cv2.resize(one, (THUMBNAIL_PX, THUMBNAIL_PX)) for one in noise], np.uint8)
+
+    def patterns() -> Thumbnails:
+        noise = random.uniform(1, 255, (1000, 8, 8))
+        return np.array([cv2.resize(one, (THUMBNAIL_PX, THUMBNAIL_PX)) for one in noise], np.uint8)
+
+    fixed = patterns()
+    kinds = {
+        "different pictures": patterns,
+        "blends of 1,000 pictures": lambda: fixed,
+        "one picture": lambda: fixed[:1],
+    }
     before_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    for kind, faces in (("different pictures", pictures), ("one picture", pictures[:1])):
+    for kind, draw_faces in kinds.items():
         first_ms = 0.0
         for chunks in sizes:
             search, spent, videos = PictureSearch(), 0.0, chunks // CHUNKS_A_VIDEO
-            for number, batch in enumerate(crowd(faces, videos, random)):
+            for number, batch in enumerate(crowd(draw_faces, videos, random)):
                 if number < videos // 200 - 5:  # only the last 1,000 videos are timed
                     search.add(batch, SPLITS[max(number % 10 - 7, 0)])
                     continue

@@ -1,6 +1,6 @@
 """The report's cost on generated corpora, beside that of reading their shards once.
 
-    python -m benchmarks.report 2000 50000
+    python -m benchmarks.report 2000 10000
 
 Needs 150 kB of temporary disk a chunk.
 """

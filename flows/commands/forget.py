@@ -9,6 +9,7 @@ import typer
 from flows import console
 from flows.commands.relabel import Folder
 from labelers.errors import UserError
+from pipeline.corpus.layout import DAMAGED
 from pipeline.corpus.manifest import Manifest
 from pipeline.corpus.snapshot import without_secrets
 
@@ -43,7 +44,9 @@ def forget(
                 "\n  ".join(["The corpus is damaged, so it is repaired first. That will:", *repair.steps])
             )
         if repair.steps or not traces.is_empty:
-            console.out.print("\n".join(_intentions(traces, repair.manifest)))
+            console.out.print(
+                "\n".join(_intentions(traces, repair.manifest, bool(repair.steps) or (corpus / DAMAGED).exists()))
+            )
             confirm("This cannot be undone.", yes)
 
     done = forget_videos(corpus, videos, approve)
@@ -83,7 +86,7 @@ def confirm(warning: str, yes: bool) -> None:
     raise UserError("Nothing was changed. --yes goes on without asking.")
 
 
-def _intentions(traces: "Traces", manifest: Manifest) -> Iterator[str]:
+def _intentions(traces: "Traces", manifest: Manifest, has_damaged_files: bool) -> Iterator[str]:
     if traces.records or traces.rows or traces.files:
         yield "This will delete:"
     for version in manifest.versions.values():
@@ -98,6 +101,8 @@ def _intentions(traces: "Traces", manifest: Manifest) -> Iterator[str]:
     if traces.work:
         yield f"  {len(traces.work):,} files of work in progress"
     yield from (f"  {path}" for path in traces.downloads)
+    if has_damaged_files:
+        yield f"Any file in {DAMAGED}/ that may hold the video will be deleted."
     for video in traces.unknown:
         yield f"The corpus has no record of {without_secrets(video, video)}: it was never built, or it is misspelt."
     if traces.new_names:

@@ -9,7 +9,15 @@ from pipeline.build.errands import Clip, Errand
 from pipeline.build.pins import PINS, Pins, conflict_with_stored
 from pipeline.corpus.ledger import FORGOTTEN, SPLIT_CONFLICT, ClipRecord
 from pipeline.sources.clips import Footage
-from pipeline.sources.digests import HEAD_BYTES, HashedFile, hash_file, head_digest, size_in_stamp, stamp_of
+from pipeline.sources.digests import (
+    HEAD_BYTES,
+    HashedFile,
+    hash_file,
+    head_digest,
+    middle_digest,
+    size_in_stamp,
+    stamp_of,
+)
 from pipeline.sources.files import InputFile, place_of
 from pipeline.sources.local import CutFootage, parse_cut_name
 from pipeline.sources.recordings import recording_in_path
@@ -113,9 +121,14 @@ class FilePlanner:
                 sizes = [size_in_stamp(one.stamp) for one in earlier]
                 hashed = hash_file(file.path, {size for size in sizes if size >= HEAD_BYTES})
                 record.content, record.stamp = hashed.digest, stamp_of(hashed.stat)
+                record.middle = middle_digest(file.path, hashed.stat.st_size)
                 for one, size in zip(earlier, sizes, strict=True):
                     is_its_own_video = one.video_id == one.content or one.content in self._forgotten
-                    if hashed.prefix_digests.get(size) == one.content and is_its_own_video:
+                    is_prefix = hashed.prefix_digests.get(size) == one.content
+                    is_rewritten = one is before and one.middle and one.content != record.content
+                    if is_its_own_video and (
+                        is_prefix or (is_rewritten and middle_digest(file.path, size) == one.middle)
+                    ):
                         record.grew_from = record.grew_from or one.grew_from or one.content
                 return record, hashed
         return record, None

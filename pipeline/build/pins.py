@@ -14,15 +14,16 @@ from typing import cast
 from labelers.errors import UserError
 from pipeline.build.inputs import Input
 from pipeline.corpus.damage import damaged_files
-from pipeline.corpus.files import atomic_file, describe
+from pipeline.corpus.files import atomic_file, describe, short_digest
 from pipeline.corpus.ledger import SPLIT_CONFLICT, ClipRecord
 from pipeline.corpus.manifest import Pin, PinFile
 from pipeline.corpus.snapshot import DamagedCorpus, Snapshot
 from pipeline.corpus.splits import pin_allows
 from pipeline.corpus.writer import CorpusWriter
 from pipeline.sources.avspeech import ClipList
-from pipeline.sources.digests import quick_digest
-from pipeline.sources.recordings import recording_in_path
+from pipeline.sources.digests import head_digest, quick_digest, size_in_stamp
+from pipeline.sources.local import LocalVideos
+from pipeline.sources.recordings import possible_id, recording_in_path
 
 PINS: tuple[Pin, ...] = ("train", "test")
 UNASKED = "any"
@@ -53,7 +54,8 @@ class Pins:
         return self._by_member.get(member)
 
     def of_file(self, path: Path) -> Pin | None:
-        return next(filter(None, map(self.of, _members_of_file(path))), None) if self._by_member else None
+        members = [*_members_of_file(path), possible_id(path)] if self._by_member else []
+        return next(filter(None, map(self.of, members)), None)
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,11 @@ def resolve_pins(
     records: Sequence[ClipRecord],
     inputs: Sequence[Input],
     asked: str | None,
+    videos: Path | None,
     notify: Callable[[str], None],
 ) -> list[InputPin]:
     """Each input's pin: the one asked for, or else its path's, its content's or its name's. Refuses a doubtful one."""
-    pins, resolved = Pins(corpus), []
+    pins, met, resolved = Pins(corpus), _Met(records), []
     by_place = corpus.manifest.input_splits if corpus else {}
     has_rows = bool(corpus and corpus.manifest.shards)
     # Pinned by version 0.1.0, or their pin files were lost. Only their paths are known.
@@ -80,8 +83,8 @@ def resolve_pins(
         before, named = by_place.get(one.place), None if asked else _pin_in_name(one)
         members = _members(one) if pins.by_place or {asked, before, named} & set(PINS) else set()
         recorded = pins.by_place.get(one.place)
-        is_as_before = bool(recorded & members) if recorded else _was_met(one, records)
-        by_content = set(map(pins.of, members))
+        is_as_before = bool(recorded & members) if recorded else met.holds_any_of(one)
+        by_content = _pins_by_content(one, pins) if pins.by_place and not asked else set()
         if asked:
             is_first_choice = before is None or (before == UNASKED and (asked == RANDOM or _pins_in_name(one)))
             if before != asked and is_as_before and has_rows and not is_first_choice:
@@ -109,6 +112,8 @@ def resolve_pins(
             )
         else:
             pin = UNASKED
+        if pin in PINS and one.is_list and videos:
+            members |= {member for path in LocalVideos(videos).paths_of(members) for member in _members_of_file(path)}
         resolved.append(InputPin(one.place, pin, members if pin in PINS else set()))
     return resolved
 
@@ -121,9 +126,9 @@ def record_pins(writer: CorpusWriter, resolved: Sequence[InputPin]) -> tuple[lis
     can_change = not (writer.manifest and writer.manifest.shards)
     dropped = [file for file in stored if can_change and now.get(file.place, file.pin) != file.pin]
     files, pins = [file for file in stored if file not in dropped], Pins(writer.snapshot if stored else None)
+    recorded = {file.place for file in files}
     for one in resolved:
-        is_recorded = any(file.place == one.place for file in files)
-        if members := one.members - (pins.by_place[one.place] if is_recorded else set()):
+        if members := one.members - (pins.by_place[one.place] if one.place in recorded else set()):
             path = writer.root / "pins" / f"{writer.next_number:06d}-{len(files):04d}.txt"
             with atomic_file(path) as file:
                 file.write("".join(f"{member}\n" for member in sorted(members)).encode())
@@ -149,17 +154,32 @@ def _members_of_file(path: Path) -> list[str]:
     members = [recording_in_path(path)]
     with contextlib.suppress(OSError):  # the build will give it an outcome
         members.insert(0, quick_digest(path) if path.stat().st_size else "")
+        if head := head_digest(path):  # with its name, this knows a file that is still growing
+            members.append(short_digest(head + path.name))
     return list(filter(None, members))
 
 
-def _was_met(one: Input, records: Sequence[ClipRecord]) -> bool:
-    """Whether a build has given an outcome to anything that the input holds."""
+def _pins_by_content(one: Input, pins: Pins) -> set[Pin | None]:
     if isinstance(one.content, ClipList):
-        return not {record.video_id for record in records}.isdisjoint(one.content.video_ids)
-    # A move to another disk keeps a file's name and size, but not its time.
-    met = {(Path(record.source).name, record.stamp.partition(":")[0]) for record in records if record.stamp}
-    stamps = {record.stamp for record in records}
-    return any(file.stamp in stamps or (Path(file.source).name, str(file.size_bytes)) in met for file in one.content)
+        return set(map(pins.of, one.content.video_ids))
+    return {pins.of_file(file.path) for file in one.content if file.size_bytes}
+
+
+class _Met:
+    """The videos and files to which a build has given an outcome."""
+
+    def __init__(self, records: Sequence[ClipRecord]) -> None:
+        self._video_ids = {record.video_id for record in records}
+        self._stamps = {record.stamp for record in records}
+        # A move to another disk keeps a file's name and size, but not its time.
+        self._files = {(r.source.rpartition("/")[2], size_in_stamp(r.stamp)) for r in records if r.stamp}
+
+    def holds_any_of(self, one: Input) -> bool:
+        if isinstance(one.content, ClipList):
+            return not self._video_ids.isdisjoint(one.content.video_ids)
+        return any(
+            file.stamp in self._stamps or (file.path.name, file.size_bytes) in self._files for file in one.content
+        )
 
 
 def _pins_in_name(one: Input) -> set[str]:

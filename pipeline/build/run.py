@@ -53,14 +53,18 @@ def start_build(
     if stored and not settings.weights and (before := read_places(out).weights.get(stored.current)) and before.is_dir():
         settings = settings.model_copy(update={"weights": before})
     manifest = agree(stored, settings, inputs)
-    pins = None if corpus else resolve_pins(None, [], inputs, settings.split, notify)  # a refusal makes no folder
+    pins = (
+        None if corpus else resolve_pins(None, [], inputs, settings.split, settings.videos, notify)
+    )  # a refusal makes no folder
     with ExitStack() as stack:
         writer = stack.enter_context(open_writer(out, "build", create=True))
         if writer.manifest != stored:  # another writer has just finished
             manifest = agree(writer.manifest, settings, inputs)
         records = read_ledger(writer.snapshot) if writer.manifest else {}
         if writer.manifest or pins is None:
-            pins = resolve_pins(writer.snapshot, list(records.values()), inputs, settings.split, notify)
+            pins = resolve_pins(
+                writer.snapshot, list(records.values()), inputs, settings.split, settings.videos, notify
+            )
         pool = stack.enter_context(open_pool(manifest.version.labelers, settings))
         pin_files, replaced = record_pins(writer, pins)
         input_splits = manifest.input_splits | {one.place: one.pin for one in pins}

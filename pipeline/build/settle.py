@@ -161,12 +161,17 @@ class Bookkeeper:
         self._pending[record.key] = record.model_copy(update=update | {"split": before.split if before else None})
 
     def _checked_verdict(self, record: ClipRecord, pin: str) -> ClipRecord:
-        """A file with the bytes of one in a split that its own pin rules out is more than a duplicate."""
+        """A file with the bytes of one in a split that its own pin rules out is more than a duplicate.
+
+        Any other duplicate ties the recording that its name gives to the split of its original.
+        """
         if record.outcome == DUPLICATE and record.content and record.clips:
-            for split, video_id in self._splits.names.matches(record):
+            for split, video_id in self._splits.names.of_bytes(record.content):
                 if not pin_allows(pin, split):
                     detail = f"the same bytes as {video_id} in {split}, and it is pinned to {pin}"
                     return record.with_outcome(SPLIT_CONFLICT, detail)
+                record.split, record.copy_of = split, video_id
+                self._splits.names.add(record)
         return record
 
     def _settle_recording(self, recording: str, clips: list[Gathered], errand: Errand) -> None:

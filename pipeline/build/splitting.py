@@ -35,7 +35,7 @@ class SplitChooser:
         matches = [match for clip in clips for match in self.names.matches(clip)]
         own = [match for match in matches if match[1] in {clip.video_id for clip in clips}]
         proven = dict(reversed(own or matches))  # rows that are stored keep their split
-        alike = [] if own else self.footage.look_alikes(rows())
+        alike = self.footage.look_alikes(rows())
         splits = {*proven, *(one.split for one in alike)}
         if len(splits) > 1 or not all(pin_allows(pin, split) for split in splits):
             for one in alike:
@@ -46,6 +46,6 @@ class SplitChooser:
             pinned = "" if len(proven) > 1 else f", and it is pinned to {pin}"
             return SplitChoice(None, conflict=f"the same recording as {places}{pinned}")
         allowed = [one for one in alike if pin_allows(pin, one.split) and (not proven or one.split in proven)]
-        if allowed:
+        if allowed and not own:
             return SplitChoice(allowed[0].split, copy_of=allowed[0].video_id)
         return SplitChoice(next(iter(proven), None) or split_of(recording_of(clips[0]), pin))

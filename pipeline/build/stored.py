@@ -2,17 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.build.picking import CANDIDATE_COLUMNS, Candidate, PoseBin, candidates_of
+from pipeline.chunk import CHUNK_SECONDS
 from pipeline.corpus.columns import to_numpy
 from pipeline.corpus.ledger import RECOVERED, ClipRecord
 from pipeline.corpus.reading import read_columns, read_video
 from pipeline.corpus.recordings import recording_of
 from pipeline.corpus.snapshot import Snapshot
+from pipeline.sources.local import parse_cut_name
 
 _SOUND_COLUMNS = ["start_seconds", "audio"]
 _SAME_SOUND_CORRELATION = 0.98
@@ -26,6 +30,7 @@ class StoredChunks:
         self._videos: dict[str, dict[str, None]] = defaultdict(dict)  # by recording; both in input order
         self._at_path: dict[str, list[ClipRecord]] = defaultdict(list)
         self.grew_from: dict[str, str] = {}  # by video
+        self._became_piece: dict[str, tuple[str, int]] = {}  # by video: of which video, and from which window
         for record in records:
             if record.video_id and record.split:
                 self._videos[recording_of(record)][record.video_id] = None
@@ -37,7 +42,11 @@ class StoredChunks:
     def of_recording(self, recording: str) -> list[Candidate]:
         rows = [row for video_id in self._videos.get(recording, ()) for row in self._rows_by_video.get(video_id, ())]
         earlier = candidates_of(self._table.take(rows)) if rows else []
-        return [*{chunk.chunk_id: chunk for chunk in earlier}.values(), *self._added.get(recording, ())]
+        chunks = [*{chunk.chunk_id: chunk for chunk in earlier}.values(), *self._added.get(recording, ())]
+        for at, chunk in enumerate(chunks):
+            if piece := self._became_piece.get(self.grew_from.get(chunk.video_id, chunk.video_id)):
+                chunks[at] = replace(chunk, video_id=piece[0], window=chunk.window + piece[1])
+        return chunks
 
     def is_only_in_other_versions(self, chunk: Candidate) -> bool:
         return len(self._corpus.manifest.versions) > 1 and chunk.chunk_id in self._not_current
@@ -49,7 +58,12 @@ class StoredChunks:
             self._not_current.difference_update(chunk.chunk_id for chunk in restored)
 
     def note_growth(self, record: ClipRecord) -> None:
-        if record.video_id and record.grew_from:
+        if not (record.video_id and record.grew_from):
+            return
+        if record.video_id != record.content and (cut := parse_cut_name(Path(record.source))):
+            # While it was too short for its name, it was stored as a video of its own, from 0 s.
+            self._became_piece[record.grew_from] = record.video_id, round(cut[1] / CHUNK_SECONDS)
+        else:
             self.grew_from[record.video_id] = record.grew_from
 
     def earlier_state_of(self, record: ClipRecord, rows: Iterable[pa.Table]) -> str:

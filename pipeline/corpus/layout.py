@@ -11,6 +11,7 @@ MANIFEST_COPY = "newest-manifest.json.gz"
 CURRENT = "current"
 VIEWS = "views"
 DAMAGED = "damaged"
+SPARES = "spares"
 
 WORK = "work"  # holds nothing that was committed
 JOURNAL = f"{WORK}/journal"
@@ -20,11 +21,17 @@ SIGNATURES = f"{WORK}/signatures"
 DOWNLOADS = f"{WORK}/downloads"
 
 _NUMBERED = re.compile(r"(\d{6,})(-\d{4,}\.parquet|\.jsonl|-\d{4,}\.txt)")
+_NUMBERED_PATH = re.compile(rf"(ledger|pins|versions/\w+/\w+)/{_NUMBERED.pattern}")
 
 
 def commit_number(name: str) -> int | None:
     """The number of the commit that a shard, ledger file or pin file of this name was written for."""
     return int(match[1]) if (match := _NUMBERED.fullmatch(name)) else None
+
+
+def is_numbered_path(path: str) -> bool:
+    """Whether this path from the root is one that a writer gives to a file. A manifest may name any path."""
+    return bool(_NUMBERED_PATH.fullmatch(path))
 
 
 def numbered_files(root: Path | UPath) -> dict[str, int]:

@@ -30,12 +30,12 @@ class Leak:
 
 def find_leaks(records: Sequence[ClipRecord], copies: Iterable[tuple[str, str]]) -> list[Leak]:
     """Group the videos by their names and by these pairs of copies, and return the groups that span splits."""
-    records = [record for record in records if record.video_id and record.split]
+    records = [record for record in records if record.split]
     videos: dict[str | None, ClipRecord] = {}
-    for record in records:
+    for record in (record for record in records if record.video_id):
         videos.setdefault(record.video_id, record)
     groups, names = DisjointSet(videos), RecordingNames(records)
-    named = [(record.video_id, other) for record in records for _, other in names.matches(record)]
+    named = [(record.video_id or record.copy_of, other) for record in records for _, other in names.matches(record)]
     for one, other in [*named, *copies]:
         if one in videos and other in videos:
             groups.merge(one, other)

@@ -33,6 +33,7 @@ class ClipRecord(BaseModel):
     stamp: str = ""  # the file's size and time, which spare hashing it again
     content: str = ""  # digest of the file's bytes
     head: str = ""  # digest of its first bytes, by which it is known again when it has grown
+    middle: str = ""  # digest of the bytes at its middle, which stay in place when a recorder rewrites its header
     file_digest: str = ""  # for a list's row: digest of its file under --videos
     recording: str = ""  # the ID of the recording that the file's path says it is a piece of
     grew_from: str = ""  # the video that this file was, when it was first built and still incomplete

@@ -5,10 +5,12 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 from upath import UPath
 
-from pipeline.corpus.files import atomic_file
+from pipeline.corpus.files import write_if_changed
+from pipeline.corpus.layout import SPARES
 from pipeline.corpus.snapshot import Damage, DamagedCorpus
 
 PLACES = "places.json"
+SPARE_PLACES = f"{SPARES}/{PLACES}"
 
 
 class Places(BaseModel):
@@ -17,22 +19,22 @@ class Places(BaseModel):
 
 
 def read_places(root: Path) -> Places:
+    """Read the file or, if it is missing, its spare copy."""
+    name = PLACES if (root / PLACES).exists() else SPARE_PLACES
     try:
-        return Places.model_validate_json((root / PLACES).read_bytes())
+        return Places.model_validate_json((root / name).read_bytes())
     except FileNotFoundError:
         return Places()
     except ValidationError as error:
-        raise DamagedCorpus(UPath(root), [Damage(PLACES, "damaged")]) from error
+        raise DamagedCorpus(UPath(root), [Damage(name, "damaged")]) from error
 
 
 def remember_places(root: Path, version: str, weights: Path | None, kept_downloads: Path | None = None) -> None:
     """Call with the corpus's lock held."""
-    before = read_places(root)
-    places = before.model_copy(deep=True)
+    places = read_places(root)
     if weights:
         places.weights[version] = weights.absolute()  # not resolved: a link may be moved to newer weights
     if kept_downloads and kept_downloads.resolve() not in places.kept_downloads:
         places.kept_downloads.append(kept_downloads.resolve())
-    if places != before:
-        with atomic_file(root / PLACES) as file:
-            file.write(places.model_dump_json(indent=1).encode())
+    for name in (PLACES, SPARE_PLACES) if places != Places() else ():
+        write_if_changed(root / name, places.model_dump_json(indent=1).encode())

@@ -27,9 +27,13 @@ class RecordingNames:
             self.add(record)
 
     def add(self, record: ClipRecord) -> None:
-        if record.video_id and record.split:
+        if (video_id := record.video_id or record.copy_of) and record.split:  # a duplicate stands for its original
             for name in [*_sure_names(record), *(f"{one}.*" for one in _possible_ids(record))]:
-                self._videos[name].setdefault(record.split, record.video_id)
+                self._videos[name].setdefault(record.split, video_id)
+
+    def of_bytes(self, digest: str) -> list[tuple[Split, str]]:
+        """The video that was built from a file with this digest, with its split."""
+        return list(self._videos.get(digest, {}).items())[:1]
 
     def matches(self, record: ClipRecord) -> list[tuple[Split, str]]:
         """Videos of the same recording, each with its split.

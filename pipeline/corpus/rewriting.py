@@ -32,6 +32,8 @@ def count_rows_of(corpus: Snapshot, video_ids: Collection[str]) -> dict[str, int
 
 def rewrite_shards(writer: CorpusWriter, manifest: Manifest, paths: Collection[str], moves: Moves) -> None:
     """Write new shards in place of those at these paths, and list them in the manifest, which the caller commits."""
+    if not paths:
+        return
     corpus = writer.snapshot
     try:
         with open_stage(writer) as stage:

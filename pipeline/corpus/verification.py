@@ -13,7 +13,7 @@ from pipeline.corpus.layout import CURRENT, is_local
 from pipeline.corpus.leaks import find_leaks
 from pipeline.corpus.ledger import ClipRecord, read_ledger, tally
 from pipeline.corpus.manifest import Funnel
-from pipeline.corpus.places import PLACES, read_places
+from pipeline.corpus.places import PLACES, SPARE_PLACES, read_places
 from pipeline.corpus.reading import read_columns
 from pipeline.corpus.row_checks import row_faults
 from pipeline.corpus.snapshot import DamagedCorpus, Snapshot
@@ -68,7 +68,7 @@ def _local_faults(root: Path) -> Iterator[str]:
     try:
         read_places(root)
     except DamagedCorpus:
-        yield f"{PLACES}: damaged"
+        yield f"{PLACES if (root / PLACES).exists() else SPARE_PLACES}: damaged"
 
 
 def _corpus_faults(corpus: Snapshot, records: list[ClipRecord]) -> Iterator[str]:

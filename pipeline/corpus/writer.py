@@ -23,6 +23,7 @@ from pipeline.corpus.layout import COPY_MARKER, MANIFEST_COPY, MARKER, SIGNATURE
 from pipeline.corpus.manifest import Manifest, manifest_path
 from pipeline.corpus.reserve import fill_reserve, unless_disk_full
 from pipeline.corpus.snapshot import Snapshot, holds_corpus, open_corpus
+from pipeline.corpus.spares import delete_unlisted_spares, write_spares
 
 _LITTER = {"lost+found", ".DS_Store"}
 _MARKER_TEXT = b"This folder is a corpus written by avgaze. `avgaze status` describes it.\n"
@@ -83,6 +84,7 @@ class CorpusWriter:
         manifest = self.snapshot.manifest
         if read_manifest_copy(self.root) != manifest:
             write_if_changed(self.root / MANIFEST_COPY, gzip.compress(manifest_bytes(manifest)))
+        write_spares(self.root, manifest)
         update_current(self.root, manifest)
         write_if_changed(self.root / ROOT_CARD_NAME, root_card(manifest).encode())
         for version in manifest.versions.values():
@@ -94,6 +96,7 @@ class CorpusWriter:
         present = numbered_files(self.root)  # a manifest may come from anyone, and name any path
         for path in present.keys() & set(manifest.replaced):
             (self.root / path).unlink()
+        delete_unlisted_spares(self.root, manifest)
         listed = {shard.sha256 for shard in manifest.shards}
         for signature in self.root.glob(f"{SIGNATURES}/*"):
             if signature.name.partition(".")[0] not in listed:

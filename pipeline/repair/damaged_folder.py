@@ -28,4 +28,6 @@ def mentions(path: Path, names: Iterable[str]) -> bool:
     if not path.exists() or not path.stat().st_size:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return any(data.find(name.encode()) >= 0 for name in names)
+        # A short name is found in any large file by chance, so it counts only as a chunk's ID starts, or in quotes.
+        marks = (mark for name in names for mark in ([name] if len(name) >= 8 else [f"{name}_00", f'"{name}",']))
+        return any(data.find(mark.encode()) >= 0 for mark in marks)

@@ -1,4 +1,4 @@
-"""Rows that are sound but must not be where they are: those of a forgotten video, and copies in a second split."""
+"""Moving the videos of one recording into one split."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,15 +7,15 @@ from pipeline.copies.reuploads import find_reuploads
 from pipeline.corpus.leaks import find_leaks
 from pipeline.corpus.ledger import SPLIT_CONFLICT, ClipRecord, read_ledger, replace_ledger
 from pipeline.corpus.manifest import Split
-from pipeline.corpus.reading import read_columns
 from pipeline.corpus.rewriting import count_rows_of, rewrite_shards
 from pipeline.corpus.snapshot import Snapshot
+from pipeline.corpus.splits import pin_allows
 from pipeline.corpus.writer import CorpusWriter
 
 
 @dataclass(frozen=True)
 class Misplaced:
-    moves: dict[str, Split | None]  # by video; None deletes its rows
+    moves: dict[str, Split]  # by video
     steps: list[str]  # in words
     copies: set[tuple[str, str]]  # the pairs of videos that are known to be the same footage
 
@@ -23,17 +23,17 @@ class Misplaced:
 def find_misplaced(
     corpus: Snapshot, records: Sequence[ClipRecord], known_copies: frozenset[tuple[str, str]] = frozenset()
 ) -> Misplaced:
-    """A recording goes to the split of its first video, or to test if it is there and may have been pinned there."""
+    """A recording goes to the split of its first video, unless a pin may rule that out. A pin to test comes first."""
     manifest = corpus.manifest
-    stored = set(read_columns(corpus, manifest.shards, ["video_id"])[0].to_pylist())
-    moves: dict[str, Split | None] = dict.fromkeys(sorted(stored & set(manifest.forgotten)))
-    steps = [f"Delete the rows of {video_id}, which was forgotten." for video_id in moves]
+    moves: dict[str, Split] = {}
+    steps = []
     found = find_reuploads(corpus, manifest.version)
     copies = {*known_copies, *((pair.one.video_id, pair.other.video_id) for pair in found if pair.same_sound)}
     for leak in find_leaks(records, copies):
-        is_pinned = "test" in manifest.input_splits.values() and any(video.split == "test" for video in leak.videos)
-        split = "test" if is_pinned else leak.videos[0].split
-        moves = {video.video_id or "": split for video in leak.videos if video.split != split} | moves
+        splits = [video.split for video in leak.videos if video.split]
+        pins = [pin for pin in ("test", "train") if pin in manifest.input_splits.values()]
+        split = next((split for pin in pins for split in splits if pin_allows(pin, split)), splits[0])
+        moves |= {video.video_id or "": split for video in leak.videos if video.split != split}
         steps.append(f"Move all to {split}, since {leak}.")
     return Misplaced(moves, steps, copies)
 
@@ -44,9 +44,9 @@ def move_rows(writer: CorpusWriter, misplaced: Misplaced) -> None:
         corpus, manifest = writer.snapshot, writer.snapshot.manifest.model_copy(deep=True)
         records = list(read_ledger(corpus).values())
         for record in records:
-            if record.split and record.video_id in moves:
-                record.split = moves[record.video_id]
-            record.open |= record.outcome == SPLIT_CONFLICT  # the leak may have been its conflict
+            if record.split:
+                record.split = moves.get(record.video_id or record.copy_of, record.split)
+            record.open |= SPLIT_CONFLICT in record.windows_dropped  # the leak may have been its conflict
         rewrite_shards(writer, manifest, count_rows_of(corpus, moves), moves)
         replace_ledger(writer.root, writer.next_number, manifest, records)
         writer.commit(manifest, [file.path for file in corpus.manifest.files])

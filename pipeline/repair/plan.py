@@ -17,7 +17,7 @@ from pipeline.corpus.commits import (
 )
 from pipeline.corpus.damage import MISSING, damaged_files, damaged_history, evident_damage
 from pipeline.corpus.files import describe
-from pipeline.corpus.layout import numbered_files
+from pipeline.corpus.layout import is_numbered_path, numbered_files
 from pipeline.corpus.ledger import (
     FORGOTTEN,
     RECOVERED,
@@ -28,12 +28,15 @@ from pipeline.corpus.ledger import (
     tally,
 )
 from pipeline.corpus.manifest import SET_ASIDE, SPLITS, Funnel, Manifest, Shard, manifest_path
-from pipeline.corpus.places import PLACES, read_places
+from pipeline.corpus.places import PLACES, SPARE_PLACES, read_places
 from pipeline.corpus.reading import read_columns
 from pipeline.corpus.recordings import named_recording, recording_of
 from pipeline.corpus.row_checks import row_faults
 from pipeline.corpus.snapshot import DamagedCorpus, Snapshot
+from pipeline.corpus.spares import read_spare
 from pipeline.corpus.work_files import is_damaged, work_files
+from pipeline.corpus.writer import manifest_bytes
+from pipeline.repair.damaged_folder import mentions
 from pipeline.sources.digests import is_digest
 from pipeline.takedown.names import Names
 
@@ -47,6 +50,8 @@ class RepairPlan:
     records: dict[str, ClipRecord] = field(default_factory=dict)
     steps: list[str] = field(default_factory=list)  # in words
     set_aside: list[str] = field(default_factory=list)  # paths
+    restored: dict[str, bytes] = field(default_factory=dict)  # by path, from their copies
+    deleted: list[str] = field(default_factory=list)  # paths
     damaged_work: list[Path] = field(default_factory=list)
 
     @property
@@ -55,9 +60,21 @@ class RepairPlan:
         return Snapshot(UPath(self.root), self.manifest)
 
     def put_aside(self, path: str, problem: object) -> None:
-        is_there = (self.root / path).exists()
+        is_there = ".." not in path and not path.startswith("/") and (self.root / path).exists()
         self.steps.append(f"{'Set aside' if is_there else 'Give up'} {path}: {problem}.")
         self.set_aside += [path] * is_there
+
+    def put_away_unlisted(self, path: str, problem: str) -> None:
+        """Set the file aside, unless that would keep a forgotten video."""
+        if mentions(self.root / path, self.manifest.forgotten):
+            self.steps.append(f"Delete {path}: {problem}, and it names a forgotten video.")
+            self.deleted.append(path)
+        else:
+            self.put_aside(path, problem)
+
+    def restore(self, path: str, data: bytes) -> None:
+        self.steps.append(f"Restore {path} from its copy.")
+        self.restored[path] = data
 
 
 def plan_repair(root: Path) -> RepairPlan:
@@ -65,11 +82,15 @@ def plan_repair(root: Path) -> RepairPlan:
     plan = _start_from_a_manifest(root)
     base = Snapshot(UPath(root), plan.base)
     damaged = {damage.path: damage.problem for damage in damaged_files(base, plan.base.files)}
-    for path, problem in damaged.items():
-        plan.put_aside(path, problem)
+    for file in (file for file in plan.base.files if file.path in damaged):
+        if is_numbered_path(file.path) and (data := read_spare(root, file)) is not None:
+            plan.restore(file.path, data)
+            del damaged[file.path]
+        else:
+            plan.put_aside(file.path, damaged[file.path])
     known = {file.path for file in plan.base.files} | set(plan.base.replaced)
     # What a killed writer left is its own to delete, unless it may be the only copy of some rows.
-    trusts_unfinished = bool(evident_damage(base))
+    trusts_unfinished = any(damage.path not in plan.restored for damage in evident_damage(base))
     unlisted = {
         path: number
         for path, number in numbered_files(root).items()
@@ -82,7 +103,8 @@ def plan_repair(root: Path) -> RepairPlan:
     try:
         read_places(root)
     except DamagedCorpus:
-        plan.put_aside(PLACES, "damaged, so give --weights and --keep-downloads to the next build again")
+        name = PLACES if (root / PLACES).exists() else SPARE_PLACES
+        plan.put_aside(name, "damaged; its copy, or the next build's --weights and --keep-downloads, will stand in")
     plan.damaged_work = list(filter(is_damaged, work_files(root)))
     plan.steps += [f"Delete {path.relative_to(root)}: damaged; its work is done again." for path in plan.damaged_work]
     return plan
@@ -101,7 +123,7 @@ def _start_from_a_manifest(root: Path) -> RepairPlan:
     newest = max(base.number, highest_proven_commit(root), *numbers)
     plan = RepairPlan(root, base, base.model_copy(deep=True), max([newest, *numbered_files(root).values()]) + 1)
     if read_manifest(root, base.number) != base:
-        plan.steps.append(f"Restore {manifest_path(base.number)} from its copy.")
+        plan.restore(manifest_path(base.number), manifest_bytes(base))
     for number, damage in damaged_history(plan.corpus).items():
         plan.put_aside(damage.path, f"{damage.problem}; a training run that started on it cannot be resumed")
         plan.manifest.lost_manifests.append(number)
@@ -116,11 +138,11 @@ def _recover_ledger(plan: RepairPlan, damaged: dict[str, str], unlisted: list[st
     for file in plan.base.ledger:
         path = plan.root / file.path
         # The whole lines of a file that was cut short still hold. After other damage, any line may be wrong.
-        if file.path not in damaged or (path.exists() and path.stat().st_size < file.size_bytes):
+        if file.path in plan.restored:
+            contents.append(plan.restored[file.path])
+        elif file.path not in damaged or (path.exists() and path.stat().st_size < file.size_bytes):
             contents.append(path.read_bytes())
     later = [path for path in unlisted if numbers[path] > plan.base.number]
-    for name in unlisted:
-        plan.put_aside(name, "its records are taken over" if name in later else "no manifest lists it")
     later_contents = [(plan.root / name).read_bytes() for name in later]
     plan.records = latest_records([*contents, *later_contents])
     # A takedown whose manifest was lost has left its mark in the ledger.
@@ -129,6 +151,8 @@ def _recover_ledger(plan: RepairPlan, damaged: dict[str, str], unlisted: list[st
     if forgotten := sorted({name for record in taken_down for name in names.of(record)} - set(plan.base.forgotten)):
         plan.manifest.forgotten += forgotten
         plan.steps.append(f"Keep out what a lost takedown removed: {', '.join(forgotten)}.")
+    for name in unlisted:
+        plan.put_away_unlisted(name, "its records are taken over" if name in later else "no manifest lists it")
 
 
 def _recover_shards(plan: RepairPlan, damaged: dict[str, str], unlisted: list[str]) -> None:
@@ -138,7 +162,7 @@ def _recover_shards(plan: RepairPlan, damaged: dict[str, str], unlisted: list[st
     held: dict[str, set[str]] = {}
     for path in unlisted:
         if (name := PurePosixPath(path).parts[1]) not in manifest.versions:
-            plan.put_aside(path, "no manifest says how it was labelled")
+            plan.put_away_unlisted(path, "no manifest says how it was labelled")
             continue
         version = manifest.versions[name]
         if version.name not in held:
@@ -147,7 +171,7 @@ def _recover_shards(plan: RepairPlan, damaged: dict[str, str], unlisted: list[st
             version.shards.append(shard)
             plan.steps.append(f"Take in {path}: {shard.chunks:,} chunks that no manifest lists.")
         else:
-            plan.put_aside(path, f"no manifest lists it, and {shard}")
+            plan.put_away_unlisted(path, f"no manifest lists it, and {shard}")
     for name, version in list(manifest.versions.items()):
         if name != manifest.current and not version.shards and plan.base.versions[name].shards:
             manifest.pruned.append(manifest.versions.pop(name))
@@ -167,8 +191,8 @@ def _fit_shard(plan: RepairPlan, path: str, held: set[str]) -> Shard | str:
         return "it cannot be read"
     chunk_ids, video_ids = (set(column.to_pylist()) for column in rows.columns[:2])
     splits = {folder} if folder in SPLITS else {r.split for r in plan.records.values() if r.video_id in video_ids}
-    if video_ids & set(plan.manifest.forgotten):
-        return "it holds a forgotten video"
+    if video_ids <= set(plan.manifest.forgotten):
+        return "all its videos are forgotten"
     if chunk_ids & held:
         return "other shards hold its chunks"
     if len(splits := splits - {None}) != 1:
@@ -191,9 +215,11 @@ def _match_ledger_to_shards(plan: RepairPlan, has_lost_current: bool) -> None:
     stored: dict[str, set[str]] = defaultdict(set)
     example: dict[str, dict[str, str]] = {}
     for row in read_columns(plan.corpus, manifest.shards, ["chunk_id", "video_id", "source"]).to_pylist():
-        if row["video_id"] not in forgotten:
-            stored[row["video_id"]].add(row["chunk_id"])
-            example.setdefault(row["video_id"], row)
+        stored[row["video_id"]].add(row["chunk_id"])
+        example.setdefault(row["video_id"], row)
+    for video_id in sorted(forgotten & stored.keys()):
+        plan.steps.append(f"Delete the {len(stored.pop(video_id)):,} chunks of {video_id}, which was forgotten.")
+        del example[video_id]
     in_current = Counter(read_columns(plan.corpus, manifest.version.shards, ["video_id"])[0].to_pylist())
     counted = _chunks_by_video(records)
     short = {
@@ -203,7 +229,8 @@ def _match_ledger_to_shards(plan: RepairPlan, has_lost_current: bool) -> None:
     }
     # The pieces of a recording share a quota, so they are picked over together.
     recordings = {recording_of(record) for record in records.values() if record.video_id in short}
-    reopened = [r for r in records.values() if r.split and r.outcome != RECOVERED and recording_of(r) in recordings]
+    reopened = [r for r in records.values() if r.split and r.outcome != RECOVERED and r.video_id]
+    reopened = [record for record in reopened if recording_of(record) in recordings]
     for record in reopened:
         emptied = {"chunks": 0, "windows_dropped": {}, "unstable_pose_std": {}}
         records[record.key] = record.with_outcome(REOPENED, open=True).model_copy(update=emptied)

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pipeline.corpus.commits import read_manifest
 from pipeline.corpus.damage import evident_damage
 from pipeline.corpus.files import write_if_changed
 from pipeline.corpus.ledger import replace_ledger
-from pipeline.corpus.manifest import manifest_path
 from pipeline.corpus.reading import read_columns
 from pipeline.corpus.reserve import release_reserve
+from pipeline.corpus.rewriting import count_rows_of, rewrite_shards
 from pipeline.corpus.snapshot import DamagedCorpus, open_corpus
-from pipeline.corpus.writer import CorpusWriter, lock_corpus, manifest_bytes
-from pipeline.repair.damaged_folder import mentions, move_aside
+from pipeline.corpus.writer import CorpusWriter, lock_corpus
+from pipeline.repair.damaged_folder import move_aside
 from pipeline.repair.plan import RepairPlan, plan_repair
 
 
@@ -25,21 +24,19 @@ def recover(plan: RepairPlan) -> None:
     release_reserve(root)
     for path in plan.damaged_work:
         path.unlink()
-    if read_manifest(root, base.number) != base:
-        move_aside(root, manifest_path(base.number))
-        write_if_changed(root / manifest_path(base.number), manifest_bytes(base))
+    for name, data in plan.restored.items():
+        move_aside(root, name)
+        write_if_changed(root / name, data)
     with CorpusWriter(root, base, plan.next_number) as writer:
         manifest = plan.manifest.model_copy(deep=True)
+        forgotten = dict.fromkeys(manifest.forgotten)
+        rewrite_shards(writer, manifest, count_rows_of(plan.corpus, forgotten), forgotten)
         if base.ledger or plan.records:
             replace_ledger(root, writer.next_number, manifest, plan.records.values())
-        writer.commit(manifest, [file.path for file in base.files if file.path not in plan.set_aside])
-        listed = {file.path for file in base.files}
+        superseded = {file.path for file in [*base.files, *plan.manifest.shards]} - set(plan.set_aside)
+        writer.commit(manifest, [*superseded, *plan.deleted])
         for name in plan.set_aside:
-            is_unlisted_data = name not in listed and name.startswith(("versions/", "ledger/"))
-            if is_unlisted_data and mentions(root / name, manifest.forgotten):
-                (root / name).unlink(missing_ok=True)  # a takedown stays a takedown
-            else:
-                move_aside(root, name)
+            move_aside(root, name)
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from pathlib import Path
 
 HEAD_BYTES = 16 * 1024
 
+_MIDDLE_BYTES = 4096
+_LEAST_BYTE_VALUES = 128  # compressed video has nearly all 256
 _DIGEST_CHARACTERS = 16
 _BLOCK_BYTES = 1 << 20
 
@@ -47,9 +49,12 @@ def hash_file(path: Path, prefix_lengths: Collection[int] = ()) -> HashedFile:
 
 def head_digest(path: Path) -> str:
     """A digest of the file's first bytes, or "" if it is shorter than those."""
-    with path.open("rb") as file:
-        head = file.read(HEAD_BYTES)
-    return _digest(head) if len(head) == HEAD_BYTES else ""
+    return _block_digest(path, 0, HEAD_BYTES)
+
+
+def middle_digest(path: Path, size_bytes: int) -> str:
+    """A digest of the bytes that lay at the file's middle when it had this size, or "" if there are too few."""
+    return _block_digest(path, size_bytes // 2, _MIDDLE_BYTES)
 
 
 def quick_digest(path: Path) -> str:
@@ -71,6 +76,13 @@ def stamp_of(stat: os.stat_result) -> str:
 
 def size_in_stamp(stamp: str) -> int:
     return int(stamp.partition(":")[0])
+
+
+def _block_digest(path: Path, offset_bytes: int, length_bytes: int) -> str:
+    with path.open("rb") as file:
+        block = os.pread(file.fileno(), length_bytes, offset_bytes)
+    is_padding = len(set(block)) < _LEAST_BYTE_VALUES
+    return "" if is_padding or len(block) < length_bytes else _digest(block)
 
 
 def _digest(data: bytes) -> str:

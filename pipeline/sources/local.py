@@ -76,6 +76,11 @@ class LocalVideos:
         """Every ID that a row could find a file for."""
         return self._whole.keys() | self._cuts.keys()
 
+    def paths_of(self, video_ids: set[str]) -> list[Path]:
+        whole = [path for video_id, path in self._whole.items() if video_id in video_ids]
+        cuts = [cut[2] for video_id, cuts in self._cuts.items() if video_id in video_ids for cut in cuts]
+        return list(map(Path, [*whole, *cuts]))
+
     def find(self, segment: Segment) -> Footage:
         """The segment's own cut, or else the whole video, or else a longer cut that holds the segment."""
         video_id, start, end = segment.video_id, segment.start_seconds, segment.end_seconds

@@ -9,20 +9,21 @@ _ID, _TIME = f"(?P<id>{YOUTUBE_ID.pattern})", r"\d+(?:\.\d+)?"
 # ID_start_end, ID_start-end, ID_start_end_video, and any of these after a row number.
 _TIMED = re.compile(rf"(?:\d+_)??{_ID}_(?P<start>-?{_TIME})[_-](?P<end>{_TIME})(?:_[A-Za-z]+)?", re.ASCII)
 _TITLED = re.compile(rf".* \[{_ID}\]")  # yt-dlp's default
-_VOXCELEB = re.compile(rf"(?:.*/)?id\d{{5}}/{_ID}/\d{{5}}", re.ASCII)
-_LONGEST_PIECE_SECONDS = 600
+_VOXCELEB = re.compile(rf"(?:[^/]*/)*?(?P<speaker>id\d{{5}}/)?{_ID}/\d{{5}}", re.ASCII)
+# YouTube's IDs are 64 random bits in base 64, so nearly all mix the cases, and only 16 characters can come last.
+_RANDOM_ID = re.compile(r"(?=.+[A-Z])(?=.*[a-z]).{10}[AEIMQUYcgkosw048]")
 
 
 def recording_in_path(path: PurePath | str) -> str:
     """The YouTube ID of the recording that this file was cut from or saved from, or "" if its path does not say."""
     path = PurePath(path)
     if timed := _TIMED.fullmatch(path.stem):
-        # Whole numbers may be a date or a counter, so they must at least make sense as a span.
-        seconds = float(timed["end"]) - float(timed["start"])
-        if seconds > 0 and ("." in timed["start"] or seconds <= _LONGEST_PIECE_SECONDS):
-            return timed["id"]
-    match = _TITLED.fullmatch(path.stem) or _VOXCELEB.fullmatch((path.parent / path.stem).as_posix())
-    return match["id"] if match else ""
+        # Whole numbers may be a date or a counter after an ordinary name.
+        is_sure = "." in timed["start"] or _RANDOM_ID.fullmatch(timed["id"])
+        return timed["id"] if is_sure and float(timed["start"]) < float(timed["end"]) else ""
+    if numbered := _VOXCELEB.fullmatch((path.parent / path.stem).as_posix()):
+        return numbered["id"] if numbered["speaker"] or _RANDOM_ID.fullmatch(numbered["id"]) else ""
+    return titled["id"] if (titled := _TITLED.fullmatch(path.stem)) else ""
 
 
 def possible_id(path: PurePath | str) -> str:

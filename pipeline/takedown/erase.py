@@ -14,7 +14,7 @@ from pipeline.corpus.layout import DOWNLOADS
 from pipeline.corpus.ledger import read_ledger, replace_ledger
 from pipeline.corpus.reports import stored_reports
 from pipeline.corpus.reserve import release_reserve
-from pipeline.corpus.rewriting import rewrite_shards
+from pipeline.corpus.rewriting import count_rows_of, rewrite_shards
 from pipeline.corpus.snapshot import Snapshot, open_corpus
 from pipeline.corpus.staging import clear_stage
 from pipeline.corpus.writer import CorpusWriter, lock_corpus
@@ -64,7 +64,7 @@ def _commit_without(writer: CorpusWriter, traces: Traces) -> None:
     before = writer.snapshot.manifest
     manifest = before.model_copy(deep=True)
     manifest.forgotten += sorted(traces.new_names)
-    rewrite_shards(writer, manifest, traces.rows, dict.fromkeys(traces.names))
+    rewrite_shards(writer, manifest, count_rows_of(writer.snapshot, traces.names), dict.fromkeys(traces.names))
     if manifest == before and not traces.records:
         return
     release_reserve(writer.root)

@@ -39,6 +39,8 @@ class Names:
         for video_id, source in sources:
             self._link({video_id})
             self._add_source(source, {video_id})
+        for video_id in list(filter(YOUTUBE_ID.fullmatch, self._aliases)):
+            self._link(self._meant_by_id(video_id))
 
     def __contains__(self, name: str) -> bool:
         return name in self._aliases
@@ -50,7 +52,7 @@ class Names:
         """What the user means by an ID, a URL, a path, a `source` or a chunk's ID. Refuses what is none or several."""
         name = printable(video.strip())
         if name in self:
-            return self._meant_by_id(name)
+            return {name}
         if _URL.match(name):
             return self._one_of(name, self._by_source) or self._meant_by_url(name)
         path = Path(video.strip()).expanduser() if video.strip().startswith("~/") else Path(video.strip())
@@ -58,7 +60,7 @@ class Names:
             return self._meant_by_file(path, name)
         if (chunk := _CHUNK_ID.fullmatch(name)) and name not in self._by_file_name:
             return {chunk[1]}
-        found = self._by_place.get(place_of(path)) or self._one_of(name, self._by_source)
+        found = self._one_of(name, self._by_place, place_of(path)) or self._one_of(name, self._by_source)
         found = found or self._meant_by_file_name(name)
         if found or _ID.fullmatch(name):
             return found | {name} if not found or YOUTUBE_ID.fullmatch(name) else found
@@ -82,14 +84,17 @@ class Names:
         listed = {one for one in ids_of_file(path) if one in self}
         if digest in self:
             return found | set(filter(YOUTUBE_ID.fullmatch, listed))
-        found |= listed | self._by_place.get(place_of(path), set())
+        found |= listed | self._one_of(name, self._by_place, place_of(path))
         # An unknown file that has a stored video's `source` is that video, changed since or never hashed.
         return found if any(one in self for one in found) else found | self._one_of(name, self._by_source)
 
     def _meant_by_file_name(self, name: str) -> set[str]:
-        """For a file that is not there: the video whose `source` ends as the name does, or that the name says."""
+        """For a file that is not there: the video whose `source` the path ends in, or that the file's name says.
+
+        Under another folder, a file's name alone proves nothing: `bob/cam.mp4` is not `alice/cam.mp4`.
+        """
         path = PurePosixPath(name)
-        tails = ("/".join(path.parts[at:]) for at in range(1, len(path.parts)))
+        tails = ("/".join(path.parts[at:]) for at in range(1, len(path.parts) - 1))
         found = next(filter(None, (self._one_of(tail, self._by_source) for tail in tails)), set())
         found = found or self._one_of(name, self._by_file_name)
         listed = {one for one in ids_of_file(Path(name)) if one in self} if path.suffix else set()
@@ -111,9 +116,9 @@ class Names:
             return known
         raise _no_video(url)
 
-    def _one_of(self, name: str, index: dict[str, set[str]]) -> set[str]:
-        """The names that the index has under this one, which must all be of one video."""
-        found = index.get(name, set())
+    def _one_of(self, name: str, index: dict[str, set[str]], key: str | None = None) -> set[str]:
+        """The names that the index has under this one, or under its key, which must all be of one video."""
+        found = index.get(key or name, set())
         if len(videos := {min(self.with_aliases([one]), default=one) for one in found}) > 1:
             raise UserError(f"{len(videos)} videos are named {name}. Give their IDs: {', '.join(sorted(videos))}.")
         return set(found)

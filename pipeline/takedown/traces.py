@@ -94,7 +94,7 @@ def wiped(record: ClipRecord) -> ClipRecord:
     """The record without its file's name. The digests that stay let a build know the file again."""
     # A file's key holds its name; a row's key is its ID, times and point, by which the row is known again.
     key = f"{record.content}:{FORGOTTEN}:{record.place}" if record.stamp else record.key
-    kept = record.model_dump(include={"clips", "place", "stamp", "content", "head", "file_digest"})
+    kept = record.model_dump(include={"clips", "place", "stamp", "content", "head", "middle", "file_digest"})
     video_id = record.video_id or min(names_in(record) - {record.content}, default=record.content)
     return ClipRecord(key=key, source=f"forgotten video {video_id}", outcome=FORGOTTEN, video_id=video_id, **kept)
 

@@ -11,6 +11,7 @@ from flows.settings import Settings
 from labelers.errors import UserError
 from pipeline.build import settle
 from pipeline.corpus.layout import MANIFEST_COPY
+from pipeline.corpus.places import remember_places
 from pipeline.corpus.publish import publish
 from pipeline.corpus.snapshot import open_corpus
 from pipeline.corpus.verification import verify_corpus
@@ -54,6 +55,7 @@ def what_verify_says(corpus):
 def as_released(corpus):
     """Take away what version 0.1.0 did not write, so that only the shards and the ledger are evidence."""
     (corpus / MANIFEST_COPY).unlink()
+    shutil.rmtree(corpus / "spares", ignore_errors=True)
     return corpus
 
 
@@ -86,13 +88,17 @@ def lived_in(rendered, build, tmp_path_factory):
     return corpus, finish, finish(copy_of(corpus, folder / "clean"))
 
 
-@pytest.mark.parametrize("accident", ["removed", "truncated"])
+@pytest.mark.parametrize("accident", ["removed", "truncated", "truncated, with no spare"])
 def test_any_one_file_can_be_lost(lived_in, tmp_path, accident):
     original, finish, clean = lived_in
     chance, names = random.Random(accident), sorted(name for name, data in files(original).items() if data)
     assert {name.split("/")[0] for name in names} >= {"manifests", "ledger", "pins", "versions", "work", "views"}
     for number, name in enumerate(names):
+        if "spare" in accident and not name.startswith(("ledger/", "pins/")):
+            continue
         corpus = copy_of(original, tmp_path / str(number))
+        if "spare" in accident:
+            shutil.rmtree(corpus / "spares")
         path, data = corpus / name, (corpus / name).read_bytes()
         path.unlink() if accident == "removed" else path.write_bytes(data[: chance.randrange(len(data) - 8)])
         left, is_needed = shard_contents(corpus), name.startswith(NEEDED) and not name.endswith("README.md")
@@ -146,7 +152,7 @@ def test_a_changed_byte_is_damage_too(small, build, rendered, corpus, kind):
 
 
 def test_a_lost_ledger_line_stores_nothing_twice(small, build, rendered, corpus):
-    (ledger,) = copy_of(small, corpus).glob("ledger/*")
+    (ledger,) = as_released(copy_of(small, corpus)).glob("ledger/*")
     ledger.write_bytes(b"".join(ledger.read_bytes().splitlines(keepends=True)[:-1]))
     with pytest.raises(UserError, match=ledger.name):
         build(corpus, rendered)
@@ -293,3 +299,18 @@ def test_clips_built_under_a_stricter_limit_are_taken_up_again(small, build, ren
     number = manifest(corpus).number
     build(corpus, rendered)
     assert manifest(corpus).number == number
+
+
+def test_a_shard_that_is_put_back_gives_all_but_a_video_forgotten_since(small, corpus):
+    (copy_of(small, corpus) / (shard := manifest(small).shards[0].path)).unlink()
+    forget(corpus, "speaker_001.mp4")
+    shutil.copy(small / shard, corpus / shard)
+    assert any("which was forgotten" in step for step in repair_corpus(corpus)[1])
+    assert rows(corpus) == [row for row in rows(small) if row["source"] != "speaker_001.mp4"] and faults(corpus) == []
+    assert not any(b"speaker_001" in data for data in files(corpus).values())
+
+
+def test_kept_downloads_are_still_reached_when_the_list_of_places_is_lost(small, corpus, tmp_path):
+    remember_places(copy_of(small, corpus), "v0001", None, tmp_path / "kept")
+    (corpus / "places.json").unlink()
+    assert forget(corpus, "speaker_001.mp4").missing_folders == [tmp_path / "kept"]

@@ -132,3 +132,27 @@ def test_a_recording_whose_header_was_rewritten_is_stored_once_but_another_take_
     ffmpeg("-i", rendered / "speaker_000.mp4", "-i", rendered / "speaker_001.mp4", "-map", "0:v", "-map", "1:a", path)
     build(corpus, path)
     assert len(rows(corpus)) == 10
+
+
+@pytest.mark.parametrize("recording", [".mkv"], indirect=True)
+def test_a_forgotten_recording_stays_out_when_its_recorder_has_rewritten_its_header(build, recording, rendered, corpus):
+    path, whole = recording
+    path.write_bytes(whole[: len(whole) * 7 // 10])
+    build(corpus, path, rendered / "speaker_001.mp4")
+    forget(corpus, path.name)
+    path.write_bytes(whole.replace(b"Lavf", b"Done", 1))
+    build(corpus, path)
+    assert {row["source"] for row in rows(corpus)} == {"speaker_001.mp4"}
+
+
+@pytest.mark.parametrize("recording", [".ts"], indirect=True)
+def test_a_piece_that_grows_to_fit_its_name_is_stored_once(build, recording, corpus, tmp_path):
+    path, whole = recording[0].rename(tmp_path / "AAAAAAAAAAA_28.0_30.88.ts"), recording[1]
+    build(tmp_path / "clean", path)
+    for length in (len(whole) // 2, len(whole)):
+        path.write_bytes(whole[:length])
+        build(corpus, path)
+    assert len({row["video_id"] for row in rows(corpus)}) == 2
+    assert sorted(round(start % 28, 2) for start in starts(corpus)) == [
+        round(s - 28, 2) for s in starts(tmp_path / "clean")
+    ]

@@ -24,7 +24,6 @@ LAYOUTS = [
     "{id}_{start:010.6f}-{end:010.6f}.mp4",
     "{id}/{id}_{start:.1f}_{end:.1f}_video.mp4",
     "0000012_{id}_{start:.3f}_{end:.3f}.mkv",
-    "{id}_{start:.0f}_{end:.0f}.webm",
     "dev/mp4/id00017/{id}/{start:05.0f}.mp4",
     "A talk, part {start:.0f} [{id}].mp4",
 ]
@@ -68,7 +67,15 @@ def test_a_pieces_path_names_its_recording(video_id, start, layout):
 
 
 @pytest.mark.parametrize(
-    "path", ["interview_a_2024_0101.mp4", "interview_a_20240101_120000.mp4", "cam_0.0_5.0.mp4", "interview_a/00001.mp4"]
+    "path",
+    [
+        "camera_2024_01_15.mp4",
+        "Participant_1_2.mp4",
+        "interview_a_2024_0101.mp4",
+        "interview_a_20240101_120000.mp4",
+        "cam_0.0_5.0.mp4",
+        "interview_a/00001.mp4",
+    ],
 )
 def test_an_ordinary_name_names_no_recording(path):
     assert recording_in_path(PurePath(path)) == ""
@@ -186,6 +193,7 @@ def test_a_path_that_now_holds_other_footage_does_not_pin_it_unasked(build, rend
 def test_a_moved_input_whose_pins_were_lost_must_be_told_its_split(build, clips, corpus, tmp_path):
     build(corpus, clips, split="test", chunks=2)
     next(corpus.glob("pins/*")).unlink()
+    shutil.rmtree(corpus / "spares")
     repair_corpus(corpus)
     with pytest.raises(UserError, match="may be a moved input"):
         build(corpus, clips.rename(tmp_path / "moved"))
@@ -238,3 +246,45 @@ def test_verify_names_a_leak_and_repair_mends_it(build, rendered, corpus, tmp_pa
     repair_corpus(corpus)
     assert rows(corpus) == [row | {"split": "validation"} for row in before] and faults(corpus) == []
     assert {record.split for record in read_ledger(open_corpus(corpus)).values()} == {"validation"}
+
+
+@pytest.mark.parametrize("path", ["u5MPyrRJPmc_108_111.mp4", "u5MPyrRJPmc/00001.mp4"])
+def test_an_id_that_is_plainly_youtubes_needs_less_around_it(path):
+    assert recording_in_path(path) == "u5MPyrRJPmc"
+
+
+@pytest.mark.parametrize("name", ["BBBBBBBB000", "lecture"])
+def test_a_lists_pin_reaches_its_files_before_they_are_built(build, clips, corpus, tmp_path, by_names_alone, name):
+    (videos := tmp_path / "videos").mkdir()
+    for number, one in enumerate([name, name[:-1] + "1"]):
+        remuxed_for("train", clips / f"speaker_00{number}.mp4", videos / f"{one}.mp4")
+    names = [path.stem for path in videos.iterdir()]
+    build(corpus, listing(tmp_path / "avspeech_test.csv", *names), videos=videos, labelers="embedded", chunks=1)
+    build(corpus, videos)
+    assert all_splits(corpus) == {"test"} and len(splits(corpus)) == 2
+
+
+def test_a_pin_reaches_a_file_that_was_still_being_copied(build, clips, corpus, tmp_path, by_names_alone):
+    last = remuxed_for("train", clips / "speaker_003.mp4", clips / "z.mkv")
+    last.write_bytes((whole := last.read_bytes())[: len(whole) // 2])
+    build(corpus, clips, split="test", chunks=1)
+    last.write_bytes(whole)
+    build(corpus, last.rename(tmp_path / "z.mkv"))
+    assert splits(corpus)["z.mkv"] == {"test"}
+
+
+def test_a_later_piece_that_is_a_copy_of_footage_in_another_split_is_dropped(build, clips, corpus, tmp_path):
+    first = (clips / "speaker_000.mp4").rename(clips / f"{TEST_ID}_0.0_1.44.mp4")
+    upload = remuxed_for("train", clips / "speaker_001.mp4", tmp_path / "upload.mkv")
+    second = (clips / "speaker_001.mp4").rename(clips / f"{TEST_ID}_28.0_29.44.mp4")
+    build(corpus, first, upload, second)
+    assert outcomes(corpus)[second.name] == "split_conflict" and faults(corpus) == []
+
+
+def test_a_piece_that_is_a_duplicate_ties_its_recording_to_its_original(build, clips, corpus, by_names_alone):
+    favourite = remuxed_for("train", clips / "speaker_000.mp4", clips / "favourite.mp4")
+    first = shutil.copy(favourite, clips / f"{TEST_ID}_0.0_1.44.mp4")
+    second = (clips / "speaker_001.mp4").rename(clips / f"{TEST_ID}_28.0_29.44.mp4")
+    build(corpus, favourite, first)
+    build(corpus, second)
+    assert splits(corpus) == {"favourite.mp4": {"train"}, second.name: {"train"}} and faults(corpus) == []

@@ -137,3 +137,25 @@ def test_a_shard_from_a_backup_does_not_bring_a_forgotten_video_back(copy, liste
     assert old in faults(copy)[0]
     repair_corpus(copy)
     assert videos(copy) == EVERYONE - {"speaker_001"} and not list(copy.glob("damaged/*"))
+
+
+def test_a_name_under_another_folder_or_a_path_of_two_videos_deletes_nothing(build, clips, corpus):
+    for number in range(2):
+        build(corpus, path := (clips / f"speaker_00{number}.mp4").rename(clips / "cam.mp4"))
+    path.unlink()
+    for name, cause in ((str(path), "2 videos are named"), ("/bob/cam.mp4", "is no video ID")):
+        with pytest.raises(UserError, match=cause):
+            forget(corpus, name)
+    assert len(rows(corpus)) == 10
+
+
+def test_a_pieces_chunk_takes_the_whole_video_along(build, clips, corpus):
+    piece = (clips / "speaker_000.mp4").rename(clips / "AAAAAAAAAAA_28.0_29.44.mp4")
+    build(corpus, piece, (clips / "speaker_001.mp4").rename(clips / "AAAAAAAAAAA.mp4"))
+    assert forget(corpus, next(row["chunk_id"] for row in rows(corpus) if row["source"] == piece.name)).chunks == 10
+
+
+def test_a_mistyped_name_deletes_no_damaged_file(copy):
+    (shard := copy / manifest(copy).shards[0].path).write_bytes(shard.read_bytes()[:-20])
+    forget(copy, "al")
+    assert len(list(copy.glob("damaged/*"))) == 1

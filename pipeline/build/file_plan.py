@@ -125,7 +125,7 @@ class FilePlanner:
                 for one, size in zip(earlier, sizes, strict=True):
                     is_its_own_video = one.video_id == one.content or one.content in self._forgotten
                     is_prefix = hashed.prefix_digests.get(size) == one.content
-                    is_rewritten = one is before and one.middle and one.content != record.content
+                    is_rewritten = one.place == place and one.middle and one.content != record.content
                     if is_its_own_video and (
                         is_prefix or (is_rewritten and middle_digest(file.path, size) == one.middle)
                     ):

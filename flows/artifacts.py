@@ -1,8 +1,10 @@
 """What a flow leaves for people to look at: pages in the corpus, and artifacts on its run."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import httpx
 from prefect.artifacts import create_markdown_artifact
 
 from avgaze.flows.pipeline_flow import current_run
@@ -11,11 +13,17 @@ from avgaze.pipeline.corpus.manifest import manifest_path
 from avgaze.pipeline.corpus.reports import REPORTS
 from avgaze.pipeline.corpus.snapshot import Snapshot
 
+logger = logging.getLogger(__name__)
+
 
 def leave_artifact(key: str, *paragraphs: str) -> None:
     """Attach Markdown to the running flow, if Prefect is recording it."""
-    if current_run():
+    if not current_run():
+        return
+    try:
         create_markdown_artifact(sanitize("\n\n".join(paragraphs)), key=key)
+    except httpx.HTTPError as error:  # the work is done, and the rest of it must not wait on the server
+        logger.warning(f"Prefect did not take the {key} artifact ({type(error).__name__}).")
 
 
 def markdown_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,7 +1,7 @@
 """What Prefect is told of a flow's parameters: no secret, and not every one of a great many inputs."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import SecretStr
@@ -21,8 +21,10 @@ def for_a_call(parameters: Mapping[str, Any]) -> dict[str, Any]:
     for name, settings in _settings_among(parameters).items():
         wrapped = {key: SecretStr(str(settings[key])) for key in SECRETS if _is_bare(settings.get(key))}
         prepared[name] = parameters[name] if isinstance(parameters[name], FlowConfig) else settings | wrapped
-    if isinstance(prepared.get("inputs"), str | os.PathLike):
-        prepared["inputs"] = [prepared["inputs"]]
+    if isinstance(inputs := prepared.get("inputs"), str | os.PathLike):
+        prepared["inputs"] = [inputs]
+    elif isinstance(inputs, Iterable):
+        prepared["inputs"] = list(inputs)  # Prefect would use up a generator, and leave the run none
     return prepared
 
 

@@ -10,9 +10,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
+import httpx
 from prefect import Flow, State
 from prefect.context import FlowRunContext
-from prefect.exceptions import Abort
+from prefect.exceptions import Abort, ParameterTypeError
 from prefect.states import Cancelled as CancelledState
 from prefect.types.entrypoint import EntrypointType
 
@@ -51,6 +52,13 @@ class PipelineFlow(Flow[..., R]):
         token = _call.set(call := _Call(monitor))
         try:
             result: Any = super().__call__(**given, **options) if record else self.fn(**given)
+        except ParameterTypeError as error:
+            raise UserError(redact(str(error))) from None
+        except httpx.HTTPError as error:  # its text quotes the server's URL
+            raise UserError(
+                f"The Prefect server could not be reached ({type(error).__name__}), so it may not have this run's "
+                "final state. Finished work is kept: run the same again to go on."
+            ) from None
         finally:
             _call.reset(token)
             if call.signal:  # now that the run has its final state, the rest of the program must stop too

@@ -32,7 +32,7 @@ def redact(text: str) -> str:
     """Return the text without the secrets given to `hide`, and without any URL's user and password."""
     for secret in sorted(_secrets.copy(), key=len, reverse=True):
         text = text.replace(secret, "***")
-    return re.sub(r"(?<=://)[^/@\s:]*:[^/\s]+@", "", text)
+    return re.sub(r"(?<=:/)(/?)[^/@\s:]*:[^/\s]+@", r"\1", text)  # a Path has only one of the two slashes
 
 
 def escape(text: str) -> str:

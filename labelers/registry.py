@@ -47,6 +47,8 @@ class Entry:
         if self.weights:
             return pkgutil.resolve_name(self.target)
         module, _, attribute = self.target.partition(":")
+        if module == "__main__":
+            raise self._error("workers cannot import your script. Put the class in a module of its own")
         if self.name == self.target:
             _add_current_folder(module.partition(".")[0])
         with user_code(f"{flag_of(self.role)} {self.name} cannot be imported"):

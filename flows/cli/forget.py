@@ -25,6 +25,7 @@ Out of reach, and for you to deal with:
   published copies: run `avgaze publish` to each again, which removes the video there
   checkpoints that were trained on it, such as those in {root}-runs: train again
   your own files: the build's inputs and --videos folder, backups, and reports that were saved elsewhere
+  Prefect's records of runs, in which tasks are named after videos
   readers' caches, such as that of Hugging Face `datasets`"""
 
 

@@ -12,7 +12,7 @@ from avgaze.flows.cli import console
 from avgaze.flows.redaction import sanitize
 from avgaze.flows.results import results
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus.layout import MARKER, WORK
+from avgaze.pipeline.corpus.layout import LOGS, MARKER
 
 _logger = logging.getLogger("avgaze")
 _FILES_KEPT = 20
@@ -41,8 +41,7 @@ def log_to_corpus(root: Path, command: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not isinstance(error, UserError | OSError):
-            _logger.debug("The command failed.", exc_info=True)
+        _logger.debug("The command failed: %s", error, exc_info=not isinstance(error, UserError | OSError))
         raise
     finally:
         _logger.removeHandler(handler)
@@ -63,7 +62,7 @@ class _CorpusFile(logging.Handler):
     def __init__(self, root: Path, command: str) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-        self.path = root / WORK / "logs" / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{command}-{os.getpid()}.log"
+        self.path = root / LOGS / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{command}-{os.getpid()}.log"
         self.has_traceback = False
         self._marker = root / MARKER
         self._lines: deque[str] = deque(maxlen=_LINES_HELD)

@@ -45,3 +45,8 @@ def numbered_files(root: Path | UPath) -> dict[str, int]:
 def is_local(root: Path | UPath) -> bool:
     """Tell whether the corpus is a folder on this machine."""
     return not isinstance(root, UPath) or root.protocol in ("", "file", "local")
+
+
+def is_url(location: str | Path) -> bool:
+    """Tell whether this starts as a URL does. A Path has only one of the two slashes."""
+    return bool(re.match(r"[a-z0-9]{2,}:/", str(location)))

@@ -12,11 +12,11 @@ from upath import UPath
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.commits import highest_proven_commit, manifest_numbers, read_manifest, read_manifest_copy
-from avgaze.pipeline.corpus.layout import COPY_MARKER
+from avgaze.pipeline.corpus.layout import COPY_MARKER, is_url
 from avgaze.pipeline.corpus.manifest import Manifest, manifest_path
 
 _ERRORS_SHOWN = 20
-_SECRET = re.compile(r"(?<=://)[^\s]*@|\?\S+")  # a URL's user and password, and its query
+_SECRET = re.compile(r"(?<=:/)(?!/)[^\s]*@|(?<=://)[^\s]*@|\?\S+")  # a URL's user and password, and its query
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def open_corpus(location: str | Path | UPath, number: int | None = None) -> Snap
 
 def without_secrets(text: str, url: str) -> str:
     """Remove the URL's user, password and query from the text."""
-    for secret in _SECRET.findall(url) if "://" in url else []:
+    for secret in _SECRET.findall(url) if "://" in url or is_url(url) else []:
         password = secret.rstrip("@").partition(":")[2]
         for form in filter(None, (secret, password, unquote(password))):
             text = text.replace(form, "" if form == secret else "***")

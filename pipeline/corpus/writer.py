@@ -3,7 +3,6 @@
 import contextlib
 import gzip
 import os
-import re
 import socket
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +18,7 @@ from avgaze.pipeline.corpus.commits import is_uncommitted, manifest_numbers, rea
 from avgaze.pipeline.corpus.current import update_current
 from avgaze.pipeline.corpus.damage import evident_damage, require_no_evident_damage
 from avgaze.pipeline.corpus.files import UNFINISHED, finish, flush_folder, unfinished, write_if_changed
-from avgaze.pipeline.corpus.layout import COPY_MARKER, MANIFEST_COPY, MARKER, SIGNATURES, WORK, numbered_files
+from avgaze.pipeline.corpus.layout import COPY_MARKER, MANIFEST_COPY, MARKER, SIGNATURES, WORK, is_url, numbered_files
 from avgaze.pipeline.corpus.manifest import Manifest, manifest_path
 from avgaze.pipeline.corpus.reserve import fill_reserve, unless_disk_full
 from avgaze.pipeline.corpus.snapshot import Snapshot, holds_corpus, open_corpus
@@ -171,10 +170,15 @@ def lock_corpus(location: Path, command: str, create: bool = False) -> Iterator[
         lock.release()
 
 
+def require_local(location: Path) -> None:
+    """Raise UserError for a URL, where no corpus can be written."""
+    if is_url(location):
+        raise UserError("A corpus is written in a folder on this machine. `avgaze publish` copies it to a URL.")
+
+
 def _claim(folder: Path, create: bool) -> None:
     """Mark a new or empty folder as a corpus, or a corpus that has lost its mark. Refuse any other."""
-    if re.match(r"[a-z0-9]{2,}:/", folder.as_posix()):
-        raise UserError("A corpus is written in a folder on this machine. `avgaze publish` copies it to a URL.")
+    require_local(folder)
     has_ledger = bool(manifest_numbers(folder)) and any(path.startswith("ledger/") for path in numbered_files(folder))
     if not (has_ledger or read_manifest_copy(folder)) or (folder / COPY_MARKER).exists():
         if not create:

@@ -25,6 +25,7 @@ from avgaze.pipeline.sources.clips import ClipError
 
 logger = logging.getLogger(__name__)
 
+_START = f"import sys; sys.path[:] = sys.argv[2:]; from {worker.__name__} import main; main(int(sys.argv[1]))"
 _START_SECONDS = 600
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
 
@@ -143,7 +144,7 @@ class _Process:
         ours, theirs = socket.socketpair()
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", worker.__name__, str(theirs.fileno()), *map(str, sys.path)],
+                [sys.executable, "-P", "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
                 stdin=subprocess.PIPE,  # it closes however this process ends, and the worker then ends too
                 pass_fds=[theirs.fileno()],
                 env=os.environ | (_ONE_THREAD if self._role == WORKER else {}),

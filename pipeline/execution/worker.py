@@ -1,7 +1,6 @@
-"""The main program of a local worker. It is run as `python -m … SOCKET PATH...`, with its parent's import path."""
+"""A local worker's own side."""
 
 import os
-import sys
 import threading
 import time
 import traceback
@@ -45,10 +44,10 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-if __name__ == "__main__":
-    sys.path[:] = sys.argv[2:]
+def main(descriptor: int) -> None:
+    """Serve the parent at the other end of this socket, until the parent ends."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        serve(Connection(int(sys.argv[1])))
+        serve(Connection(descriptor))
     except ConnectionError:
         os._exit(1)

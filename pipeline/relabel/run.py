@@ -13,7 +13,7 @@ from avgaze.pipeline.corpus.manifest import Version
 from avgaze.pipeline.corpus.places import remember_places
 from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
 from avgaze.pipeline.corpus.staging import clear_stage, open_stage
-from avgaze.pipeline.corpus.writer import CorpusWriter, open_writer
+from avgaze.pipeline.corpus.writer import CorpusWriter, open_writer, require_local
 from avgaze.pipeline.execution.executor import OpenExecutor
 from avgaze.pipeline.execution.journal import Journal
 from avgaze.pipeline.execution.local import local_executor
@@ -62,6 +62,7 @@ def relabel_corpus(
 
     Only the roles that have changed are run, and a version that already has those labels is used again.
     """
+    require_local(location)
     open_corpus(location)
     with open_writer(location, "relabel") as writer:
         manifest = writer.snapshot.manifest
@@ -82,6 +83,7 @@ def relabel_corpus(
 
 def is_up_to_date(location: Path, settings: RelabelSettings) -> bool:
     """Tell whether a relabel would have nothing to do. Takes no lock, and refuses what a relabel would refuse."""
+    require_local(location)
     corpus = open_corpus(location)
     require_no_evident_damage(corpus)
     return plan_relabel(corpus, settings, "cpu").is_idle

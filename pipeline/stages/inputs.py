@@ -1,12 +1,11 @@
 """Reading a build's inputs, before anything is written or fetched."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus.layout import MARKER
+from avgaze.pipeline.corpus.layout import MARKER, is_url
 from avgaze.pipeline.sources.avspeech import ClipList, read_list
 from avgaze.pipeline.sources.files import InputFile, find_files, is_list, place_of, printable
 
@@ -26,9 +25,11 @@ class Input:
 
 def read_inputs(paths: Sequence[Path]) -> list[Input]:
     """Read each list and walk each folder. A path that is given twice counts once."""
+    if not paths:
+        raise UserError("Give at least one input: a video file, a folder or an AVSpeech list.")
     inputs: dict[str, Input] = {}
     for path in paths:
-        if re.match(r"[a-z0-9]{2,}:/", path.as_posix()) and not path.exists():
+        if is_url(path) and not path.exists():
             raise UserError("An input must be on this machine, and one is a URL. Copy or mount it first.")
         if (path / MARKER).is_file():
             raise UserError(f"{path} is a corpus. Give it as --out, and videos or lists as inputs.")

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import logging
 import shutil
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +32,8 @@ from avgaze.pipeline.stages.settings import BuildJobSettings
 from avgaze.pipeline.stages.tasks import Clip, ClipResult, VideoTask
 from avgaze.pipeline.video.windows import window_start_seconds
 
+logger = logging.getLogger(__name__)
+
 _DOWNLOAD_THREADS = 3
 _WAITING_PER_LABEL_DEVICE = 8  # pieces that may wait for labels while the workers extract others
 _MOST_FAILED_PIECES = 3  # of one file; those after the third are not tried
@@ -54,6 +58,7 @@ class VideoProcessor:
         self._batcher = LabelBatcher(executor, monitor) if executor.label_devices else None
         self.threads = executor.workers + 1 + _WAITING_PER_LABEL_DEVICE * len(executor.label_devices)
         self._piece_threads = ThreadPoolExecutor(self.threads)
+        self._download_slots = threading.Semaphore(executor.workers + _DOWNLOAD_THREADS)
         self._downloader, self._scratch = None, Path(corpus.root.path, DOWNLOADS)
         if not settings.videos and any(one.is_list for one in inputs):
             host = Host(settings).digest
@@ -73,6 +78,8 @@ class VideoProcessor:
                     results[clip.record.key] = self._failed_download(clip.record, footage)
                 else:
                     results[clip.record.key] = self._process_clip(task, clip, footage, share)
+        for record in (result.record for result in results.values() if result.record.outcome):
+            logger.debug("%s (%s) failed as %s: %s", record.source, record.video_id, record.outcome, record.detail)
         return [results[clip.record.key] for clip in task.clips]
 
     def proven_host(self) -> str | None:
@@ -110,7 +117,7 @@ class VideoProcessor:
                 if len(errors := [one for one in fetched if isinstance(one, ClipError)]) == len(fetched):
                     raise errors[0]  # so that the task shows as failed
 
-            with contextlib.suppress(ClipError):
+            with self._download_slots, contextlib.suppress(ClipError):
                 self._monitor.run_task(f"download {segments[0].video_id}", fetch)
             if downloader.host_proven:
                 self._journal.mark_proven(downloader.host_digest)

@@ -50,8 +50,7 @@ def forget_videos(
         for path in deletion.work:
             path.unlink(missing_ok=True)
         shutil.rmtree(root / DOWNLOADS, ignore_errors=True)  # of a build that was killed
-        if deletion.records or deletion.rows:
-            shutil.rmtree(root / LOGS, ignore_errors=True)  # they name files
+        shutil.rmtree(root / LOGS, ignore_errors=True)  # they name files
         undeleted = [error for path in deletion.downloads if (error := _delete(path))]
         recover(repair)
         damaged = [path for path in files_set_aside(root) if _may_hold(path, deletion)]

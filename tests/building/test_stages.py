@@ -85,3 +85,10 @@ def test_a_clip_that_breaks_the_labelers_does_not_take_its_batch_along(rendered,
     monkeypatch.setattr(LocalExecutor, "run_labelers", failing)
     build(corpus, rendered, executor=with_a_labelling_process)
     assert sorted(outcomes(corpus).items())[2] == ("speaker_002.mp4", "error") and len(rows(corpus)) == 14
+
+
+def test_a_failed_clip_is_logged_with_its_name(clips, corpus, caplog):
+    (clips / "page.mp4").write_text("not a video")
+    with caplog.at_level("DEBUG", "avgaze"):
+        build_corpus([clips / "page.mp4", clips / "speaker_000.mp4"], corpus, Settings(workers=1))
+    assert any("page.mp4" in line and "not_video" in line for line in caplog.messages)

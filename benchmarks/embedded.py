@@ -11,7 +11,8 @@ import cv2
 from skimage import data
 
 from avgaze.labelers.embedded import load_embedded
-from avgaze.labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks, refine_landmarks
+from avgaze.labelers.gaze import find_gaze
+from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks, refine_landmarks
 from avgaze.pipeline.chunk import FRAMES
 from avgaze.pipeline.crops import crop_image
 

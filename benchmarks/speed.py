@@ -46,7 +46,7 @@ STAGES = {
     "crop and JPEG": [("shots.py", "_crop"), ("crops.py", "decode_jpeg")],
     "landmarks": [("labelling.py", "find_landmarks")],
     "head pose and confidence": [("labelling.py", "find_head_pose"), ("labelling.py", "find_confidence")],
-    "gaze": [("labelling.py", "find_gaze")],
+    "gaze": [("gaze.py", "find_gaze")],
 }
 
 

@@ -12,9 +12,8 @@ from typing import TypeVar
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from avgaze.labelers.faces import Box, Face, Floats, Image, Region
+from avgaze.labelers.faces import Face, Floats, Image, Region
 from avgaze.labelers.geometry import degrees_between, degrees_between_poses, head_direction, mirror_pose
 from avgaze.labelers.roles import Labelers, Landmarker
 
@@ -22,7 +21,6 @@ Clip = Sequence[Image]
 T = TypeVar("T")
 
 CONFIDENCE_REVISION = 1  # in the head-pose labeler's fingerprint; raise it when `find_confidence` changes
-MIN_GAZE_FACE_PX = 48  # from brow to chin; an eye is then 10 px wide, and one pixel is 17° of gaze
 
 _MAX_PASSES = 3
 _CONVERGED_SHIFT = 0.12  # of the face's size
@@ -60,20 +58,20 @@ def search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Re
 
 def find_landmarks(labelers: Labelers, clips: Sequence[Clip]) -> list[list[Face]]:
     """Locate the face in every frame of each clip."""
-    middles = _middles(clips)
-    anchors = search(labelers.landmarks, middles, [_cropped_region(len(crop)) for crop in middles])
+    crops = middles(clips)
+    anchors = search(labelers.landmarks, crops, [_cropped_region(len(crop)) for crop in crops])
     # All frames start from one region, so that the differences between them are the head's own.
     regions = [region for clip, face in zip(clips, anchors, strict=True) for region in [face.region()] * len(clip)]
-    faces = refine_landmarks(labelers.landmarks, _flat(clips), regions)
-    return [faces[span] for span in _spans(clips)]
+    faces = refine_landmarks(labelers.landmarks, flatten(clips), regions)
+    return [faces[span] for span in spans_of(clips)]
 
 
 def find_head_pose(labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]]) -> list[Floats]:
     """Estimate head pose: frames × 6 for each clip, unsmoothed, and NaN where the labeler saw no face."""
     if not clips:
         return []
-    poses = labelers.head_pose.estimate(_flat(clips), _flat(faces))
-    return [poses[span] for span in _spans(clips)]
+    poses = labelers.head_pose.estimate(flatten(clips), flatten(faces))
+    return [poses[span] for span in spans_of(clips)]
 
 
 def find_confidence(
@@ -82,7 +80,7 @@ def find_confidence(
     """Rate each middle frame's head pose from 0 to 1: 0.9 expects an error of about 3°, and 0.5 one of 8°."""
     if not clips:
         return []
-    crops, seen, poses = _middles(clips), _middles(faces), np.array([pose[len(pose) // 2] for pose in head_poses])
+    crops, seen, poses = middles(clips), middles(faces), np.array([pose[len(pose) // 2] for pose in head_poses])
     mirrors = [cv2.flip(crop, 1).astype(np.uint8, copy=False) for crop in crops]
     regions = [_mirrored(face.region(), len(crop)) for crop, face in zip(crops, seen, strict=True)]
     seen_mirrored = labelers.landmarks.locate(mirrors, regions)
@@ -91,30 +89,6 @@ def find_confidence(
     doubt = 1 - np.minimum([face.presence for face in seen], [face.presence for face in seen_mirrored])
     expected_error_deg = 1.5 + 0.3 * mirror_gap_deg + (turn_deg / 40) ** 2 + 30 * doubt  # fitted on AFLW2000
     return np.nan_to_num(1 / (1 + (expected_error_deg / 8) ** 2)).tolist()
-
-
-def find_gaze(
-    labelers: Labelers,
-    clips: Sequence[Clip],
-    faces: Sequence[Sequence[Face]],
-    head_poses: Sequence[Floats],
-    crop_boxes: Sequence[Box] | None = None,
-) -> list[tuple[Floats, NDArray[np.bool_]]]:
-    """Estimate gaze: frames × 3 for each clip, and where it was measured. Elsewhere it is the head's direction.
-
-    `crop_boxes` are in the source's pixels. Without them, only their blur tells that eyes were too small.
-    """
-    if not clips:
-        return []
-    large = [x1 - x0 >= 2 * MIN_GAZE_FACE_PX for x0, _, x1, _ in crop_boxes] if crop_boxes else [True] * len(clips)
-    poses, tried = np.concatenate(head_poses), np.repeat(large, list(map(len, clips)))
-    gaze, measured = np.zeros((len(poses), 3)), np.zeros(len(poses), bool)
-    if tried.any():
-        crops, seen = _flat(list(itertools.compress(clips, large))), _flat(list(itertools.compress(faces, large)))
-        gaze[tried], measured[tried] = labelers.gaze.estimate(crops, seen, poses[tried])
-    measured &= np.isfinite(gaze).all(1)
-    gaze = np.where(measured[:, None], gaze, head_direction(poses))
-    return [(gaze[span], measured[span]) for span in _spans(clips)]
 
 
 def _cropped_region(side_px: int) -> Region:
@@ -135,13 +109,16 @@ def _moved(before: Region, after: Region) -> bool:
     )
 
 
-def _middles(nested: Sequence[Sequence[T]]) -> list[T]:
+def middles(nested: Sequence[Sequence[T]]) -> list[T]:
+    """Take the middle item of each clip."""
     return [items[len(items) // 2] for items in nested]
 
 
-def _flat(nested: Sequence[Sequence[T]]) -> list[T]:
+def flatten(nested: Sequence[Sequence[T]]) -> list[T]:
+    """Join the items of all clips into one batch."""
     return list(itertools.chain.from_iterable(nested))
 
 
-def _spans(clips: Sequence[Clip]) -> list[slice]:
+def spans_of(clips: Sequence[Clip]) -> list[slice]:
+    """Return where each clip lies in a flattened batch."""
     return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(map(len, clips), initial=0))]

@@ -1,5 +1,6 @@
 """The fixed sizes of a chunk, and the records that hold its media and its labels."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,7 +45,8 @@ class Labels:
     head_pose: Floats
     gaze: Floats
     gaze_measured: NDArray[np.bool_]
-    confidence: float
+    confidence: float  # of the middle frame's head pose
+    gaze_confidence: float = math.nan  # of its gaze; NaN in rows that were labelled without one
 
 
 def pose_std(head_pose: Floats) -> float:

@@ -80,6 +80,9 @@ class BuildSettings(BaseModel):
         "Default: as before, or as a list's name says, or random.",
     )
     seed: int | None = Field(None, ge=0, description="Seeds the order of a list's videos. Default: the corpus's, or 0.")
+    speaker_check: bool | None = Field(
+        None, description="Drop a face that is still, dubbed or out of step. Default: the corpus's, or on."
+    )
     videos: Path | None = Field(None, description="Take a list's videos from this folder and download nothing.")
     retry: list[str] = Field([], description="Try again the clips with this outcome. Repeatable.")
     stall_seconds: float = Field(60, gt=0, description="Give up a clip whose worker makes no progress for this long.")

@@ -85,6 +85,7 @@ class Recipe(BaseModel):
     chunks_per_video: int | None = None  # None: the default for each kind of input
     balance: bool = False
     seed: int = 0
+    speaker_check: bool = True
 
 
 class Manifest(BaseModel):

@@ -23,6 +23,13 @@ logger = logging.getLogger(__name__)
 _NOTE = b"avgaze"
 
 
+class DropExample(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+    """One dropped window, with a small picture of it."""
+
+    start_seconds: float
+    jpeg: bytes
+
+
 class Note(BaseModel, ser_json_inf_nan="constants"):
     """The metadata of a journal entry: the job's failure, or its counts of dropped windows."""
 
@@ -31,6 +38,7 @@ class Note(BaseModel, ser_json_inf_nan="constants"):
     host: str = ""  # of a download, whether it worked or not
     windows_dropped: dict[str, int] = {}
     unstable_pose_std: dict[int, int] = {}
+    examples: dict[str, DropExample] = {}  # by reason
     trial_samples: list[list[float]] = []
 
     @classmethod

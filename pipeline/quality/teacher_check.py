@@ -13,7 +13,8 @@ from avgaze.labelers.embedded import load_embedded
 from avgaze.labelers.embedded.weights import EMBEDDED
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Image
-from avgaze.labelers.labelling import find_gaze, find_head_pose, find_landmarks
+from avgaze.labelers.gaze import find_gaze
+from avgaze.labelers.labelling import find_head_pose, find_landmarks
 from avgaze.labelers.roles import Labelers
 from avgaze.labelers.teacher_check import check_teacher
 from avgaze.pipeline.chunk import TARGET_FRAME
@@ -53,7 +54,7 @@ def _label(labelers: Labelers, stills: list[list[Image]]) -> list[list[float]]:
         for pose, [face] in zip(find_head_pose(labelers, stills, faces), faces, strict=True)
     ]
     gazes = find_gaze(labelers, stills, faces, poses)
-    return [np.r_[pose[0], gaze[0], measured].tolist() for pose, (gaze, measured) in zip(poses, gazes, strict=True)]
+    return [np.r_[pose[0], gaze[0], measured].tolist() for pose, (gaze, measured, _) in zip(poses, gazes, strict=True)]
 
 
 class TeacherCheck:

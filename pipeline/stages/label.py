@@ -3,22 +3,22 @@
 import copy
 import itertools
 import math
-from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from avgaze.labelers.faces import Box, Face, Floats, Image
-from avgaze.labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks
+from avgaze.labelers.gaze import find_gaze
+from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.chunk import FRAMES, Chunk, Labels, pose_std
 from avgaze.pipeline.corpus.columns import to_table
-from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN
 from avgaze.pipeline.crops import decode_jpeg
 from avgaze.pipeline.execution.executor import Heartbeat, Models
 from avgaze.pipeline.quality.teacher_check import Sample, Trial
+from avgaze.pipeline.stages.dropped import DroppedWindows
 
 BATCH_CHUNKS = 16
 
@@ -26,19 +26,6 @@ BATCH_CHUNKS = 16
 LABELLING_ROLES = ("landmarks", "head_pose", "gaze")
 
 _TRIAL_CHUNKS = 96  # of each piece
-
-
-@dataclass
-class DroppedWindows:
-    """Counts of the windows that gave no chunk."""
-
-    by_reason: Counter[str] = field(default_factory=Counter)
-    unstable_pose_std: Counter[int] = field(default_factory=Counter)  # by floor(pose_std / POSE_STD_BIN)
-
-    def add_unstable(self, pose_std: float) -> None:
-        """Count one window that was dropped as unstable, with its pose_std."""
-        self.by_reason["unstable"] += 1
-        self.unstable_pose_std[min(int(pose_std / POSE_STD_BIN), POSE_STD_LAST_BIN)] += 1
 
 
 @dataclass(frozen=True)
@@ -135,7 +122,7 @@ def label_again(
         labelers, clips, crop_boxes, faces, poses, [np.isfinite(pose).all() for pose in poses], confidences
     )
     return [
-        one or Labels(seven, pose, np.full((FRAMES, 3), np.nan), np.zeros(FRAMES, bool), 0.0)
+        one or Labels(seven, pose, np.full((FRAMES, 3), np.nan), np.zeros(FRAMES, bool), 0.0, 0.0)
         for one, seven, pose in zip(labels, faces, poses, strict=True)
     ]
 
@@ -191,6 +178,6 @@ def _complete(
     gazes = find_gaze(labelers, *chosen, [crop_boxes[at] for at in places])
     confidences = [confidences[at] for at in places] if confidences else find_confidence(labelers, *chosen)
     labels: list[Labels | None] = [None] * len(clips)
-    for at, (gaze, measured), confidence in zip(places, gazes, confidences, strict=True):
-        labels[at] = Labels(faces[at], poses[at], gaze, measured, confidence)
+    for at, gaze, confidence in zip(places, gazes, confidences, strict=True):
+        labels[at] = Labels(faces[at], poses[at], gaze.gaze, gaze.measured, confidence, gaze.confidence)
     return labels

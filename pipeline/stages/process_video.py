@@ -23,10 +23,11 @@ from avgaze.pipeline.execution.monitor import Monitor
 from avgaze.pipeline.quality.teacher_check import TeacherCheck
 from avgaze.pipeline.sources.clips import ClipError, Footage
 from avgaze.pipeline.sources.local import CutFootage
-from avgaze.pipeline.stages.extract import ExtractTask, extract, extract_and_label, fits_its_name, pieces_of, probe_job
+from avgaze.pipeline.stages.extract import ExtractTask, extract, extract_and_label, probe_job
 from avgaze.pipeline.stages.inputs import Input
 from avgaze.pipeline.stages.label import Labelled
 from avgaze.pipeline.stages.label_batches import LabelBatcher
+from avgaze.pipeline.stages.pieces import fits_its_name, pieces_of
 from avgaze.pipeline.stages.progress import Progress
 from avgaze.pipeline.stages.settings import BuildJobSettings
 from avgaze.pipeline.stages.tasks import Clip, ClipResult, VideoTask
@@ -55,6 +56,7 @@ class VideoProcessor:
     ) -> None:
         self._executor, self._journal, self._teacher_check = executor, journal, teacher_check
         self._monitor, self._progress, self._max_pose_std = monitor, progress, corpus.manifest.version.max_pose_std
+        self._speaker_check = corpus.manifest.recipe.speaker_check
         self._batcher = LabelBatcher(executor, monitor) if executor.label_devices else None
         self.threads = executor.workers + 1 + _WAITING_PER_LABEL_DEVICE * len(executor.label_devices)
         self._piece_threads = ThreadPoolExecutor(self.threads)
@@ -136,7 +138,9 @@ class VideoProcessor:
             self._progress.advance(task, share)
             return _changed(record) if _has_changed(clip) else _failed(record, Note.of_error(error))
         entries = [self._entry(record, number) for number in range(len(pieces))]
-        whole = ExtractTask(footage, info, record.video_id or "", range(0), self._max_pose_std, clip.segment)
+        whole = ExtractTask(
+            footage, info, record.video_id or "", range(0), self._max_pose_std, clip.segment, None, self._speaker_check
+        )
         failed: list[int] = []
 
         def process_piece(number: int) -> None:
@@ -195,6 +199,7 @@ def _note_of(labelled: Labelled, detail: str) -> Note:
         detail=detail,
         windows_dropped=counts.by_reason,
         unstable_pose_std=counts.unstable_pose_std,
+        examples=counts.examples,
         trial_samples=labelled.trial_samples,
     )
 

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from avgaze.labelers.faces import Box, Face, Image, Region
-from avgaze.labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks, search
+from avgaze.labelers.gaze import find_gaze
+from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks, search
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg, padded_share
 from avgaze.pipeline.stills.images import UnusableStillError, read_image
@@ -76,7 +77,7 @@ def _label_batch(labelers: Labelers, stills: Sequence[Still]) -> list[StillLabel
     poses = find_head_pose(labelers, clips, faces)
     confidences = find_confidence(labelers, clips, faces, poses)
     gazes = find_gaze(labelers, clips, faces, poses, list(boxes.values()))
-    for (i, box), [pose], confidence, ([gaze], [measured]) in zip(
+    for (i, box), [pose], confidence, ([gaze], [measured], _) in zip(
         boxes.items(), poses, confidences, gazes, strict=True
     ):
         if np.isfinite(pose).all():

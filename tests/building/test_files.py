@@ -29,7 +29,7 @@ def test_rows_do_not_depend_on_workers_or_commits(rendered, reference, corpus, m
 
 
 def test_a_long_file_is_split_into_pieces_that_leave_no_window_out(rendered, reference, corpus, monkeypatch):
-    monkeypatch.setattr(extract, "PIECE_WINDOWS", 2)
+    monkeypatch.setattr("avgaze.pipeline.stages.pieces.PIECE_WINDOWS", 2)
     build(corpus, rendered / "speaker_000.mp4", workers=2)
     whole = [row for row in reference if row["source"] == "speaker_000.mp4"]
     assert [(r["start_seconds"], r["audio"]) for r in rows(corpus)] == [(r["start_seconds"], r["audio"]) for r in whole]

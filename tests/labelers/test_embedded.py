@@ -7,7 +7,8 @@ from skimage import data
 
 from avgaze.labelers import geometry
 from avgaze.labelers.faces import Face, Region
-from avgaze.labelers.labelling import find_confidence, find_gaze, find_head_pose, find_landmarks, refine_landmarks
+from avgaze.labelers.gaze import find_gaze
+from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks, refine_landmarks
 from avgaze.pipeline.crops import crop_image
 from avgaze.pipeline.rendering import Scene, render_frame
 from tests.portraits import ASTRONAUT_BOX, ASTRONAUT_CENTRE, astronaut, astronaut_crop, embedded
@@ -19,7 +20,7 @@ def label(clips, labelers=None):
     faces = find_landmarks(labelers, clips)
     poses = find_head_pose(labelers, clips, faces)
     gazes, confidences = find_gaze(labelers, clips, faces, poses), find_confidence(labelers, clips, faces, poses)
-    return [(pose, *gaze, confidence) for pose, gaze, confidence in zip(poses, gazes, confidences, strict=True)]
+    return [(pose, *gaze[:2], confidence) for pose, gaze, confidence in zip(poses, gazes, confidences, strict=True)]
 
 
 def label_one(crop):
@@ -142,7 +143,7 @@ def test_a_face_that_was_small_in_its_source_has_no_measured_gaze():
     faces = find_landmarks(embedded(), clips)
     poses = find_head_pose(embedded(), clips, faces)
     gazes = find_gaze(embedded(), clips, faces, poses, [(10, 10, 90, 90), (10, 10, 130, 130)])
-    assert [measured.tolist() for _, measured in gazes] == [[False, False], [True, True]]
+    assert [measured.tolist() for _, measured, _ in gazes] == [[False, False], [True, True]]
 
 
 def test_no_label_depends_on_its_batch():

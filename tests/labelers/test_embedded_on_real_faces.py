@@ -7,7 +7,8 @@ import pytest
 
 from avgaze.labelers import geometry
 from avgaze.labelers.faces import Region
-from avgaze.labelers.labelling import find_gaze, find_head_pose, find_landmarks, refine_landmarks
+from avgaze.labelers.gaze import find_gaze
+from avgaze.labelers.labelling import find_head_pose, find_landmarks, refine_landmarks
 from avgaze.pipeline.crops import crop_image
 from avgaze.pipeline.stills.inputs import Still, list_stills
 from avgaze.pipeline.stills.labelling import label_stills
@@ -49,7 +50,7 @@ def test_a_speaker_addresses_the_lens_between_blinks(shared):
     [face] = refine_landmarks(embedded().landmarks, frames[:1], embedded().detector.detect(frames[:1], 60)[0])
     clips = [[crop_image(frame, face.crop_box_px()) for frame in frames]]
     faces = find_landmarks(embedded(), clips)
-    [(gaze, measured)] = find_gaze(embedded(), clips, faces, find_head_pose(embedded(), clips, faces))
+    [(gaze, measured, _)] = find_gaze(embedded(), clips, faces, find_head_pose(embedded(), clips, faces))
     assert 2 <= (~measured).sum() <= 12
     assert np.median(geometry.degrees_between(gaze[measured], (0, 0, -1))) < 5
 
@@ -59,7 +60,7 @@ def test_narrow_but_open_eyes_are_measured(shared):
     [face] = refine_landmarks(embedded().landmarks, frames[:1], [Region((821, 388, 911, 476))])
     clips = [[crop_image(frame, face.crop_box_px()) for frame in frames]]
     faces = find_landmarks(embedded(), clips)
-    [(_, measured)] = find_gaze(embedded(), clips, faces, find_head_pose(embedded(), clips, faces))
+    [(_, measured, _)] = find_gaze(embedded(), clips, faces, find_head_pose(embedded(), clips, faces))
     assert measured.mean() > 0.65
 
 

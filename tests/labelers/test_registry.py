@@ -17,8 +17,9 @@ from avgaze.labelers.checked import CHECKED
 from avgaze.labelers.choice import PRESETS, ROLES, Fingerprint, LabelerChoice
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Face, Region
+from avgaze.labelers.gaze import find_gaze
 from avgaze.labelers.geometry import head_direction
-from avgaze.labelers.labelling import find_gaze, find_head_pose, find_landmarks
+from avgaze.labelers.labelling import find_head_pose, find_landmarks
 from avgaze.labelers.loading import fingerprints, label_devices, load_labelers
 from avgaze.labelers.registry import BUILT_IN, needs_label_process
 from avgaze.pipeline.settings import LabelerSettings
@@ -64,7 +65,7 @@ def test_the_guides_labeler_loads_from_the_current_folder(module):
     choice, clips = chosen(gaze="my_models:FollowsHead"), [[astronaut_crop()]]
     labelers = load_labelers(choice, None, "auto")
     poses = find_head_pose(labelers, clips, faces := find_landmarks(labelers, clips))
-    [(gaze, measured)] = find_gaze(labelers, clips, faces, poses)
+    [(gaze, measured, _)] = find_gaze(labelers, clips, faces, poses)
     assert_allclose(gaze, head_direction(poses[0]))
     assert measured.all()
     wanted = {"name": "my_models:FollowsHead", "revision": 1, "weights_sha256": {}, "settings": {}, "licence": "MIT"}

@@ -70,7 +70,7 @@ def test_the_finished_pieces_of_a_file_that_stalls_are_kept(build, pool, clips, 
         if isinstance(job, ExtractTask) and job.windows.start in stalled:
             raise ClipError("hung", "no progress")
 
-    monkeypatch.setattr(extract, "PIECE_WINDOWS", 1)
+    monkeypatch.setattr("avgaze.pipeline.stages.pieces.PIECE_WINDOWS", 1)
     with monkeypatch.context() as patch:
         patch.setattr(pool, "before_job", stall)
         assert "--retry hung" in build(corpus, clips / "speaker_000.mp4")[0]

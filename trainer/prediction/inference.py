@@ -18,7 +18,7 @@ from avgaze.pipeline.extract.active_speaker import speakers
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures, track_shots
 from avgaze.pipeline.filterbank import log_filterbank
 from avgaze.pipeline.sources.clips import Footage
-from avgaze.pipeline.stages.extract import PIECE_WINDOWS
+from avgaze.pipeline.stages.pieces import PIECE_WINDOWS
 from avgaze.pipeline.video.audio import to_int16
 from avgaze.pipeline.video.container import VideoInfo
 from avgaze.pipeline.video.windows import Window, read_windows, window_start_seconds, windows_within

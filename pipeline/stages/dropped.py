@@ -1,0 +1,25 @@
+"""Counting the windows that give no chunk."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN
+from avgaze.pipeline.execution.journal import DropExample
+
+
+@dataclass
+class DroppedWindows:
+    """Counts of the windows that gave no chunk."""
+
+    by_reason: Counter[str] = field(default_factory=Counter)
+    unstable_pose_std: Counter[int] = field(default_factory=Counter)  # by floor(pose_std / POSE_STD_BIN)
+    examples: dict[str, DropExample] = field(default_factory=dict)  # by reason
+
+    def add_unstable(self, pose_std: float) -> None:
+        """Count one window that was dropped as unstable, with its pose_std."""
+        self.by_reason["unstable"] += 1
+        self.unstable_pose_std[min(int(pose_std / POSE_STD_BIN), POSE_STD_LAST_BIN)] += 1
+
+    def add_example(self, reason: str, start_seconds: float, jpeg: bytes) -> None:
+        """Keep a window as the example of its reason, unless there is one."""
+        self.examples.setdefault(reason, DropExample(start_seconds=start_seconds, jpeg=jpeg))

@@ -17,7 +17,7 @@ ENV PATH=/opt/avgaze/bin:$PATH \
     PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS=false
 RUN useradd --uid 1000 --create-home avgaze && install -d -o avgaze /data
 COPY . /opt/source
-RUN python -m venv /opt/avgaze && pip install -c /opt/source/constraints.txt '/opt/source[ray]'
+RUN python -m venv /opt/avgaze && pip install -c /opt/source/constraints.txt '/opt/source[accurate,ray]'
 # The home is open to any user, so that `--user` can match the owner of a mounted folder.
 RUN avgaze weights --fetch && chmod -R a+rwX "$HOME"
 WORKDIR /data

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-Preset = Literal["embedded", "paper"]
+Preset = Literal["embedded", "accurate", "paper"]
 
 ROLES = ("detector", "landmarks", "head_pose", "gaze")
 
@@ -22,6 +22,7 @@ class LabelerChoice(BaseModel):
 
 PRESETS: dict[Preset, LabelerChoice] = {
     "embedded": LabelerChoice(detector="blazeface", landmarks="face-mesh", head_pose="mesh-fit", gaze="iris"),
+    "accurate": LabelerChoice(detector="yunet", landmarks="face-mesh", head_pose="opentrack", gaze="intel-iris"),
     "paper": LabelerChoice(detector="blazeface", landmarks="fan", head_pose="img2pose", gaze="xgaze-resnet18"),
 }
 

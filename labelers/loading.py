@@ -4,6 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from avgaze.labelers.accurate.weights import ACCURATE
 from avgaze.labelers.choice import Fingerprint, LabelerChoice, flag_of
 from avgaze.labelers.devices import devices
 from avgaze.labelers.embedded.weights import EMBEDDED
@@ -47,16 +48,23 @@ def load_labelers(choice: LabelerChoice, weights_dir: Path | None, device: str) 
 
 
 def _installed(choice: LabelerChoice) -> list[Entry]:
-    """The choice's entries, once the packages that its teachers need are known to be there."""
+    """The choice's entries, once the packages that its built-in labelers need are known to be there."""
     chosen = entries(choice)
-    for teacher in (TEACHERS[entry.name] for entry in chosen if entry.name in TEACHERS):
-        for package in ("torch", "torchvision", "safetensors", "huggingface_hub", teacher.package):
-            if not find_spec(package):
-                raise UserError(
-                    f"The labeler {teacher.name} needs {package}, which is not installed. "
-                    "In avgaze's source folder, run: pip install '.[paper]'"
-                )
+    for name in (entry.name for entry in chosen):
+        if name in TEACHERS:
+            _require(name, "paper", ["torch", "torchvision", "safetensors", "huggingface_hub", TEACHERS[name].package])
+        elif name in ACCURATE:
+            _require(name, "accurate", ["openvino"])
     return chosen
+
+
+def _require(labeler: str, extra: str, packages: list[str]) -> None:
+    for package in packages:
+        if not find_spec(package):
+            raise UserError(
+                f"The labeler {labeler} needs {package}, which is not installed. "
+                f"In avgaze's source folder, run: pip install '.[{extra}]'"
+            )
 
 
 def _devices_for(chosen: list[Entry], device: str) -> list[str]:
@@ -73,20 +81,20 @@ def _create(entry: Entry, weights_dir: Path | None, device: str) -> Any:
         with user_code(f"{flag_of(entry.role)} {entry.name} failed to start on {device}"):
             return CHECKED[entry.role](entry.name, cls(device))
     if entry.name not in TEACHERS:
-        return cls(entry.weights.files(weights_dir))
+        return cls(entry.files(weights_dir))
     from avgaze.labelers.paper.networks.running import load_network
 
     network = load_network(entry.name, weights_dir, device)
     if entry.role == "gaze":
         return cls(network, eyes=_create(BUILT_IN["iris"], weights_dir, "cpu"))
-    return cls(network, entry.weights.files(weights_dir)) if entry.role == "head_pose" else cls(network)
+    return cls(network, entry.files(weights_dir)) if entry.role == "head_pose" else cls(network)
 
 
 def _fingerprint(entry: Entry, weights_dir: Path | None) -> Fingerprint:
     from avgaze.labelers import labelling
     from avgaze.labelers.paper.head_pose import pose_units
 
-    cls, files = entry.load_class(), entry.weights.files(weights_dir) if entry.weights else {}
+    cls, files = entry.load_class(), entry.files(weights_dir)
     settings: dict[str, float | int | str] = {}
     if entry.role == "head_pose":
         settings["confidence_revision"] = labelling.CONFIDENCE_REVISION

@@ -16,11 +16,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from avgaze.labelers.accurate.weights import ACCURATE
 from avgaze.labelers.choice import PRESETS, ROLES, LabelerChoice, flag_of
 from avgaze.labelers.embedded.weights import EMBEDDED
 from avgaze.labelers.errors import UserError, user_code
 from avgaze.labelers.paper.weights import TEACHERS
-from avgaze.labelers.weights import Weights
+from avgaze.labelers.weights import Files, Weights
 
 ENTRY_POINT_GROUP = "avgaze.labelers"
 
@@ -68,6 +69,11 @@ class Entry:
         self._check_protocol(found)
         return found
 
+    def files(self, weights_dir: Path | None) -> Files:
+        """The weight files that decide a built-in labeler's answers, downloaded if need be."""
+        files = self.weights.files(weights_dir) if self.weights else {}
+        return files | EMBEDDED.files(weights_dir) if self.name == PRESETS["accurate"].gaze else files
+
     def uses_gpu(self) -> bool:
         """Whether the labeler runs on --device. The others always run on the CPU."""
         return self.name in TEACHERS if self.weights else bool(getattr(self.load_class(), "uses_gpu", False))
@@ -95,9 +101,23 @@ _CLASSES = {  # by role: the embedded labeler's, and that which wraps a teacher'
     "head_pose": ("embedded.mesh_fit:MeshFit", "paper.head_pose:Img2Pose"),
     "gaze": ("embedded.iris_gaze:IrisGaze", "paper.gaze:NormalisedGaze"),
 }
+_ACCURATE_CLASSES = {
+    "detector": "accurate.yunet:YuNet",
+    "head_pose": "accurate.head_pose:Opentrack",
+    "gaze": "accurate.gaze:IntelIrisGaze",
+}
 BUILT_IN = {
-    name: Entry(name, role, f"{__package__}.{_CLASSES[role][0]}", EMBEDDED) for role, name in PRESETS["embedded"]
-} | {name: Entry(name, one.role, f"{__package__}.{_CLASSES[one.role][1]}", one) for name, one in TEACHERS.items()}
+    name: Entry(name, role, f"{__package__}.{target}", weights)
+    for name, role, target, weights in (
+        *((name, role, _CLASSES[role][0], EMBEDDED) for role, name in PRESETS["embedded"]),
+        *(
+            (name, role, _ACCURATE_CLASSES[role], ACCURATE[name])
+            for role, name in PRESETS["accurate"]
+            if name in ACCURATE
+        ),
+        *((name, one.role, _CLASSES[one.role][1], one) for name, one in TEACHERS.items()),
+    )
+}
 
 
 def built_in_names(role: str) -> list[str]:

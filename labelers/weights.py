@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,8 @@ from avgaze.labelers.errors import UserError
 logger = logging.getLogger(__name__)
 
 Files = dict[str, Path]  # by file name; the checkpoint comes first
+
+_SILENCE_SECONDS = 60
 
 
 class Source(Protocol):
@@ -109,6 +112,31 @@ def sha256_of(file: Path) -> str:
     """The file's SHA-256, in hexadecimal."""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def intact(folder: Path, sha256: Mapping[str, str]) -> Files | None:
+    """The named files, if the folder holds them all with exactly these bytes."""
+    files = {name: folder / name for name in sha256}
+    return files if all(file.is_file() and sha256_of(file) == sha256[name] for name, file in files.items()) else None
+
+
+def download(url: str, sha256: str, file: Path) -> Path:
+    """Download a file, and keep it only if its SHA-256 is the known one."""
+    import pooch
+
+    pooch_logger = pooch.get_logger()
+    downloader = pooch.HTTPDownloader(sys.stderr.isatty(), chunk_size=1 << 16, timeout=_SILENCE_SECONDS)
+    was_disabled, pooch_logger.disabled = pooch_logger.disabled, True  # it prints past the user's handlers
+    try:
+        pooch.retrieve(url, sha256, file.name, file.parent, downloader=downloader)
+    except ValueError as error:
+        if isinstance(error, OSError):  # requests' errors about URLs and proxies are both
+            raise
+        raise UserError("the host sent a file with another SHA-256") from None
+    finally:
+        pooch_logger.disabled = was_disabled
+    file.chmod(0o644)  # pooch leaves it private, and a cache may be shared between users
+    return file
 
 
 def _cause(error: Exception) -> str:

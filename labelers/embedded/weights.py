@@ -9,7 +9,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from avgaze.labelers.errors import UserError
-from avgaze.labelers.weights import Files, Weights, sha256_of
+from avgaze.labelers.weights import Files, Weights, intact, sha256_of
 
 DETECTOR_FILE = "face_detection_full_range_sparse.tflite"
 MESH_FILE = "face_landmark.tflite"
@@ -33,10 +33,7 @@ class _Wheel:
     paths = tuple(SHA256)
 
     def cached(self) -> Files | None:
-        files = {name: user_cache_path("avgaze") / name for name in SHA256}
-        return (
-            files if all(file.is_file() and sha256_of(file) == SHA256[name] for name, file in files.items()) else None
-        )
+        return intact(user_cache_path("avgaze"), SHA256)
 
     def fetch(self) -> Files:
         from filelock import FileLock

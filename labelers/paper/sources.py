@@ -1,14 +1,10 @@
 """The two kinds of place from which teachers are downloaded. Cheap to import."""
 
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from avgaze.labelers.errors import UserError
-from avgaze.labelers.weights import Files
-
-_SILENCE_SECONDS = 60
+from avgaze.labelers.weights import Files, download
 
 
 @dataclass(frozen=True)
@@ -63,21 +59,7 @@ class Download:
 
     def fetch(self) -> Files:
         """Download the file, and keep it only if its SHA-256 is the known one."""
-        import pooch
-
-        file, pooch_logger = self._file, pooch.get_logger()
-        downloader = pooch.HTTPDownloader(sys.stderr.isatty(), chunk_size=1 << 16, timeout=_SILENCE_SECONDS)
-        was_disabled, pooch_logger.disabled = pooch_logger.disabled, True  # it prints past the user's handlers
-        try:
-            pooch.retrieve(self.address, self.sha256, file.name, file.parent, downloader=downloader)
-        except ValueError as error:
-            if isinstance(error, OSError):  # requests' errors about URLs and proxies are both
-                raise
-            raise UserError("the host sent a file with another SHA-256") from None
-        finally:
-            pooch_logger.disabled = was_disabled
-        file.chmod(0o644)  # pooch leaves it private, and a cache may be shared between users
-        return {file.name: file}
+        return {self._file.name: download(self.address, self.sha256, self._file)}
 
     @property
     def _file(self) -> Path:

@@ -12,6 +12,7 @@ from av.stream import Disposition, Stream
 
 from avgaze.pipeline.sources.clips import ClipError
 from avgaze.pipeline.video.lengths import missing_bytes
+from avgaze.pipeline.video.sound_tracks import SoundTrackChooser
 
 MAX_PIXELS = 4096 * 4096
 MAX_SECONDS = 24 * 3600
@@ -22,6 +23,7 @@ _OPTIONS = {
     "format_whitelist": "mov,matroska,avi,mpeg,mpegts,flv,ogg,asf,mxf,nut,dv,rm",
     "protocol_whitelist": "file",
 }
+_OTHER_VOICE = Disposition.dub | Disposition.comment | Disposition.visual_impaired
 _RESTART_SECONDS = 0.5
 _WORTH_SEEKING_SECONDS = 2
 _SEEK_MARGINS_SECONDS = (0, 3, 15, 90, MAX_SECONDS)
@@ -71,17 +73,18 @@ def _refusal(path: Path, error: av.FFmpegError) -> ClipError:
 def probe(path: Path, heartbeat: Callable[[], None] = lambda: None, needs_audio: bool = True) -> VideoInfo:
     """Choose a file's streams and measure its length. Raises ClipError for a file that cannot be used.
 
-    It reads every packet's time and decodes none, since headers misstate the length of cut and unfinished files.
+    It reads every packet's time, since headers misstate the length of cut and unfinished files. It decodes nothing,
+    except excerpts of the sound where there are several tracks to choose from.
     """
     with open_container(path) as container:
         _require_whole(path)
-        video, audio = _choose_streams(container)
-        if needs_audio and audio is None:
+        video, tracks = _usable_streams(container)
+        if needs_audio and not tracks:
             raise ClipError("no_audio", "it has no sound track that can be decoded")
-        streams = [video] if audio is None else [video, audio]
+        chooser = SoundTrackChooser(tracks)
         first: dict[int, float] = {}
         last: dict[int, float] = {}
-        decoded_at = {stream.index: float("-inf") for stream in streams}
+        decoded_at = {stream.index: float("-inf") for stream in (video, *tracks[:1])}
         for packet in container.demux():
             heartbeat()
             stamp = packet.dts if packet.pts is None else packet.pts
@@ -93,6 +96,9 @@ def probe(path: Path, heartbeat: Callable[[], None] = lambda: None, needs_audio:
                 decoded_at[index] = packet.dts * tick
             first[index] = min(first.get(index, float("inf")), stamp * tick)
             last[index] = max(last.get(index, float("-inf")), (stamp + (packet.duration or 0)) * tick)
+            chooser.hear(packet, stamp * tick)
+        audio = chooser.choice()
+        streams = [video] if audio is None else [video, audio]
         if video.index not in last:
             raise ClipError("truncated", "it holds no pictures")
         if audio is not None and audio.index not in last:
@@ -107,7 +113,9 @@ def probe(path: Path, heartbeat: Callable[[], None] = lambda: None, needs_audio:
         return VideoInfo(video.index, NO_STREAM if audio is None else audio.index, origin, duration)
 
 
-def _choose_streams(container: InputContainer) -> tuple[Stream, Stream | None]:
+def _usable_streams(container: InputContainer) -> tuple[Stream, list[Stream]]:
+    """Return the picture track, and the sound tracks in order of preference."""
+
     def preferred(stream: Stream) -> bool:
         return bool(stream.disposition & Disposition.default)
 
@@ -120,7 +128,7 @@ def _choose_streams(container: InputContainer) -> tuple[Stream, Stream | None]:
     if video.width * video.height > MAX_PIXELS:
         raise ClipError("too_large", f"{video.width} × {video.height}; the limit is {MAX_PIXELS:,} pixels a frame")
     audios = [stream for stream in container.streams.audio if stream.codec_context is not None]
-    return video, max(audios, key=preferred) if audios else None
+    return video, sorted(audios, key=lambda stream: (not preferred(stream), bool(stream.disposition & _OTHER_VOICE)))
 
 
 def _start_seconds(stream: Stream, otherwise: float) -> float:

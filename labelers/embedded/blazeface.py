@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from avgaze.labelers.detections import merged_regions
 from avgaze.labelers.embedded.network import Network, sigmoid
 from avgaze.labelers.embedded.weights import DETECTOR_FILE
 from avgaze.labelers.faces import Floats, Image, Region
@@ -18,7 +19,6 @@ _SMALLEST_FACE_SHARE = 1 / 20  # of a tile's side
 _TILE_OVERLAP = 0.2
 _BLIND_CORNER = 0.15
 _LEVEL_RATIO = 3  # a face too large for the overlap of one level is large enough for the level above
-_SAME_FACE_OVERLAP = 0.4  # of the smaller box
 _SURE_SCORE = 0.8
 _CLOSE_UP_SHARE = 0.3  # of the image's shorter side
 _STEP_BACK = 2.5
@@ -43,13 +43,13 @@ class BlazeFace:
     def _detect(self, image: Image, min_face_px: float) -> list[Region]:
         height, width = image.shape[:2]
         found = self._anchors_that_see(image, _tiles(width, height, min_face_px))
-        regions = _merged(found)
+        regions = merged_regions(found, _REGION_SIZE, _REGION_DROP)
         # A face that fills the image is missed, or a part is taken for the whole, until it is seen from further off.
         if not regions or (
             regions[0].score < _SURE_SCORE and regions[0].size_px > _CLOSE_UP_SHARE * min(width, height)
         ):
             from_afar = self._anchors_that_see(image, [(width / 2, height / 2, _STEP_BACK * max(width, height))])
-            regions = _merged(np.vstack([found, from_afar]))
+            regions = merged_regions(np.vstack([found, from_afar]), _REGION_SIZE, _REGION_DROP)
         return regions
 
     def _anchors_that_see(self, image: Image, squares: Iterable[tuple[float, float, float]]) -> Floats:
@@ -86,27 +86,3 @@ def _tile_centres(length: float, side: float) -> list[float]:
         return [length / 2]
     steps = math.ceil((length - side) / (side * (1 - _TILE_OVERLAP)))
     return np.linspace(side / 2, length - side / 2, steps + 1).tolist()
-
-
-def _merged(found: Floats) -> list[Region]:
-    """One region a face, averaged over the anchors that saw it."""
-    regions = []
-    while len(found):
-        scores = found[:, 6]
-        best = scores.argmax()
-        areas = (found[:, 2:4] - found[:, :2]).prod(1)
-        shared = (
-            (np.minimum(found[:, 2:4], found[best, 2:4]) - np.maximum(found[:, :2], found[best, :2])).clip(0).prod(1)
-        )
-        # A tile's edge can leave part of a face: that is dropped, and stays out of the average.
-        alike = shared >= 0.5 * np.maximum(areas, areas[best])
-        x0, y0, x1, y1, across, down, _ = np.average(found[alike], 0, scores[alike]).tolist()
-        roll, size = math.atan2(down, across), _REGION_SIZE * max(x1 - x0, y1 - y0)
-        x, y = (
-            (x0 + x1) / 2 - math.sin(roll) * _REGION_DROP * size,
-            (y0 + y1) / 2 + math.cos(roll) * _REGION_DROP * size,
-        )
-        regions.append(Region((x - size / 2, y - size / 2, x + size / 2, y + size / 2), roll, float(scores[best])))
-        others = shared < _SAME_FACE_OVERLAP * np.minimum(areas, areas[best])
-        found = found[others]
-    return regions

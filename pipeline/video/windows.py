@@ -109,6 +109,7 @@ def _decode(
         stream.codec_context.thread_count = 1  # the workers already fill the cores
         stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
         orientation, latest_seconds, broken, errors = None, -math.inf, False, 0
+        shapes = _PixelShapes(stream)
         slots: deque[int] = deque(maxlen=_MOST_REORDERED + 1)
         can_skip = stream.codec_context.name == "h264" and container.format.name.startswith(("mov", "matroska"))
         for packet in packets_from(container, stream, start_seconds - shift_seconds):
@@ -124,18 +125,44 @@ def _decode(
             except av.FFmpegError:
                 broken, errors = True, errors + 1
                 continue
+            aspects = shapes.after(packet, frames)
             if container.format.name == "avi":
                 _restamp(frames, list(slots), 0 if packet.dts is None else stream.codec_context.reorder_depth)
-            for frame in frames:
+            for frame, aspect in zip(frames, aspects, strict=True):
                 # Damage smears into every frame until the next keyframe.
                 broken = frame.is_corrupt or (broken and not frame.key_frame)
                 if broken or frame.time is None or frame.time + shift_seconds <= latest_seconds:
                     continue
-                orientation = orientation or Orientation.of(frame, float(stream.sample_aspect_ratio or 1))
+                orientation = orientation or Orientation.of(frame, aspect)
+                if aspect != orientation.pixel_aspect:
+                    orientation = replace(orientation, pixel_aspect=aspect)
                 latest_seconds = frame.time + shift_seconds
                 yield Frame(frame, orientation, latest_seconds)
         if errors and orientation is None:
             raise ClipError("damaged", "none of its pictures can be decoded")
+
+
+class _PixelShapes:
+    """Follows a stream's pixel aspect ratio, which a broadcast changes from one programme to the next."""
+
+    def __init__(self, stream: av.VideoStream) -> None:
+        self._decoder = stream.codec_context
+        self._stated, coded = stream.sample_aspect_ratio, self._decoder.sample_aspect_ratio
+        # A container that disagrees with its stream was set to correct it, and holds throughout.
+        self._overridden = bool(self._stated) and not self._is_stated(float(coded or 0))
+        self._by_pts: dict[int, float] = {}
+
+    def after(self, packet: av.Packet, frames: list[av.VideoFrame]) -> list[float]:
+        """Return the ratios of the frames that left the decoder as this packet went in."""
+        coded = float(self._decoder.sample_aspect_ratio or 1)
+        newest = float(self._stated or 1) if self._overridden or self._is_stated(coded) else coded
+        # The decoder tells only of its newest packet, and the frames that leave it are older.
+        if packet.pts is not None:
+            self._by_pts[packet.pts] = newest
+        return [newest if frame.pts is None else self._by_pts.pop(frame.pts, newest) for frame in frames]
+
+    def _is_stated(self, aspect: float) -> bool:
+        return math.isclose(aspect, self._stated or 1, rel_tol=0.01)  # containers round it
 
 
 def _fills_a_slot(packet: av.Packet, shift_seconds: float, start_seconds: float) -> bool:

@@ -29,6 +29,7 @@ class TrainSettings(BaseModel):
     modality_dropout: float = Field(0.5, ge=0, lt=1, description="The share of chunks that lose picture or sound.")
     mirror: bool = Field(True, description="Flip half of the chunks left to right, with their labels.")
     weight_by_pose: bool = Field(False, description="Let rare head poses count for more in the loss.")
+    weight_by_gaze_confidence: bool = Field(False, description="Let surer gaze labels count for more in the loss.")
     min_confidence: float = Field(0, ge=0, le=1, description="Train only on chunks with at least this confidence.")
     train_seed: int = Field(0, ge=0, lt=2**32, description="Seeds the first weights, the order and the augmentation.")
     ranks: int = Field(1, ge=1, le=64, description="Data-parallel processes: one a GPU, or several on the CPU.")

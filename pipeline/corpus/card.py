@@ -24,9 +24,17 @@ COLUMNS = {
     "head_pose": ("7 × 6 float32", "A rotation vector in radians, then a translation"),
     "gaze": ("7 × 3 float32", "A unit vector from the face outward"),
     "gaze_measured": ("7 bool", "False where the eyes could not be read, and `gaze` is the head's direction"),
-    "confidence": ("float32", "0..1 for the fourth frame; expect larger errors where it is lower"),
+    "confidence": ("float32", "0..1 for the fourth frame's head pose; expect larger errors where it is lower"),
     "pose_std": ("float32", "How much the head moves during the chunk"),
+    "group_id": ("string", "The source recording, with its pieces and copies; a group lies in one split"),
+    "head_pitch_deg": ("float32", "Of the fourth frame; positive looks up"),
+    "head_yaw_deg": ("float32", "Of the fourth frame; positive looks to the image's left"),
+    "head_roll_deg": ("float32", "Of the fourth frame; positive is clockwise"),
+    "gaze_pitch_deg": ("float32", "Of the fourth frame; positive looks up"),
+    "gaze_yaw_deg": ("float32", "Of the fourth frame; positive looks to the image's left"),
+    "gaze_confidence": ("float32", "0..1 for the fourth frame's gaze, or null if it was labelled without one"),
 }
+_COLUMN_COUNTS = {1: 17, 2: len(COLUMNS)}  # by format, each of which adds its columns at the end
 
 _CARD = """\
 ---
@@ -108,6 +116,7 @@ def dataset_card(manifest: Manifest, version: Version) -> str:
         + " |"
         for role, used in version.fingerprints.items()
     ]
+    columns = list(COLUMNS.items())[: _COLUMN_COUNTS[version.format]]
     return _CARD.format(
         version=version,
         title=json.dumps(f"avgaze corpus, version {version.name}"),
@@ -115,7 +124,7 @@ def dataset_card(manifest: Manifest, version: Version) -> str:
         counts="\n".join(counts),
         notes="".join(f"\n{note}" for note in notes),
         labelers="\n".join(labelers),
-        columns="\n".join(f"| `{name}` | {kind} | {meaning} |" for name, (kind, meaning) in COLUMNS.items()),
+        columns="\n".join(f"| `{name}` | {kind} | {meaning} |" for name, (kind, meaning) in columns),
         parent=f" from the chunks of {version.parent}" if version.parent else "",
         libraries=", ".join(f"{name} {number}" for name, number in version.libraries.items()),
     )

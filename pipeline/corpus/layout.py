@@ -12,6 +12,7 @@ CURRENT = "current"
 VIEWS = "views"
 DAMAGED = "damaged"
 SPARES = "spares"
+EXAMPLES = "examples"
 
 WORK = "work"  # holds nothing that was committed
 JOURNAL = f"{WORK}/journal"

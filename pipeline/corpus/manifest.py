@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from avgaze.labelers.choice import Fingerprint, LabelerChoice
 
-FORMAT = 1
+FORMAT = 2
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -45,6 +45,7 @@ class Version(BaseModel):
     """One set of labels over the stored chunks."""
 
     name: str
+    format: int = 1  # of all its shards; avgaze 0.1.0 did not record it
     created: datetime
     parent: str | None = None
     labelers: LabelerChoice
@@ -85,13 +86,13 @@ class Recipe(BaseModel):
     chunks_per_video: int | None = None  # None: the default for each kind of input
     balance: bool = False
     seed: int = 0
-    speaker_check: bool = True
+    speaker_check: bool | None = None  # None: built before there was one, so the next build chooses
 
 
 class Manifest(BaseModel):
     """The state of a corpus after one commit: its versions, files, recipe and totals."""
 
-    format: int = FORMAT
+    format: int = FORMAT  # no lower than that of any version, so that an avgaze that is too old refuses the corpus
     number: int
     written: datetime
     recipe: Recipe

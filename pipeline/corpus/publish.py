@@ -169,6 +169,7 @@ def _plan(corpus: Snapshot, before: Snapshot | None, chosen: Version, there: dic
                 withdrawn.append(name)  # pruned here, so there are no shards to put in its place
     versions[chosen.name] = chosen
     manifest = Manifest(
+        format=max(version.format for version in versions.values()),
         number=before.manifest.number if before else 0,
         written=local.written,
         recipe=local.recipe,

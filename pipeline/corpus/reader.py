@@ -1,7 +1,7 @@
 """`Corpus`, the public reader: one version's rows, even while a takedown or a repair replaces its shards."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus import snapshot
-from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.corpus.columns import SCHEMA, with_groups
+from avgaze.pipeline.corpus.groups import video_groups
+from avgaze.pipeline.corpus.ledger import read_ledger
 from avgaze.pipeline.corpus.manifest import SPLITS, Shard, Split
-from avgaze.pipeline.corpus.reading import open_shard
+from avgaze.pipeline.corpus.reading import open_shard, read_table
 from avgaze.pipeline.corpus.snapshot import Snapshot, without_secrets
 
 _SCHEMA = SCHEMA.append(pa.field("split", pa.string()))
@@ -65,7 +67,7 @@ class Corpus:
 
     @property
     def columns(self) -> list[str]:
-        """The names of the stored columns, and `split`."""
+        """The names of the columns, which are the same in every format, and `split`."""
         return _SCHEMA.names
 
     def read(
@@ -91,17 +93,16 @@ class Corpus:
         with _condition(where) as (needed, evaluate):
             corpus = refreshed(self.snapshot, splits)
             forgotten = pa.array(corpus.manifest.forgotten, pa.string())
-            for shard in (shard for name in splits for shard in corpus.manifest.version.shards_of(name)):
-                # No threads: one of Arrow's that still holds a Python file when Python exits aborts the process.
+            shards = [shard for name in splits for shard in corpus.manifest.version.shards_of(name)]
+            group_ids = _unstored_groups(corpus, shards) if "group_id" in (*needed, *schema.names) else {}
+            for shard in shards:
                 with reading_shard(corpus, shard) as file:
-                    tested = _with_split(file.read(_stored({"video_id", *needed}), use_threads=False), shard)
+                    tested = _read(file, shard, needed, group_ids)
                     kept = ~pc.is_in(tested["video_id"], forgotten).to_numpy() & evaluate(tested)
                     sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
                     groups = np.repeat(np.arange(len(sizes)), sizes)
                     wanted = np.unique(groups[kept])
-                    table = _with_split(
-                        file.read_row_groups(wanted.tolist(), _stored(schema.names), use_threads=False), shard
-                    )
+                    table = _read(file, shard, schema.names, group_ids, wanted.tolist())
                 if len(wanted):
                     rows = np.arange(len(groups)) - np.searchsorted(groups, groups)
                     table = table.select(schema.names).cast(schema).filter(kept[np.isin(groups, wanted)])
@@ -126,11 +127,25 @@ def schema_of(columns: Sequence[str] | None) -> pa.Schema:
     return pa.schema([_SCHEMA.field(name) for name in names])
 
 
-def _stored(columns: Iterable[str]) -> list[str]:
-    return [name for name in columns if name != "split"] or ["video_id"]
+def _unstored_groups(corpus: Snapshot, shards: list[Shard]) -> dict[str, str]:
+    """Each video's `group_id`, if the version is of format 1 and so does not store it."""
+    if corpus.manifest.version.format > 1:
+        return {}
+    with as_read_error(corpus):
+        return video_groups(corpus, read_ledger(corpus).values(), shards)
 
 
-def _with_split(table: pa.Table, shard: Shard) -> pa.Table:
+def _read(
+    file: pq.ParquetFile,
+    shard: Shard,
+    columns: Sequence[str],
+    group_ids: Mapping[str, str],
+    row_groups: Sequence[int] | None = None,
+) -> pa.Table:
+    """Read these columns of a shard, with `video_id` and `split`."""
+    table = read_table(file, [name for name in SCHEMA.names if name in ("video_id", *columns)], row_groups)
+    if group_ids and "group_id" in columns:
+        table = with_groups(table, group_ids)
     return table.append_column("split", pa.repeat(shard.split, len(table)))
 
 
@@ -185,7 +200,7 @@ def reading_shard(corpus: Snapshot, shard: Shard) -> Iterator[pq.ParquetFile]:
 
 
 def refreshed(corpus: Snapshot, splits: Iterable[Split] = SPLITS) -> Snapshot:
-    """Return the same version of the corpus, with the videos that have been forgotten since. Raises ReadError.
+    """Return the same version of the corpus, with the newest ledger and forgotten videos. Raises ReadError.
 
     It keeps its manifest unless a shard of these splits has been replaced, and then it has the newest one.
     """
@@ -199,7 +214,7 @@ def refreshed(corpus: Snapshot, splits: Iterable[Split] = SPLITS) -> Snapshot:
         if any((one.path, one.split, one.sha256) not in listed for split in splits for one in before.shards_of(split)):
             manifest = newest.model_copy(update={"current": now.name})
     forgotten = sorted({*corpus.manifest.forgotten, *newest.forgotten})
-    return Snapshot(corpus.root, manifest.model_copy(update={"forgotten": forgotten}))
+    return Snapshot(corpus.root, manifest.model_copy(update={"forgotten": forgotten, "ledger": newest.ledger}))
 
 
 @contextmanager

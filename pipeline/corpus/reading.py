@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.corpus.columns import ANGLES, SCHEMA, SCHEMAS, angles_of
 from avgaze.pipeline.corpus.manifest import Shard
 from avgaze.pipeline.corpus.snapshot import Snapshot
 
@@ -26,11 +26,39 @@ def open_shard(corpus: Snapshot, shard: Shard) -> Iterator[pq.ParquetFile]:
         ) from error
 
 
+def format_of(file: pq.ParquetFile) -> int | None:
+    """Tell a shard's format by its columns, or return None if they are those of no format."""
+    names = file.schema_arrow.names
+    return next((number for number, schema in SCHEMAS.items() if schema.names == names), None)
+
+
+def read_table(
+    file: pq.ParquetFile, columns: Sequence[str] | None = None, groups: Sequence[int] | None = None
+) -> pa.Table:
+    """Read some or all of a shard's columns and row groups, as the newest format has them.
+
+    For format 1 the angles are worked out, and `gaze_confidence` and `group_id` are null: see `video_groups`.
+    """
+    groups = range(file.num_row_groups) if groups is None else groups
+    names = SCHEMA.names if columns is None else columns
+    # No threads: one of Arrow's that still holds a Python file when Python exits aborts the process.
+    if set(names) <= set(SCHEMAS[1].names) or format_of(file) != 1:
+        return file.read_row_groups(groups, columns, use_threads=False)
+    sources = [source for source, angles in ANGLES.items() if set(angles) & set(names)]
+    stored = [name for name in SCHEMAS[1].names if name in ("video_id", *names, *sources)]
+    table = file.read_row_groups(groups, stored, use_threads=False)
+    found = {name: pa.nulls(len(table), SCHEMA.field(name).type) for name in ("group_id", "gaze_confidence")}
+    found |= {name: table[name] for name in stored}
+    for source in sources:
+        found |= angles_of(table, source)
+    return pa.table({name: found[name] for name in names}, metadata=table.schema.metadata)
+
+
 def row_groups(corpus: Snapshot, shard: Shard, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
     """Yield a shard's rows, a row group at a time."""
     with open_shard(corpus, shard) as file:
         for group in range(file.num_row_groups):
-            yield file.read_row_group(group, columns=columns, use_threads=False)
+            yield read_table(file, columns, [group])
 
 
 def read_columns(corpus: Snapshot, shards: Iterable[Shard], columns: Sequence[str]) -> pa.Table:
@@ -39,8 +67,7 @@ def read_columns(corpus: Snapshot, shards: Iterable[Shard], columns: Sequence[st
     tables = [empty]
     for shard in shards:
         with open_shard(corpus, shard) as file:
-            # Arrow's threads can let go of a Python file while the interpreter exits, which aborts the process.
-            table = file.read(columns=columns, use_threads=False)
+            table = read_table(file, columns)
         tables.append(table.append_column("split", pa.repeat(shard.split, len(table))).cast(empty.schema))
     return pa.concat_tables(tables)
 
@@ -49,13 +76,13 @@ def read_video(corpus: Snapshot, video_id: str, columns: Sequence[str]) -> Itera
     """Yield one video's rows from all versions, a row group at a time."""
     for shard in corpus.manifest.shards:
         with open_shard(corpus, shard) as file:
-            is_wanted = pc.equal(file.read(["video_id"], use_threads=False)[0], video_id)
+            is_wanted = pc.equal(read_table(file, ["video_id"])[0], video_id)
             start = 0
             for group in range(file.num_row_groups):
                 wanted = is_wanted.slice(start, file.metadata.row_group(group).num_rows)
                 start += len(wanted)
                 if pc.any(wanted).as_py():
-                    yield file.read_row_group(group, columns=columns, use_threads=False).filter(wanted)
+                    yield read_table(file, columns, [group]).filter(wanted)
 
 
 def chunk_ids(corpus: Snapshot, shards: Iterable[Shard]) -> set[str]:

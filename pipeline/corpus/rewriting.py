@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.columns import SCHEMAS, with_groups
 from avgaze.pipeline.corpus.damage import require_intact
 from avgaze.pipeline.corpus.files import finish, unfinished
 from avgaze.pipeline.corpus.manifest import SPLITS, Manifest, Shard, Split
@@ -30,8 +31,17 @@ def count_rows_of(corpus: Snapshot, video_ids: Collection[str]) -> dict[str, int
     return counts
 
 
-def rewrite_shards(writer: CorpusWriter, manifest: Manifest, paths: Collection[str], moves: Moves) -> None:
-    """Write new shards in place of those at these paths, and list them in the manifest, which the caller commits."""
+def rewrite_shards(
+    writer: CorpusWriter,
+    manifest: Manifest,
+    paths: Collection[str],
+    moves: Moves,
+    groups: Mapping[str, str] | None = None,
+) -> None:
+    """Write new shards in place of those at these paths, and list them in the manifest, which the caller commits.
+
+    `groups` gives videos a new `group_id`. Each shard keeps its format, so that it needs no more room than before.
+    """
     if not paths:
         return
     corpus = writer.snapshot
@@ -42,7 +52,7 @@ def rewrite_shards(writer: CorpusWriter, manifest: Manifest, paths: Collection[s
                 shards = stage.shard_writer(version)
                 for shard in (shard for shard in version.shards if shard.path in paths):
                     for rows, split in _moved_rows(corpus, shard, moves):
-                        shards.add(rows, split, shard.set_aside)
+                        shards.add(with_groups(rows, groups or {}), split, shard.set_aside)
                 staged[name] = shards.finish()
             new = {name: stage.move_in(version, staged[name]) for name, version in manifest.versions.items()}
     except OSError as error:
@@ -52,7 +62,8 @@ def rewrite_shards(writer: CorpusWriter, manifest: Manifest, paths: Collection[s
             name: [
                 smaller
                 for at, shard in enumerate(version.shards)
-                if shard.path in paths and (smaller := _shrink_in_place(writer, shard, at, moves))
+                if shard.path in paths
+                and (smaller := _shrink_in_place(writer, shard, at, moves, SCHEMAS[version.format]))
             ]
             for name, version in manifest.versions.items()
         }
@@ -67,7 +78,7 @@ def _moved_rows(corpus: Snapshot, shard: Shard, moves: Moves) -> Iterator[tuple[
         yield from ((rows.filter([one == split for one in targets]), split) for split in SPLITS if split in targets)
 
 
-def _shrink_in_place(writer: CorpusWriter, shard: Shard, index: int, moves: Moves) -> Shard | None:
+def _shrink_in_place(writer: CorpusWriter, shard: Shard, index: int, moves: Moves, schema: pa.Schema) -> Shard | None:
     """On a full disk: make the smaller shard in memory, and write it into the old one's room.
 
     A kill during that write loses the shard, and `repair` then reopens its clips.
@@ -78,8 +89,8 @@ def _shrink_in_place(writer: CorpusWriter, shard: Shard, index: int, moves: Move
         return None
     if old.stat().st_nlink > 1:
         raise UserError(f"The disk is full, and {shard.path} shares its room with a hard link. Free some space first.")
-    rows, sink = pa.concat_tables(parts), pa.BufferOutputStream()
-    with parquet_writer(sink) as out:
+    rows, sink = pa.concat_tables(parts).select(schema.names), pa.BufferOutputStream()
+    with parquet_writer(sink, schema) as out:
         out.write_table(rows, ROW_GROUP_CHUNKS)
     data, new = sink.getvalue(), old.with_name(shard_name(writer.next_number, index))
     _overwrite(old.replace(unfinished(new)), data)

@@ -1,20 +1,21 @@
 """Writing rows into shards."""
 
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.corpus.columns import ANGLES, SCHEMAS
 from avgaze.pipeline.corpus.files import describe, finish, unfinished
-from avgaze.pipeline.corpus.manifest import SET_ASIDE, Shard, Split
+from avgaze.pipeline.corpus.manifest import FORMAT, SET_ASIDE, Shard, Split
 
 ROW_GROUP_CHUNKS = 32
 SHARD_CHUNKS = 64 * ROW_GROUP_CHUNKS
 
-_NAMES = ["chunk_id", "video_id", "source"]
+_NAMES = ["chunk_id", "video_id", "source", "group_id"]
+_FILTERED = ["start_seconds", "confidence", "gaze_confidence", "pose_std", *ANGLES["head_pose"], *ANGLES["gaze"]]
 
 
 def shard_name(manifest_number: int, index: int) -> str:
@@ -22,15 +23,15 @@ def shard_name(manifest_number: int, index: int) -> str:
     return f"{manifest_number:06d}-{index:04d}.parquet"
 
 
-def parquet_writer(target: Path | pa.NativeFile) -> pq.ParquetWriter:
-    """Open a Parquet writer with a shard's schema and options."""
+def parquet_writer(target: Path | pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+    """Open a Parquet writer with a shard's options."""
     # JPEGs, audio and floats hardly compress, and reading is quicker without.
     return pq.ParquetWriter(
         target,
-        SCHEMA,
+        schema,
         compression="none",
         use_dictionary=_NAMES,
-        write_statistics=[*_NAMES, "start_seconds", "confidence", "pose_std"],
+        write_statistics=[*_NAMES, *_FILTERED],
     )
 
 
@@ -40,19 +41,23 @@ class _OpenShard:
     split: Split
     set_aside: bool
     writer: pq.ParquetWriter
-    waiting: pa.Table = field(default_factory=SCHEMA.empty_table)
+    waiting: pa.Table
     chunks: int = 0
 
     def write(self, count: int) -> None:
         if count:
             self.writer.write_table(self.waiting.slice(0, count), ROW_GROUP_CHUNKS)
-        self.waiting = pa.Table.from_batches(self.waiting.slice(count).to_batches(), SCHEMA)
+        self.waiting = pa.Table.from_batches(self.waiting.slice(count).to_batches(), self.waiting.schema)
 
 
 class ShardWriter:
-    """Streams rows into new shards under `folder`. None has a name that ends in .parquet before `finish`."""
+    """Streams rows into new shards under `folder`. None has a name that ends in .parquet before `finish`.
 
-    def __init__(self, root: Path, folder: str, manifest_number: int) -> None:
+    Columns that `format` does not have are left out.
+    """
+
+    def __init__(self, root: Path, folder: str, manifest_number: int, format: int = FORMAT) -> None:
+        self._schema = SCHEMAS[format]
         self._root, self._folder, self._manifest_number = root, folder, manifest_number
         self._shards: list[_OpenShard] = []
         self._filling: dict[tuple[Split, bool], _OpenShard] = {}
@@ -63,6 +68,7 @@ class ShardWriter:
 
     def add(self, rows: pa.Table, split: Split, set_aside: bool = False) -> None:
         """Append rows to this split's open shard, and start a new shard whenever one is full."""
+        rows = rows.select(self._schema.names)
         while len(rows):
             shard = self._filling.get((split, set_aside)) or self._start(split, set_aside)
             taken = min(len(rows), SHARD_CHUNKS - shard.chunks)
@@ -96,7 +102,7 @@ class ShardWriter:
     def _start(self, split: Split, set_aside: bool) -> _OpenShard:
         name = shard_name(self._manifest_number, len(self._shards))
         path = self._root / self._folder / (SET_ASIDE if set_aside else split) / name
-        writer = parquet_writer(unfinished(path))
-        self._shards.append(shard := _OpenShard(path, split, set_aside, writer))
+        writer = parquet_writer(unfinished(path), self._schema)
+        self._shards.append(shard := _OpenShard(path, split, set_aside, writer, self._schema.empty_table()))
         self._filling[split, set_aside] = shard
         return shard

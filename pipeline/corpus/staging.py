@@ -20,7 +20,7 @@ class Stage:
 
     def shard_writer(self, version: Version) -> ShardWriter:
         """Start writing shards for this version in the staging folder."""
-        self.writers.append(ShardWriter(self._root, f"{STAGING}/{version.folder}", self._number))
+        self.writers.append(ShardWriter(self._root, f"{STAGING}/{version.folder}", self._number, version.format))
         return self.writers[-1]
 
     def move_in(self, version: Version, shards: list[Shard]) -> list[Shard]:

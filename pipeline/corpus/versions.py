@@ -1,4 +1,4 @@
-"""Starting a label version."""
+"""Starting a label version, and telling whether only avgaze has changed since another."""
 
 from datetime import UTC, datetime
 from importlib import metadata
@@ -6,7 +6,8 @@ from importlib import metadata
 import imageio_ffmpeg
 
 from avgaze.labelers.choice import PRESETS, Fingerprint, LabelerChoice
-from avgaze.pipeline.corpus.manifest import Manifest, Version
+from avgaze.labelers.registry import BUILT_IN
+from avgaze.pipeline.corpus.manifest import FORMAT, Manifest, Version
 
 _LIBRARIES = [
     "avgaze",
@@ -28,6 +29,7 @@ def new_version(
     names = _LIBRARIES + ([] if labelers == PRESETS["embedded"] else _TORCH_LIBRARIES)
     return Version(
         name=name,
+        format=FORMAT,
         created=datetime.now(UTC),
         labelers=labelers,
         fingerprints=fingerprints,
@@ -35,6 +37,21 @@ def new_version(
         libraries={name: found.version for name in names for found in metadata.distributions(name=name)}
         | {"ffmpeg": imageio_ffmpeg.get_ffmpeg_version()},
     )
+
+
+def is_same_labeler(old: Fingerprint, new: Fingerprint) -> bool:
+    """Tell whether two fingerprints are of one labeler with the same weights, in any release of avgaze.
+
+    The settings and a built-in labeler's revision are avgaze's. The revision of a user's labeler is the user's.
+    """
+    is_same_code = new.name in BUILT_IN or old.revision == new.revision
+    return is_same_code and (old.name, old.weights_sha256) == (new.name, new.weights_sha256)
+
+
+def is_upgrade(old: Version, new: Version) -> bool:
+    """Tell whether the versions have the same labelers and weights, and avgaze's code for them has changed."""
+    pairs = [(old.fingerprints[role], after) for role, after in new.fingerprints.items()]
+    return old.fingerprints != new.fingerprints and all(is_same_labeler(*pair) for pair in pairs)
 
 
 def next_name(manifest: Manifest) -> str:

@@ -62,6 +62,7 @@ class CorpusWriter:
         obsolete = {*replaced, *(self.manifest.replaced if self.manifest else ())} - {f.path for f in manifest.files}
         obsolete &= numbered_files(self.root).keys()  # one that is missing may yet come back from a backup
         update = {"number": self.next_number, "written": datetime.now(UTC), "replaced": sorted(obsolete)}
+        update["format"] = max(manifest.format, *(version.format for version in manifest.versions.values()))
         manifest, path = manifest.model_copy(update=update), self.root / manifest_path(self.next_number)
         unfinished(path).write_bytes(manifest_bytes(manifest))
         finish(path)

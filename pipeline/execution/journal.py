@@ -4,6 +4,7 @@ A job's result is made durable as soon as it arrives, in any order. So a kill lo
 running, and shards can still be large and written in input order.
 """
 
+import json
 import logging
 import shutil
 from collections.abc import Iterable
@@ -13,7 +14,9 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.corpus.examples import DropExample
 from avgaze.pipeline.corpus.files import short_digest
+from avgaze.pipeline.corpus.manifest import Version
 from avgaze.pipeline.corpus.outcomes import WORKER_ERRORS
 from avgaze.pipeline.corpus.work_files import is_damaged, read_work_file, write_work_file
 from avgaze.pipeline.sources.clips import ClipError
@@ -21,13 +24,6 @@ from avgaze.pipeline.sources.clips import ClipError
 logger = logging.getLogger(__name__)
 
 _NOTE = b"avgaze"
-
-
-class DropExample(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
-    """One dropped window, with a small picture of it."""
-
-    start_seconds: float
-    jpeg: bytes
 
 
 class Note(BaseModel, ser_json_inf_nan="constants"):
@@ -91,6 +87,12 @@ class Journal:
 
     def _entries(self) -> list[Path]:
         return sorted(self._folder.glob("[!.]*.arrow"))
+
+
+def journal_terms(version: Version, *others: object) -> str:
+    """Put into words all that a job's result depends on: the version's format and labelers, and `others`."""
+    prints = {role: one.model_dump(exclude={"licence"}) for role, one in version.fingerprints.items()}
+    return json.dumps([version.format, prints, *others], sort_keys=True)
 
 
 def write_entry(path: Path, note: Note, rows: pa.Table | None = None) -> None:

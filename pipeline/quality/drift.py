@@ -15,6 +15,7 @@ from avgaze.pipeline.corpus.columns import to_numpy
 from avgaze.pipeline.corpus.manifest import Version
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.corpus.versions import is_upgrade
 
 _YAW_EDGES_DEG = (0, 15, 30, 45, 60, 90)
 _MOVERS = 12
@@ -45,6 +46,7 @@ class Axis(BaseModel):
 
     name: str
     correlation: float
+    spread: float  # the old standard deviation, in degrees or units of translation
     spread_ratio: float  # the new standard deviation over the old
     loose: bool  # good labelers may hardly agree on it, so only a reversal counts against them
 
@@ -62,6 +64,7 @@ class Drift(BaseModel):
 
     old: str
     new: str
+    is_upgrade: bool  # the labelers and weights are the same, and avgaze's code for them has changed
     old_chunks: int
     new_chunks: int
     gained: int
@@ -91,6 +94,7 @@ def measure_drift(corpus: Snapshot, old: Version, new: Version) -> Drift:
     return Drift(
         old=old.name,
         new=new.name,
+        is_upgrade=is_upgrade(old, new),
         old_chunks=old.chunks,
         new_chunks=new.chunks,
         gained=new.chunks - int((was_kept & is_kept).sum()),
@@ -130,9 +134,8 @@ def _axes(a: FrameLabels, b: FrameLabels, measured: np.ndarray) -> list[Axis]:
         if len(old[name]) and (x := centred(old[name], clip_percent=1)).std() >= least:
             y = centred(new[name], clip_percent=1)
             loose = name.startswith(("translation", "eye"))
-            axes.append(
-                Axis(name=name, correlation=round(correlation(x, y), 3), spread_ratio=y.std() / x.std(), loose=loose)
-            )
+            agreement, ratio = round(correlation(x, y), 3), y.std() / x.std()
+            axes.append(Axis(name=name, correlation=agreement, spread=x.std(), spread_ratio=ratio, loose=loose))
     return axes
 
 

@@ -7,10 +7,18 @@ from avgaze.pipeline.relabel.settings import GateSettings
 
 _REVERSED = -0.3
 
+# A new release of the same gaze labeler is expected to move gaze by some degrees, and to measure fewer frames.
+_UPGRADE_LEAST_SPREAD_DEG = 8  # its own error: on an axis that varies less, the two releases need not agree
+_UPGRADE_MAX_GAZE_LOST_SHARE = 0.9
+
 
 def objections(drift: Drift, limits: GateSettings) -> list[str]:
     """Give a sentence for each limit that the drift exceeds, with the option that sets it."""
-    found = [text for axis in drift.axes for text in _axis_objections(axis, limits)]
+    axes, max_gaze_lost_share = drift.axes, limits.max_lost_share
+    if drift.is_upgrade:
+        axes = [a for a in axes if not a.name.startswith(("gaze", "eye")) or a.spread >= _UPGRADE_LEAST_SPREAD_DEG]
+        max_gaze_lost_share = max(max_gaze_lost_share, _UPGRADE_MAX_GAZE_LOST_SHARE)
+    found = [text for axis in axes for text in _axis_objections(axis, limits)]
     for what, angles in (("head", drift.head), ("gaze", drift.gaze)):
         for figure, words in (("median", "at the median"), ("p95", "at the 95th percentile")):
             option = f"max_{what}_{figure}_deg"
@@ -19,7 +27,7 @@ def objections(drift: Drift, limits: GateSettings) -> list[str]:
     lost_share = drift.lost / max(1, drift.old_chunks - drift.absent)
     if lost_share > limits.max_lost_share:
         found.append(f"{lost_share:.0%} of the chunks were set aside {_limit(limits, 'max_lost_share')}.")
-    if drift.gaze_lost_share > limits.max_lost_share:
+    if drift.gaze_lost_share > max_gaze_lost_share:
         found.append(
             f"Gaze is measured in {drift.gaze_lost_share:.0%} fewer frames {_limit(limits, 'max_lost_share')}."
         )

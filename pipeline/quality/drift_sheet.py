@@ -12,7 +12,7 @@ from avgaze.labelers.faces import Image
 from avgaze.pipeline.chunk import CROP_PX, TARGET_FRAME
 from avgaze.pipeline.corpus.columns import jpegs_of, labels_of
 from avgaze.pipeline.corpus.manifest import Version
-from avgaze.pipeline.corpus.reading import open_shard
+from avgaze.pipeline.corpus.reading import open_shard, read_table
 from avgaze.pipeline.corpus.reports import diff_sheet_path, save_report
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.crops import decode_jpeg
@@ -50,9 +50,9 @@ def _drawn(corpus: Snapshot, version: Version, chunk_ids: set[str]) -> dict[str,
     for shard in version.shards:
         with open_shard(corpus, shard) as file:
             for group in range(file.num_row_groups):
-                names = file.read_row_group(group, ["chunk_id"], use_threads=False)["chunk_id"].to_pylist()
+                names = read_table(file, ["chunk_id"], [group])["chunk_id"].to_pylist()
                 if places := [at for at, name in enumerate(names) if name in chunk_ids]:
-                    rows = file.read_row_group(group, use_threads=False).take(places)
+                    rows = read_table(file, None, [group]).take(places)
                     for at, jpegs, labels in zip(places, jpegs_of(rows), labels_of(rows), strict=True):
                         shown = (one[TARGET_FRAME] for one in (labels.head_pose, labels.gaze, labels.gaze_measured))
                         frames[names[at]] = draw_labels(decode_jpeg(jpegs[TARGET_FRAME]), *shown)

@@ -4,11 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from scipy.cluster.hierarchy import DisjointSet
-
+from avgaze.pipeline.corpus.groups import related_videos
 from avgaze.pipeline.corpus.ledger import ClipRecord
 from avgaze.pipeline.corpus.manifest import Split
-from avgaze.pipeline.corpus.recordings import RecordingNames
 
 _NAMED = 3
 
@@ -32,16 +30,4 @@ class Leak:
 
 def find_leaks(records: Sequence[ClipRecord], copies: Iterable[tuple[str, str]]) -> list[Leak]:
     """Group the videos by their names and by these pairs of copies, and return the groups that span splits."""
-    records = [record for record in records if record.split]
-    videos: dict[str | None, ClipRecord] = {}
-    for record in (record for record in records if record.video_id):
-        videos.setdefault(record.video_id, record)
-    groups, names = DisjointSet(videos), RecordingNames(records)
-    named = [(record.video_id or record.copy_of, other) for record in records for _, other in names.matches(record)]
-    for one, other in [*named, *copies]:
-        if one in videos and other in videos:
-            groups.merge(one, other)
-    members = defaultdict(list)
-    for video_id, record in videos.items():
-        members[groups[video_id]].append(record)
-    return [Leak(group) for group in members.values() if len({record.split for record in group}) > 1]
+    return [Leak(videos) for videos in related_videos(records, copies) if len({video.split for video in videos}) > 1]

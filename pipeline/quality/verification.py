@@ -10,11 +10,12 @@ from avgaze.pipeline.corpus.current import is_current
 from avgaze.pipeline.corpus.damage import damaged_files, damaged_history, stray_files
 from avgaze.pipeline.corpus.layout import CURRENT, is_local
 from avgaze.pipeline.corpus.ledger import ClipRecord, read_ledger, tally
-from avgaze.pipeline.corpus.manifest import Funnel
+from avgaze.pipeline.corpus.manifest import Funnel, Shard, Version
 from avgaze.pipeline.corpus.places import PLACES, SPARE_PLACES, read_places
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
 from avgaze.pipeline.corpus.work_files import is_damaged, work_files
+from avgaze.pipeline.quality.format_checks import format_errors, group_errors
 from avgaze.pipeline.quality.leaks import find_leaks
 from avgaze.pipeline.quality.row_checks import row_errors
 from avgaze.pipeline.stages.picking import CANDIDATE_COLUMNS, Taken, candidates_of
@@ -41,6 +42,7 @@ def verify_corpus(corpus: Snapshot) -> Findings:
         copies = [pair for pair in pairs if pair.same_audio]
         leaks = find_leaks(records, [(pair.one.video_id, pair.other.video_id) for pair in copies])
         found.errors += map(str, leaks if manifest.ledger else copies)  # a published copy has no ledger
+        found.errors = found.errors or list(group_errors(corpus))  # which would only repeat a leak
         found.warnings += (str(pair) for pair in pairs if not pair.same_audio)
     found.errors += map(str, damaged_history(corpus).values())
     strays = stray_files(corpus)
@@ -56,12 +58,17 @@ def verify_corpus(corpus: Snapshot) -> Findings:
     return found
 
 
+def shard_errors(corpus: Snapshot, version: Version, shard: Shard) -> list[str]:
+    """List the rules of a chunk, or else those of the version's format, that the shard breaks."""
+    return list(row_errors(corpus, version, shard)) or list(format_errors(corpus, version, shard))
+
+
 def _row_errors(corpus: Snapshot) -> list[str]:
     errors = [
         f"{shard.path}: {error}"
         for version in corpus.manifest.versions.values()
         for shard in version.shards
-        for error in row_errors(corpus, version, shard)
+        for error in shard_errors(corpus, version, shard)
     ]
     return errors + ["a repair keeps any shard whose checksum is right, so first move these away"] * bool(errors)
 

@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.chunk import Labels
-from avgaze.pipeline.corpus.columns import jpegs_of, labels_of, with_labels
+from avgaze.pipeline.corpus.columns import LABEL_COLUMNS, jpegs_of, labels_of, with_groups, with_labels
 from avgaze.pipeline.corpus.damage import require_intact
+from avgaze.pipeline.corpus.groups import video_groups
+from avgaze.pipeline.corpus.ledger import read_ledger
 from avgaze.pipeline.corpus.reading import row_groups
 from avgaze.pipeline.corpus.shards import ShardWriter
 from avgaze.pipeline.corpus.snapshot import Snapshot
@@ -25,7 +27,7 @@ from avgaze.pipeline.sources.clips import ClipError
 from avgaze.pipeline.stages.label import BATCH_CHUNKS, RelabelJob, is_kept, relabel_chunks
 
 _BATCHES_AHEAD_PER_THREAD = 2
-_KEPT_COLUMNS = ["video_id", "landmarks", "face_presence", "head_pose", "gaze", "gaze_measured", "confidence"]
+_KEPT_COLUMNS = ["video_id", *LABEL_COLUMNS]
 
 _Batch = tuple[Source, pa.Table]
 
@@ -79,10 +81,12 @@ def label_into(
 
 
 def _batches(corpus: Snapshot, sources: Sequence[Source]) -> Iterator[_Batch]:
+    groups = video_groups(corpus, read_ledger(corpus).values())
     for source in sources:
         require_intact(corpus, source.shard)
         for rows in row_groups(corpus, source.shard):
             rows = rows.filter([name in source.chunk_ids for name in rows["chunk_id"].to_pylist()])
+            rows = with_groups(rows, groups)
             yield from ((source, rows.slice(at, BATCH_CHUNKS)) for at in range(0, len(rows), BATCH_CHUNKS))
 
 

@@ -93,6 +93,8 @@ def changes(before: Version, after: Version) -> list[str]:
             found.append(f"the {'code' if old.weights_sha256 == new.weights_sha256 else 'weights'} of {new.name}")
     if before.max_pose_std != after.max_pose_std:
         found.append(f"--max-pose-std from {before.max_pose_std:g} to {after.max_pose_std:g}")
+    if before.format != after.format:
+        found.append(f"the format from {before.format} to {after.format}")
     return found
 
 

@@ -15,7 +15,7 @@ from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
 from avgaze.pipeline.corpus.staging import clear_stage, open_stage
 from avgaze.pipeline.corpus.writer import CorpusWriter, open_writer, require_local
 from avgaze.pipeline.execution.executor import OpenExecutor
-from avgaze.pipeline.execution.journal import Journal
+from avgaze.pipeline.execution.journal import Journal, journal_terms
 from avgaze.pipeline.execution.local import local_executor
 from avgaze.pipeline.execution.monitor import Monitor
 from avgaze.pipeline.quality.drift import Drift, measure_drift
@@ -65,20 +65,25 @@ def relabel_corpus(
     require_local(location)
     open_corpus(location)
     with open_writer(location, "relabel") as writer:
-        manifest = writer.snapshot.manifest
-        if not manifest.ledger:
+        if not writer.snapshot.manifest.ledger:
             raise UserError(f"{location} holds nothing to label yet. `avgaze build` can still change its labelers.")
-        clear_stage(writer)  # a killed run may have left most of a version
-        plan = plan_relabel(writer.snapshot, settings, settings.device if open_executor is local_executor else "cpu")
-        if plan.is_idle:
-            return _result(writer, "unchanged", manifest.version)
-        if not settings.promote and (abandoned := find_abandoned(manifest, plan.draft)):
-            return _result(writer, "rolled_back", abandoned)
-        if note := looser_limit_note(manifest, plan.draft.max_pose_std):
-            logger.warning(note)
-        return _reuse_twin(writer, plan, settings) or _make_version(
-            writer, plan, settings, monitor or Monitor(), open_executor
-        )
+        return relabel_locked(writer, settings, monitor or Monitor(), open_executor)
+
+
+def relabel_locked(
+    writer: CorpusWriter, settings: RelabelSettings, monitor: Monitor, open_executor: OpenExecutor
+) -> RelabelResult:
+    """Do the work of `relabel_corpus` for a caller that holds the corpus's lock."""
+    manifest = writer.snapshot.manifest
+    clear_stage(writer)  # a killed run may have left most of a version
+    plan = plan_relabel(writer.snapshot, settings, settings.device if open_executor is local_executor else "cpu")
+    if plan.is_idle:
+        return _result(writer, "unchanged", manifest.version)
+    if not settings.promote and (abandoned := find_abandoned(manifest, plan.draft)):
+        return _result(writer, "rolled_back", abandoned)
+    if note := looser_limit_note(manifest, plan.draft.max_pose_std):
+        logger.warning(note)
+    return _reuse_twin(writer, plan, settings) or _make_version(writer, plan, settings, monitor, open_executor)
 
 
 def is_up_to_date(location: Path, settings: RelabelSettings) -> bool:
@@ -120,7 +125,7 @@ def _make_version(
     _require_room(writer.root, plan)
     others = manifest.versions.values()
     version.teachers_checked = any(other.teachers_checked and not stale_roles(other, version) for other in others)
-    journal = Journal(writer.root / ANSWERS, version.model_dump_json(include={"fingerprints", "libraries"}))
+    journal = Journal(writer.root / ANSWERS, journal_terms(version, version.libraries))
     teacher_check = TeacherCheck(version, plan.weights, settings.teacher_check and bool(plan.roles))
     with open_stage(writer) as stage:
         shards = stage.shard_writer(version)
@@ -156,7 +161,7 @@ def _require_room(root: Path, plan: RelabelPlan) -> None:
     if (free := shutil.disk_usage(root).free) < needed:
         raise UserError(
             f"A new version takes {needed / 1e9:.2f} GB, and {free / 1e9:.2f} GB are free. "
-            "`avgaze versions --prune` deletes old ones."
+            "Nothing was changed. Free some space: `avgaze versions --prune` deletes old versions."
         )
 
 

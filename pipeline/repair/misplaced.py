@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from avgaze.pipeline.copies.reuploads import find_reuploads
+from avgaze.pipeline.corpus.groups import video_groups
 from avgaze.pipeline.corpus.ledger import SPLIT_CONFLICT, ClipRecord, read_ledger, replace_ledger
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.rewriting import count_rows_of, rewrite_shards
@@ -18,6 +19,8 @@ class Misplaced:
     """The videos that must move to another split, so that no recording lies in two."""
 
     moves: dict[str, Split]  # by video
+    originals: dict[str, str]  # by video: the first video of its recording, if that was in another group
+    groups: dict[str, str]  # the new `group_id` of the same videos
     steps: list[str]  # in words
     copies: set[tuple[str, str]]  # the pairs of videos that are known to be the same footage
 
@@ -28,19 +31,25 @@ def find_misplaced(
     """Find the recordings that lie in several splits, and choose one split for each.
 
     A recording goes to the split of its first video, unless a pin may rule that out. A pin to test comes first.
+    Its videos become one group, and a group is never divided.
     """
     manifest = corpus.manifest
     moves: dict[str, Split] = {}
-    steps = []
+    originals: dict[str, str] = {}
+    steps, groups = [], video_groups(corpus, records)
+    last_of_group = {group_id: video_id for video_id, group_id in groups.items()}
+    grouped = [(video_id, last_of_group[group_id]) for video_id, group_id in groups.items()]
     found = find_reuploads(corpus, manifest.version)
     copies = {*known_copies, *((pair.one.video_id, pair.other.video_id) for pair in found if pair.same_audio)}
-    for leak in find_leaks(records, copies):
+    for leak in find_leaks(records, [*copies, *grouped]):
         splits = [video.split for video in leak.videos if video.split]
         pins = [pin for pin in ("test", "train") if pin in manifest.input_splits.values()]
         split = next((split for pin in pins for split in splits if pin_allows(pin, split)), splits[0])
         moves |= {video.video_id or "": split for video in leak.videos if video.split != split}
+        first, *others = (video.video_id or "" for video in leak.videos)
+        originals |= {other: first for other in others if groups[other] != groups[first]}
         steps.append(f"Move all to {split}, since {leak}.")
-    return Misplaced(moves, steps, copies)
+    return Misplaced(moves, originals, {one: groups[first] for one, first in originals.items()}, steps, copies)
 
 
 def move_rows(writer: CorpusWriter, misplaced: Misplaced) -> None:
@@ -54,8 +63,9 @@ def move_rows(writer: CorpusWriter, misplaced: Misplaced) -> None:
         for record in records:
             if record.split:
                 record.split = moves.get(record.video_id or record.copy_of, record.split)
+                record.copy_of = misplaced.originals.get(record.video_id or "", record.copy_of)
             record.open |= SPLIT_CONFLICT in record.windows_dropped  # the leak may have been its conflict
-        rewrite_shards(writer, manifest, count_rows_of(corpus, moves), moves)
+        rewrite_shards(writer, manifest, count_rows_of(corpus, {*moves, *misplaced.groups}), moves, misplaced.groups)
         replace_ledger(writer.root, writer.next_number, manifest, records)
         writer.commit(manifest, [file.path for file in corpus.manifest.files])
         misplaced = find_misplaced(writer.snapshot, records, frozenset(misplaced.copies))

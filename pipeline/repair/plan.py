@@ -35,7 +35,7 @@ from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
 from avgaze.pipeline.corpus.spares import read_spare
 from avgaze.pipeline.corpus.work_files import is_damaged, work_files
 from avgaze.pipeline.corpus.writer import manifest_bytes
-from avgaze.pipeline.quality.row_checks import row_errors
+from avgaze.pipeline.quality.verification import shard_errors
 from avgaze.pipeline.repair.damaged_folder import mentions
 from avgaze.pipeline.sources.digests import is_digest
 from avgaze.pipeline.takedown.names import Names
@@ -192,8 +192,8 @@ def _fit_shard(plan: RepairPlan, path: str, held: set[str]) -> Shard | str:
     try:
         rows = read_columns(plan.corpus, [shard], ["chunk_id", "video_id"])
         shard.chunks = len(rows)
-        if error := next(row_errors(plan.corpus, plan.manifest.versions[name], shard), None):
-            return error
+        if errors := shard_errors(plan.corpus, plan.manifest.versions[name], shard):
+            return errors[0]
     except (UserError, pa.ArrowException, OSError, KeyError):
         return "it cannot be read"
     chunk_ids, video_ids = (set(column.to_pylist()) for column in rows.columns[:2])

@@ -17,11 +17,12 @@ from avgaze.pipeline.corpus.writer import CorpusWriter, open_writer
 from avgaze.pipeline.download.errors import HostError
 from avgaze.pipeline.download.kept import start_record
 from avgaze.pipeline.execution.executor import Executor, OpenExecutor, WorkerSetup
-from avgaze.pipeline.execution.journal import Journal
+from avgaze.pipeline.execution.journal import Journal, journal_terms
 from avgaze.pipeline.execution.local import local_executor
 from avgaze.pipeline.execution.monitor import Monitor
 from avgaze.pipeline.execution.ordered import InOrder
 from avgaze.pipeline.quality.teacher_check import UNDECIDED, TeacherCheck
+from avgaze.pipeline.relabel.upgrade import upgrade_corpus
 from avgaze.pipeline.stages.commit import Committer
 from avgaze.pipeline.stages.inputs import Input, read_inputs
 from avgaze.pipeline.stages.pins import record_pins, resolve_pins
@@ -62,9 +63,10 @@ def build_corpus(
     """
     inputs, settings, monitor = read_inputs(paths), inherit_weights(out, settings), monitor or Monitor()
     with ExitStack() as stack:
-        writer, records, executor = stack.enter_context(_open_build(inputs, out, settings, open_executor))
+        writer, records, executor = stack.enter_context(_open_build(inputs, out, settings, monitor, open_executor))
         corpus, version = writer.snapshot, writer.snapshot.manifest.version
-        journal = Journal(writer.root / JOURNAL, version.model_dump_json(include={"fingerprints", "max_pose_std"}))
+        terms = journal_terms(version, version.max_pose_std, corpus.manifest.recipe.speaker_check)
+        journal = Journal(writer.root / JOURNAL, terms)
         journal.discard(key for key, record in records.items() if not may_have_work(record, settings, version))
         teacher_check = TeacherCheck(version, settings.weights, settings.teacher_check)
         progress = Progress(monitor, settings.chunks and settings.chunks - version.chunks)
@@ -107,19 +109,22 @@ def build_corpus(
 
 @contextmanager
 def _open_build(
-    inputs: list[Input], out: Path, settings: BuildJobSettings, open_executor: OpenExecutor
+    inputs: list[Input], out: Path, settings: BuildJobSettings, monitor: Monitor, open_executor: OpenExecutor
 ) -> Iterator[tuple[CorpusWriter, dict[str, ClipRecord], Executor]]:
-    """Check all that can be checked, lock the corpus, open the executor, and commit the settings and pins."""
+    """Check all that can be checked, lock and upgrade the corpus, open the executor, and commit settings and pins."""
     on_driver = settings if open_executor is local_executor else settings.model_copy(update={"device": "cpu"})
     stored = open_corpus(out).manifest if holds_corpus(out) else None
-    manifest = resolve_manifest(stored, on_driver, inputs)
+    manifest, is_outdated = resolve_manifest(stored, on_driver, inputs)
     pins = None if stored else resolve_pins(None, [], inputs, settings)  # here, so that a refusal makes no folder
     with open_writer(out, "build", create=True) as writer:
         if writer.manifest != stored:  # another writer has just finished
-            manifest = resolve_manifest(writer.manifest, on_driver, inputs)
+            manifest, is_outdated = resolve_manifest(writer.manifest, on_driver, inputs)
         records = read_ledger(writer.snapshot) if writer.manifest else {}
         if writer.manifest or pins is None:
             pins = resolve_pins(writer.snapshot, list(records.values()), inputs, settings)
+        if is_outdated:
+            upgrade_corpus(writer, settings, monitor, open_executor)
+            manifest = writer.snapshot.manifest.model_copy(update={"recipe": manifest.recipe})
         choice = manifest.version.labelers
         setup = WorkerSetup(choice, settings.weights, settings.device, settings.stall_seconds, settings.workers)
         with open_executor(setup) as executor:

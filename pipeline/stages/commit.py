@@ -1,11 +1,12 @@
 """The commit stage: selected rows and outcomes go to shards, the ledger and a manifest."""
 
 import itertools
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.copies.index import FootageIndex
+from avgaze.pipeline.corpus.examples import ClipExample, choose_examples, read_examples, write_examples
 from avgaze.pipeline.corpus.ledger import DONE, RECOVERED, ClipRecord, tally, write_ledger_file
 from avgaze.pipeline.corpus.outcomes import WORKER_ERRORS
 from avgaze.pipeline.corpus.shards import ShardWriter
@@ -14,7 +15,7 @@ from avgaze.pipeline.download.errors import UNAVAILABLE
 from avgaze.pipeline.execution.journal import Journal
 from avgaze.pipeline.execution.monitor import Monitor
 from avgaze.pipeline.quality.teacher_check import TeacherCheck
-from avgaze.pipeline.stages.select import OVER_TARGET, SelectedRows
+from avgaze.pipeline.stages.select import OVER_TARGET, Selected, SelectedExamples, SelectedRows
 
 NOT_FOUND = "not_found"  # "unavailable" from a host that has yet to give any video
 
@@ -44,6 +45,8 @@ class Committer:
         self._teacher_check, self._footage, self._proven_host = teacher_check, footage, proven_host
         self._pending: dict[str, ClipRecord] = {}
         self._journal_bytes = 0
+        self._examples: list[ClipExample] = []  # of the pending clips
+        self._extracted: set[str] = set()  # the keys of the pending clips that were extracted
         self._worker_errors: list[list[ClipRecord]] = []  # by video, since a worker last finished a clip
         self._shards = self._new_shards()
         self._clips = Counter[str]()
@@ -60,8 +63,8 @@ class Committer:
         is_bulky = self._journal_bytes >= COMMIT_JOURNAL_BYTES
         return is_bulky or self._shards.chunks >= COMMIT_CHUNKS or len(self._pending) >= COMMIT_CLIPS
 
-    def add(self, selected: Iterable[ClipRecord | SelectedRows]) -> None:
-        """Take in the records and rows of one video."""
+    def add(self, selected: Iterable[Selected]) -> None:
+        """Take in the records, rows and examples of one video."""
         errors, has_worked = [], False
         for item in selected:
             if isinstance(item, SelectedRows):
@@ -69,6 +72,9 @@ class Committer:
                 has_worked = True
                 if item.split:
                     self._shards.add(item.rows, item.split)
+            elif isinstance(item, SelectedExamples):
+                self._extracted.add(item.key)
+                self._examples = choose_examples([*self._examples, *item.examples])
             else:
                 self._pending[item.key] = item
                 # A clip that failed before is no evidence, so a rerun gets past clips that always fail.
@@ -135,6 +141,7 @@ class Committer:
         manifest.ledger.append(write_ledger_file(writer.root, writer.next_number, pending.values()))
         replaced = [self._records[key] for key in pending if key in self._records]
         manifest.funnel = tally(manifest.funnel, (record for record in pending.values() if record.clips), replaced)
+        self._write_examples()  # first, since only a clip that is not committed is taken up again after a kill
         writer.commit(manifest)
         self._footage.committed(writer.snapshot)
         for key, record in pending.items():
@@ -145,6 +152,13 @@ class Committer:
         # The work on a video that the target cut short is kept, so a larger target need not fetch it again.
         self._journal.discard(key for key, r in pending.items() if not (r.open and r.outcome in (DONE, OVER_TARGET)))
         self._pending, self._journal_bytes, self._shards = {}, 0, self._new_shards()
+
+    def _write_examples(self) -> None:
+        root = self._writer.root
+        stored = read_examples(root, ChainMap(self._pending, self._records))
+        kept = [one for one in stored if one.key not in self._extracted]
+        write_examples(root, choose_examples([*kept, *self._examples]))
+        self._examples, self._extracted = [], set()
 
     def _new_shards(self) -> ShardWriter:
         return ShardWriter(self._writer.root, self._writer.snapshot.manifest.version.folder, self._writer.next_number)

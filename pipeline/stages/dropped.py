@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from avgaze.pipeline.corpus.examples import DropExample
 from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN
-from avgaze.pipeline.execution.journal import DropExample
 
 
 @dataclass

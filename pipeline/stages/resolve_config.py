@@ -7,11 +7,11 @@ from pathlib import Path
 from avgaze.labelers.choice import ROLES, LabelerChoice
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.loading import fingerprints
-from avgaze.pipeline.corpus.manifest import Manifest, Recipe
+from avgaze.pipeline.corpus.manifest import FORMAT, Manifest, Recipe
 from avgaze.pipeline.corpus.outcomes import RETRIABLE
 from avgaze.pipeline.corpus.places import read_places
 from avgaze.pipeline.corpus.snapshot import holds_corpus, open_corpus
-from avgaze.pipeline.corpus.versions import new_version
+from avgaze.pipeline.corpus.versions import is_same_labeler, new_version
 from avgaze.pipeline.settings import DEFAULT_CHUNKS_PER_LISTED_VIDEO, DEFAULT_MAX_POSE_STD
 from avgaze.pipeline.stages.inputs import Input
 from avgaze.pipeline.stages.settings import BuildJobSettings
@@ -36,6 +36,8 @@ def resolve_recipe(stored: Manifest | None, settings: BuildJobSettings, inputs: 
     """Work out the recipe of this build. Raises UserError for any conflicting setting, except the weights."""
     asked = {name: value for name in Recipe.model_fields if (value := getattr(settings, name)) is not None}
     recipe = stored.recipe if stored else Recipe()
+    if recipe.speaker_check is None:
+        recipe = recipe.model_copy(update={"speaker_check": asked.pop("speaker_check", True)})
     if stored and stored.ledger:
         if all(quota_for(recipe, one) == settings.chunks_per_video for one in inputs):
             asked.pop("chunks_per_video", None)
@@ -47,8 +49,13 @@ def resolve_recipe(stored: Manifest | None, settings: BuildJobSettings, inputs: 
     return recipe
 
 
-def resolve_manifest(stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]) -> Manifest:
-    """Return the manifest that this build continues from. Until a clip has an outcome, any setting may change."""
+def resolve_manifest(
+    stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]
+) -> tuple[Manifest, bool]:
+    """Return the manifest that this build continues from, and whether its current version must first be upgraded.
+
+    Until a clip has an outcome, any setting may change.
+    """
     if unknown := set(settings.retry) - RETRIABLE:
         raise UserError(f"--retry {min(unknown)}: choose from {', '.join(sorted(RETRIABLE))}.")
     recipe = resolve_recipe(stored, settings, inputs)
@@ -61,13 +68,14 @@ def resolve_manifest(stored: Manifest | None, settings: BuildJobSettings, inputs
         first = Manifest(
             number=0, written=datetime.now(UTC), recipe=recipe, current=version.name, versions={version.name: version}
         )
-        return (stored or first).model_copy(update={"recipe": recipe, "versions": first.versions})
-    if changed := [role for role in ROLES if prints[role] != stored.version.fingerprints[role]]:
+        return (stored or first).model_copy(update={"recipe": recipe, "versions": first.versions}), False
+    before = stored.version.fingerprints
+    if changed := [role for role in ROLES if not is_same_labeler(before[role], prints[role])]:
         raise UserError(
             f"The weights or code for {', '.join(changed)} differ from those that labelled version {stored.current}. "
             "Give the old weights with --weights, or run `avgaze relabel` first."
         )
-    return stored
+    return stored.model_copy(update={"recipe": recipe}), prints != before or stored.version.format < FORMAT
 
 
 def _first_choice(settings: BuildJobSettings, inputs: Sequence[Input]) -> LabelerChoice:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avgaze.pipeline.corpus.columns import with_groups
+from avgaze.pipeline.corpus.examples import ClipExample
 from avgaze.pipeline.corpus.ledger import CHANGED, DONE, DUPLICATE, SPLIT_CONFLICT, ClipRecord, recovered_key
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.recordings import recording_of
@@ -35,7 +37,15 @@ class SelectedRows:
     journal_bytes: int
 
 
-Selected = ClipRecord | SelectedRows
+@dataclass(frozen=True)
+class SelectedExamples:
+    """The examples of one clip's dropped windows, which replace any that it gave before."""
+
+    key: str
+    examples: list[ClipExample]
+
+
+Selected = ClipRecord | SelectedRows | SelectedExamples
 
 
 class Selector:
@@ -120,6 +130,7 @@ class Selector:
         for clip, selection in zip(clips, selections, strict=True):
             record = self._record_of(clip, selection, choice, is_cut_short)
             yield record
+            yield _examples_of(clip)
             if holder := self._holders.pop(recovered_key(record.video_id or ""), None):
                 yield holder
             self._splits.names.add(record)
@@ -127,7 +138,7 @@ class Selector:
             taken = selection.taken if choice.split else []
             held = selection.held if choice.split else []
             restored = [one for one in held if self._stored.is_only_in_other_versions(one)]
-            yield from self._selected_rows(clip, taken, restored, choice.split)
+            yield from self._selected_rows(clip, taken, restored, choice)
             self._stored.add(recording, taken, restored)
             self.chunks += len(taken) + len(restored)
             if balance:
@@ -175,14 +186,23 @@ class Selector:
         return clip.record.model_copy(update=counts | {"detail": clip.record.detail or detail, "max_pose_std": limit})
 
     def _selected_rows(
-        self, clip: ClipResult, new: list[Candidate], restored: list[Candidate], split: Split | None
+        self, clip: ClipResult, new: list[Candidate], restored: list[Candidate], choice: SplitChoice
     ) -> Iterator[SelectedRows]:
         """Yield the new chunks, and those of the corpus that its current version lacks."""
+        split, groups = choice.split, {clip.record.video_id or "": choice.group_id}
         for entry in clip.entries:
             rows = read_rows(entry)
-            yield SelectedRows(_among(rows, [*new, *restored]), split, entry.stat().st_size)
+            yield SelectedRows(with_groups(_among(rows, [*new, *restored]), groups), split, entry.stat().st_size)
             if split and len(added := _among(rows, new)):
                 self.footage.add(added, split)
+
+
+def _examples_of(clip: ClipResult) -> SelectedExamples:
+    key, video_id = clip.record.key, clip.record.video_id or ""
+    found = (item for entry in clip.entries for item in read_note(entry).examples.items())
+    return SelectedExamples(
+        key, [ClipExample(key=key, video_id=video_id, reason=why, **dict(one)) for why, one in found]
+    )
 
 
 def _rows(clips: Iterable[ClipResult]) -> Iterator[pa.Table]:

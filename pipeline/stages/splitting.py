@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 
 from avgaze.pipeline.copies.index import FootageIndex
+from avgaze.pipeline.corpus.groups import video_groups
 from avgaze.pipeline.corpus.ledger import ClipRecord
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.recordings import RecordingNames, recording_of
@@ -20,16 +22,19 @@ class SplitChoice:
     split: Split | None  # None: it can go to none
     copy_of: str = ""  # the video that it looks like, if that decided
     conflict: str = ""  # why it can go to none
+    group_id: str = ""
 
 
 class SplitChooser:
     """Chooses each new recording's split, from the splits of the footage that is stored or already taken."""
 
     def __init__(self, corpus: Snapshot, records: Iterable[ClipRecord]) -> None:
-        self.names, self.footage = RecordingNames(records), FootageIndex(corpus)
+        self._corpus, self._records = corpus, list(records)
+        self.names, self.footage = RecordingNames(self._records), FootageIndex(corpus)
+        self._chosen_groups: dict[str, str] = {}  # by video
 
     def choose(self, clips: Sequence[ClipRecord], pin: str, rows: Callable[[], Iterable[pa.Table]]) -> SplitChoice:
-        """Choose the split for these clips of one recording, whose stable chunks are `rows()`.
+        """Choose the split and the group for these clips of one recording, whose stable chunks are `rows()`.
 
         A name or the same audio proves that footage is the same, and then a conflict leaves it no split.
         Footage that only looks alike, such as another take in the same studio, is joined where the pin allows.
@@ -48,6 +53,15 @@ class SplitChooser:
             pinned = "" if len(proven) > 1 else f", and it is pinned to {pin}"
             return SplitChoice(None, conflict=f"the same recording as {places}{pinned}")
         allowed = [one for one in alike if pin_allows(pin, one.split) and (not proven or one.split in proven)]
-        if allowed and not own:
-            return SplitChoice(allowed[0].split, copy_of=allowed[0].video_id)
-        return SplitChoice(next(iter(proven), None) or split_of(recording_of(clips[0]), pin))
+        copy_of = allowed[0].video_id if allowed and not own else ""
+        if joined := next(iter(proven.items()), None) or (allowed and (allowed[0].split, copy_of)):
+            split, original = joined
+            group_id = self._chosen_groups.get(original) or self._stored_groups.get(original, original)
+        else:
+            split = split_of(group_id := recording_of(clips[0]), pin)
+        self._chosen_groups |= {clip.video_id or "": group_id for clip in clips}
+        return SplitChoice(split, copy_of, group_id=group_id)
+
+    @cached_property
+    def _stored_groups(self) -> dict[str, str]:
+        return video_groups(self._corpus, self._records)

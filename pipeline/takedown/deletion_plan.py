@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avgaze.pipeline.corpus.examples import example_files
 from avgaze.pipeline.corpus.ledger import FORGOTTEN, REOPENED, ClipRecord
 from avgaze.pipeline.corpus.places import read_places
 from avgaze.pipeline.corpus.reading import read_columns
@@ -31,6 +32,7 @@ class DeletionPlan:
     rows: dict[str, int]  # by the path of a shard that has any
     chunks: int  # each counted once, however many versions hold it
     reports: list[Path]
+    examples: list[Path]  # of dropped windows
     work: list[Path]
     downloads: list[Path]
     look_alikes: list[ClipRecord]  # other videos that a build took for copies of these; they stay
@@ -39,7 +41,7 @@ class DeletionPlan:
 
     @property
     def files(self) -> list[Path]:
-        return [*self.reports, *self.work, *self.downloads]
+        return [*self.reports, *self.examples, *self.work, *self.downloads]
 
     @property
     def is_empty(self) -> bool:
@@ -85,6 +87,7 @@ def plan_deletion(corpus: Snapshot, ledger: list[ClipRecord], videos: Sequence[s
         rows=rows,
         chunks=len({chunk_id for chunk_ids in theirs.values() for chunk_id in chunk_ids}),
         reports=stored_reports(root) if records or rows else [],
+        examples=example_files(root, names),
         work=[path for path in work_files(root) if _is_about(path, names)],
         downloads=downloads,
         look_alikes=list({record.video_id: record for record in copies}.values()),

@@ -47,7 +47,7 @@ def forget_videos(
         approve(deletion, repair)
         # These go first, since on a full disk they make room for the rest.
         _delete_reports(root, deletion)
-        for path in deletion.work:
+        for path in [*deletion.examples, *deletion.work]:
             path.unlink(missing_ok=True)
         shutil.rmtree(root / DOWNLOADS, ignore_errors=True)  # of a build that was killed
         shutil.rmtree(root / LOGS, ignore_errors=True)  # they name files

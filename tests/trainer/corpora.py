@@ -13,7 +13,7 @@ from avgaze.labelers.faces import Face
 from avgaze.labelers.geometry import head_angles_deg
 from avgaze.pipeline.chunk import CHUNK_SAMPLES, CROP_PX, FRAMES, SAMPLE_RATE_HZ, Chunk, Labels
 from avgaze.pipeline.corpus.columns import to_table
-from avgaze.pipeline.corpus.manifest import Manifest, Recipe, Shard, Version, manifest_path
+from avgaze.pipeline.corpus.manifest import FORMAT, Manifest, Recipe, Shard, Version, manifest_path
 from avgaze.pipeline.corpus.snapshot import manifest_numbers, open_corpus
 from avgaze.pipeline.crops import crop_image, encode_jpeg
 from avgaze.pipeline.rendering import Pose, Scene, render_frame
@@ -82,7 +82,9 @@ def write_corpus(folder, shard_rows=20, group_rows=6, **splits):
             sha256 = hashlib.sha256(data).hexdigest()
             shards.append(Shard(path=path, size_bytes=len(data), sha256=sha256, split=split, chunks=len(chunks)))
     now, labelers = datetime.now(UTC), PRESETS["embedded"]
-    version = Version(name="v1", created=now, labelers=labelers, fingerprints={}, max_pose_std=0.1, libraries={})
+    version = Version(
+        name="v1", format=FORMAT, created=now, labelers=labelers, fingerprints={}, max_pose_std=0.1, libraries={}
+    )
     versions = {"v1": version.model_copy(update={"shards": shards})}
     manifest = Manifest(number=number, written=now, recipe=Recipe(), current="v1", versions=versions)
     (folder / "manifests").mkdir(parents=True, exist_ok=True)

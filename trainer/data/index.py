@@ -15,9 +15,10 @@ from avgaze.pipeline.chunk import TARGET_FRAME
 from avgaze.pipeline.corpus.columns import SCHEMA, to_numpy
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.reader import reading_shard
+from avgaze.pipeline.corpus.reading import read_table
 from avgaze.pipeline.corpus.snapshot import Snapshot
 
-_COLUMNS = ["chunk_id", "video_id", "head_pose", "gaze", "gaze_measured", "confidence"]
+_COLUMNS = ["chunk_id", "video_id", "head_pose", "gaze", "gaze_measured", "confidence", "gaze_confidence"]
 _POSE_BIN_DEG = 15
 _MAX_WEIGHT_RATIO = 10
 
@@ -33,6 +34,7 @@ class Index:
     gaze: Floats
     gaze_measured: NDArray[np.bool_]
     confidence: Floats
+    gaze_confidence: Floats  # NaN where there is none
 
     def __len__(self) -> int:
         return len(self.places)
@@ -53,7 +55,7 @@ def read_index(corpus: Snapshot, split: Split) -> Index:
     places: list[tuple[int, int, int]] = []
     for number, shard in enumerate(corpus.manifest.version.shards_of(split)):
         with reading_shard(corpus, shard) as file:
-            tables.append(file.read(columns=_COLUMNS, use_threads=False).cast(tables[0].schema))
+            tables.append(read_table(file, _COLUMNS).cast(tables[0].schema))
             for group in range(file.num_row_groups):
                 places += [(number, group, row) for row in range(file.metadata.row_group(group).num_rows)]
     table = pa.concat_tables(tables)
@@ -67,12 +69,19 @@ def read_index(corpus: Snapshot, split: Split) -> Index:
         gaze,
         measured,
         to_numpy(table, "confidence"),
+        to_numpy(table, "gaze_confidence"),
     )
 
 
 def id_digests(ids: Iterable[str]) -> NDArray[np.int64]:
     """Hash IDs to 64 bits, so that a file that gets passed around can recognise them without listing them."""
     return np.frombuffer(b"".join(hashlib.sha256(name.encode()).digest()[:8] for name in ids), "<i8").copy()
+
+
+def gaze_weights(gaze_confidence: Floats) -> Floats:
+    """Return weights with mean 1, in proportion to the confidence. A chunk that has none weighs 1."""
+    known = gaze_confidence[~np.isnan(gaze_confidence)]
+    return np.nan_to_num(gaze_confidence / (known.mean() if known.any() else 1), nan=1)
 
 
 def pose_weights(head_pose: Floats) -> Floats:

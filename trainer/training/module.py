@@ -15,7 +15,7 @@ from avgaze.labelers.errors import UserError
 from avgaze.labelers.geometry import degrees_between, degrees_between_poses, head_direction, unit
 from avgaze.trainer.architecture import Architecture
 from avgaze.trainer.checkpoint import describe
-from avgaze.trainer.data.index import id_digests, pose_weights
+from avgaze.trainer.data.index import gaze_weights, id_digests, pose_weights
 from avgaze.trainer.data.loading import Batch, Batches
 from avgaze.trainer.data.order import SamplerConfig
 from avgaze.trainer.model import AVGaze, Prediction
@@ -47,6 +47,10 @@ class Training(lightning.LightningModule):
         weights = pose_weights(splits.train.head_pose) if settings.weight_by_pose else np.ones(len(splits.train))
         self.row_weights: Tensor
         self.register_buffer("row_weights", torch.from_numpy(weights).float(), persistent=False)
+        confidence = splits.train.gaze_confidence
+        weights = gaze_weights(confidence) if settings.weight_by_gaze_confidence else np.ones(len(confidence))
+        self.gaze_weights: Tensor
+        self.register_buffer("gaze_weights", torch.from_numpy(weights).float(), persistent=False)
         self.means = torch.nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in _METRICS})
         self.history: list[dict[str, float]] = []
         self.comparable_from = 0  # the first place in the history that was validated on the present chunks
@@ -59,7 +63,8 @@ class Training(lightning.LightningModule):
         if video is not None and audio is not None:
             draw, share = torch.rand(len(video), 1, device=self.device), self.settings.modality_dropout / 2
             video, audio = video * (draw >= share), audio * (draw < 1 - share)
-        losses = self._losses(self.model.decode(self.model.fuse(video, audio)), batch) * self.row_weights[batch.rows]
+        prediction = self.model.decode(self.model.fuse(video, audio))
+        losses = self._losses(prediction, batch, self.gaze_weights[batch.rows]) * self.row_weights[batch.rows]
         self.means["train_loss"](losses.detach())
         self.log("step_loss", losses.mean(), batch_size=len(losses))
         return losses.mean()
@@ -85,11 +90,12 @@ class Training(lightning.LightningModule):
         self.log_dict(means, sync_dist=True)
         self.history.append({"epoch": len(self.history) + 1, **means})
 
-    def _losses(self, prediction: Prediction, batch: Batch) -> Tensor:
+    def _losses(self, prediction: Prediction, batch: Batch, gaze_weights: Tensor | float = 1) -> Tensor:
         gaze = batch.gaze
         if self.settings.supervision == "head-pose":  # the paper's rule for when there is no gaze label
             gaze = torch.from_numpy(head_direction(batch.head_pose.cpu().numpy())).to(gaze)
         pose_loss, gaze_loss = self.model.losses(prediction, batch.head_pose, gaze)
+        gaze_loss = gaze_loss * gaze_weights
         return gaze_loss if self.settings.supervision == "gaze" else pose_loss + gaze_loss
 
     def configure_optimizers(self) -> Any:

@@ -1,5 +1,6 @@
 """The chunks that a run learns from and validates on: those that it began with, less any that have gone since."""
 
+import logging
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avgaze.labelers.errors import UserError
+from avgaze.labelers.faces import Floats
 from avgaze.pipeline.corpus.files import atomic_file
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.reader import refreshed
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.trainer.data.index import Index, read_index
 from avgaze.trainer.settings import TrainSettings
+
+logger = logging.getLogger(__name__)
 
 CHUNKS = "chunks.npz"
 USED_SPLITS: tuple[Split, ...] = ("train", "validation")
@@ -97,7 +101,22 @@ def _first_chunks(train: Index, validation: Index, settings: TrainSettings, leas
             f"--min-confidence {settings.min_confidence} leaves {len(trusted)} of {len(train)} training chunks. "
             f"Their median confidence is {np.median(train.confidence):.2f}."
         )
+    if settings.weight_by_gaze_confidence:
+        _check_gaze_confidence(train.gaze_confidence[train.confidence >= settings.min_confidence], settings)
     return FirstChunks(trusted, validation.chunk_digests)
+
+
+def _check_gaze_confidence(confidence: Floats, settings: TrainSettings) -> None:
+    flag = "--weight-by-gaze-confidence"
+    if settings.supervision == "head-pose":
+        raise UserError(f"{flag} weighs the gaze labels, which --supervision head-pose does not use. Leave one out.")
+    if not confidence.any():
+        raise UserError(f"{flag} would leave no gaze to learn from: every training chunk has a gaze_confidence of 0.")
+    if missing := int(np.isnan(confidence).sum()):
+        logger.warning(
+            f"{missing:,} of {len(confidence):,} training chunks have no gaze_confidence, so they weigh 1. "
+            "`avgaze relabel --force` gives them one."
+        )
 
 
 def _is_allowed(corpus: Snapshot, index: Index) -> NDArray[np.bool_]:

@@ -1,10 +1,12 @@
 """The report's funnel, which counts what became of the clips and windows."""
 
+import base64
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from avgaze.pipeline.corpus.ledger import DONE, read_ledger
+from avgaze.pipeline.corpus.examples import choose_examples, read_examples
+from avgaze.pipeline.corpus.ledger import DONE, ClipRecord
 from avgaze.pipeline.corpus.manifest import Version
 from avgaze.pipeline.corpus.outcomes import OUTCOMES
 from avgaze.pipeline.corpus.snapshot import Snapshot
@@ -19,6 +21,15 @@ _OF_A_VERSION = {
 }
 
 
+class DroppedWindow(NamedTuple):
+    """An example of a dropped window."""
+
+    source: str
+    video_id: str
+    start_seconds: float
+    jpeg: str  # in base64
+
+
 class Stage(NamedTuple):
     """One row of the funnel: an outcome or a reason for dropping a window, with its count."""
 
@@ -26,16 +37,17 @@ class Stage(NamedTuple):
     amount: int
     kept: bool = False
     examples: Sequence[tuple[str, str]] = ()  # a clip, and what is known of its error
+    pictures: Sequence[DroppedWindow] = ()
 
     @property
     def meaning(self) -> str:
         return (OUTCOMES | _OF_A_VERSION).get(self.name, "")
 
 
-def clip_stages(corpus: Snapshot) -> list[Stage]:
+def clip_stages(corpus: Snapshot, records: Mapping[str, ClipRecord]) -> list[Stage]:
     """Count the clips by outcome, with examples of each failure. `done` comes first, then the commonest."""
     examples: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for record in read_ledger(corpus).values():
+    for record in records.values():
         if len(examples[record.outcome]) < _EXAMPLES:
             examples[record.outcome].append((record.source, record.detail[:_DETAIL_LETTERS]))
     clips = Counter(corpus.manifest.funnel.clips)
@@ -43,12 +55,17 @@ def clip_stages(corpus: Snapshot) -> list[Stage]:
     return [kept, *(Stage(outcome, count, examples=examples[outcome]) for outcome, count in clips.most_common())]
 
 
-def window_stages(corpus: Snapshot, version: Version) -> list[Stage]:
-    """Count the version's chunks, and then the windows that it lacks by reason, commonest first."""
+def window_stages(corpus: Snapshot, version: Version, records: Mapping[str, ClipRecord]) -> list[Stage]:
+    """Count the version's chunks, and then the windows that it lacks by reason, commonest first and with examples."""
     funnel = corpus.manifest.funnel
     aside = sum(shard.chunks for shard in version.shards if shard.set_aside)
     lost = Counter(funnel.windows_dropped)
     lost["set_aside"] = aside
     is_copy = not corpus.manifest.ledger  # which has no set-aside chunks either
     lost["not_published" if is_copy else "not_in_version"] = funnel.windows_kept - version.chunks - aside
-    return [Stage("chunks", version.chunks, kept=True), *(Stage(*entry) for entry in (+lost).most_common())]
+    pictures: dict[str, list[DroppedWindow]] = defaultdict(list)
+    for one in choose_examples(read_examples(corpus.root, records)):
+        jpeg = base64.b64encode(one.jpeg).decode()
+        pictures[one.reason].append(DroppedWindow(records[one.key].source, one.video_id, one.start_seconds, jpeg))
+    dropped = (Stage(reason, count, pictures=pictures[reason]) for reason, count in (+lost).most_common())
+    return [Stage("chunks", version.chunks, kept=True), *dropped]

@@ -14,6 +14,7 @@ from avgaze.labelers.errors import UserError
 from avgaze.pipeline.chunk import CROP_PX, TARGET_FRAME
 from avgaze.pipeline.copies.reuploads import Reupload, find_reuploads
 from avgaze.pipeline.corpus.columns import to_numpy
+from avgaze.pipeline.corpus.ledger import read_ledger
 from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN, SPLITS, Version
 from avgaze.pipeline.corpus.publish import version_named
 from avgaze.pipeline.corpus.reading import read_columns
@@ -51,7 +52,7 @@ def _destination(corpus: Snapshot, version: Version, out: Path | None) -> Path:
 
 
 def _render(corpus: Snapshot, version: Version) -> str:
-    stats = corpus_stats(corpus, version)
+    stats, records = corpus_stats(corpus, version), read_ledger(corpus)
     reuploads = find_reuploads(corpus, version)
     script, style = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.js", "page.css"))
     head_map, gaze_map = charts.direction_maps(stats.head_deg[:, :2], stats.gaze_deg[stats.gaze_measured])
@@ -65,8 +66,8 @@ def _render(corpus: Snapshot, version: Version) -> str:
         head_map=head_map,
         gaze_map=gaze_map,
         stability=charts.stability_histogram(stats.pose_std, _lost_by_pose_std(corpus, version), version.max_pose_std),
-        clips=clip_stages(corpus),
-        windows=window_stages(corpus, version),
+        clips=clip_stages(corpus, records),
+        windows=window_stages(corpus, version, records),
         face_sizes=charts.histogram(stats.face_px, least_bin=1),
         confidences=charts.histogram(stats.confidence, end=1),
         video_sizes=charts.histogram([video.chunks for video in stats.videos], least_bin=1),
@@ -89,6 +90,7 @@ def _template() -> jinja2.Template:
     environment.filters.update(
         count="{:,}".format,
         percent=lambda share: "<1%" if 0 < share < 0.01 else f"{share:.0%}",
+        score=lambda value: "–" if np.isnan(value) else f"{value:z.2f}".replace("-", "−"),
         signed=lambda degrees: f"{degrees:z.0f}".replace("-", "−"),
     )
     environment.globals.update(

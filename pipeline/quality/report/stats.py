@@ -18,8 +18,8 @@ from avgaze.pipeline.corpus.snapshot import Snapshot
 TURNED_YAW_DEG = 30
 
 _COLUMNS = [
-    *("chunk_id", "video_id", "source", "crop_box"),
-    *("head_pose", "gaze", "gaze_measured", "confidence", "pose_std"),
+    *("chunk_id", "video_id", "source", "crop_box", "av_score"),
+    *("head_pose", "gaze", "gaze_measured", "confidence", "gaze_confidence", "pose_std"),
 ]
 
 
@@ -46,6 +46,8 @@ class CorpusStats:
     gaze_measured: NDArray[np.bool_]
     face_px: Floats  # brow to chin, in the source frame
     confidence: Floats
+    gaze_confidence: Floats  # NaN where there is none
+    av_score: Floats
     pose_std: Floats
 
     def __len__(self) -> int:
@@ -84,5 +86,7 @@ def corpus_stats(corpus: Snapshot, version: Version) -> CorpusStats:
         gaze_measured=to_numpy(table, "gaze_measured")[:, TARGET_FRAME],
         face_px=(boxes[:, 2] - boxes[:, 0]) / 2,
         confidence=to_numpy(table, "confidence"),
+        gaze_confidence=to_numpy(table, "gaze_confidence"),
+        av_score=to_numpy(table, "av_score"),
         pose_std=to_numpy(table, "pose_std"),
     )

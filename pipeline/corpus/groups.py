@@ -1,0 +1,59 @@
+"""Groups: the videos that must share a split, because they are pieces or copies of one recording."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from avgaze.pipeline.corpus.ledger import ClipRecord
+from avgaze.pipeline.corpus.manifest import Shard
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.recordings import RecordingNames, recording_of
+from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.sources.digests import is_digest
+from avgaze.pipeline.sources.recordings import recording_in_path
+
+_COLUMNS = ["video_id", "source", "group_id"]
+
+
+def video_groups(
+    corpus: Snapshot, records: Iterable[ClipRecord], shards: Iterable[Shard] | None = None
+) -> dict[str, str]:
+    """Map each video of these ledger records and shards, by default those of all versions, to its `group_id`.
+
+    A stored one stands. Format 1 stores none, so there the records decide, or else the file's path.
+    """
+    table = read_columns(corpus, corpus.manifest.shards if shards is None else shards, _COLUMNS)
+    rows = table.group_by(_COLUMNS, use_threads=False).aggregate([]).to_pylist()
+    stored = {row["video_id"]: row["group_id"] for row in rows if row["group_id"]}
+    groups = {
+        row["video_id"]: (is_digest(row["video_id"]) and recording_in_path(row["source"])) or row["video_id"]
+        for row in rows
+    }
+    records = list(records)
+    splits = {record.video_id: record.split for record in records if record.split}
+    copies = [(r.video_id, r.copy_of) for r in records if r.video_id and splits.get(r.copy_of) == r.split]
+    for videos in related_videos(records, copies):
+        ids = [video.video_id or "" for video in videos]
+        groups |= dict.fromkeys(ids, next(filter(None, map(stored.get, ids)), recording_of(videos[0])))
+    return groups | stored
+
+
+def related_videos(records: Iterable[ClipRecord], pairs: Iterable[tuple[str, str]]) -> list[list[ClipRecord]]:
+    """Sort the videos that have a split into sets, by their names and these pairs of IDs.
+
+    Each set has one record of each of its videos, in input order.
+    """
+    records = [record for record in records if record.split]
+    videos: dict[str | None, ClipRecord] = {}
+    for record in (record for record in records if record.video_id):
+        videos.setdefault(record.video_id, record)
+    sets, names = DisjointSet(videos), RecordingNames(records)
+    named = [(record.video_id or record.copy_of, other) for record in records for _, other in names.matches(record)]
+    for one, other in [*named, *pairs]:
+        if one in videos and other in videos:
+            sets.merge(one, other)
+    members = defaultdict(list)
+    for video_id, record in videos.items():
+        members[sets[video_id]].append(record)
+    return list(members.values())

@@ -56,6 +56,11 @@ class Face:
         return self.presence >= 0.5
 
     @property
+    def has_points(self) -> bool:
+        """Whether there are landmarks at all. A chunk stores NaN for a face that only the head-pose labeler saw."""
+        return bool(np.isfinite(self.points_px[:, :2]).all())
+
+    @property
     def centre_px(self) -> Floats:
         """Midway between the eyes and the base of the nose."""
         return (self.points_px[EYE_CORNERS, :2].mean(0) + self.points_px[NOSE_BASE, :2]) / 2

@@ -60,12 +60,18 @@ def head_direction(pose: ArrayLike) -> Floats:
     return -rotation_matrix(pose)[..., 2]
 
 
+def turn_deg(pose: ArrayLike) -> Floats:
+    """The angle by which the head faces away from the lens."""
+    return degrees_between(head_direction(pose), (0, 0, -1))
+
+
 def head_angles_deg(pose: ArrayLike) -> Floats:
     """Convert head poses (… × 6) to pitch, yaw and roll in degrees (… × 3).
 
     Pitch is positive up, yaw positive to the image's left, and roll positive clockwise. Zero faces the lens.
+    Rotation vectors (… × 3) will do too. Raises ValueError for any other shape.
     """
-    m = rotation_matrix(pose)
+    m = rotation_matrix(_ending_in(pose, (6, 3), "head poses of 6 numbers, or rotation vectors of 3"))
     pitch, roll = np.arctan2(m[..., 1, 2], m[..., 2, 2]), -np.arctan2(m[..., 0, 1], m[..., 0, 0])
     return np.degrees(np.stack([pitch, np.arcsin(m[..., 0, 2].clip(-1, 1)), roll], -1))
 
@@ -80,8 +86,9 @@ def gaze_angles_deg(gaze: ArrayLike) -> Floats:
     """Convert gaze vectors (… × 3) to pitch and yaw in degrees (… × 2).
 
     Pitch is positive up, and yaw positive to the image's left. Zero looks into the lens, along −z.
+    Raises ValueError for any other shape.
     """
-    x, y, z = np.moveaxis(unit(gaze), -1, 0)
+    x, y, z = np.moveaxis(unit(_ending_in(gaze, (3,), "gaze vectors of 3 numbers")), -1, 0)
     return np.degrees(np.stack([np.arcsin(-y.clip(-1, 1)), np.arctan2(-x, -z)], -1))
 
 
@@ -111,6 +118,13 @@ def mirror_pose(pose: ArrayLike) -> Floats:
 def mirror_gaze(gaze: ArrayLike) -> Floats:
     """The gaze in the image flipped left to right."""
     return np.asarray(gaze, float) * [-1, 1, 1]
+
+
+def _ending_in(values: ArrayLike, sizes: tuple[int, ...], what: str) -> Floats:
+    array = np.asarray(values, float)
+    if not array.ndim or array.shape[-1] not in sizes:
+        raise ValueError(f"The last axis must hold {what}, but the shape is {array.shape}.")
+    return array
 
 
 def _cross_matrix(vectors: Floats) -> Floats:

@@ -14,8 +14,8 @@ import cv2
 import numpy as np
 
 from avgaze.labelers.faces import Face, Floats, Image, Region
-from avgaze.labelers.geometry import degrees_between, degrees_between_poses, head_direction, mirror_pose
-from avgaze.labelers.roles import Labelers, Landmarker
+from avgaze.labelers.geometry import degrees_between_poses, mirror_pose, turn_deg
+from avgaze.labelers.roles import Labelers, Landmarker, SelfRatingHeadPoseEstimator
 
 Clip = Sequence[Image]
 T = TypeVar("T")
@@ -29,6 +29,8 @@ _CONVERGED_ROLL_RAD = math.radians(12)
 _OTHER_ROLLS_RAD = np.radians([-70, 70, 180]).tolist()
 _DOUBTFUL = 0.999
 _SURE = 0.99999
+_MOST_ERROR_WITHOUT_LANDMARKS_DEG = 10
+_PROFILE_DEG = (45, 105)  # a face that is lost at a smaller turn is covered; at a larger one it is out of sight
 
 
 def refine_landmarks(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
@@ -59,7 +61,7 @@ def search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Re
 def find_landmarks(labelers: Labelers, clips: Sequence[Clip]) -> list[list[Face]]:
     """Locate the face in every frame of each clip."""
     crops = middles(clips)
-    anchors = search(labelers.landmarks, crops, [_cropped_region(len(crop)) for crop in crops])
+    anchors = search(labelers.landmarks, crops, [cropped_region(len(crop)) for crop in crops])
     # All frames start from one region, so that the differences between them are the head's own.
     regions = [region for clip, face in zip(clips, anchors, strict=True) for region in [face.region()] * len(clip)]
     faces = refine_landmarks(labelers.landmarks, flatten(clips), regions)
@@ -68,10 +70,38 @@ def find_landmarks(labelers: Labelers, clips: Sequence[Clip]) -> list[list[Face]
 
 def find_head_pose(labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]]) -> list[Floats]:
     """Estimate head pose: frames × 6 for each clip, unsmoothed, and NaN where the labeler saw no face."""
-    if not clips:
-        return []
-    poses = labelers.head_pose.estimate(flatten(clips), flatten(faces))
+    crops, seen = flatten(clips), flatten(faces)
+    poses = np.full((len(crops), 6), np.nan)
+    needs_no_points = isinstance(labelers.head_pose, SelfRatingHeadPoseEstimator)
+    if tried := [i for i, face in enumerate(seen) if needs_no_points or face.has_points]:
+        poses[tried] = labelers.head_pose.estimate([crops[i] for i in tried], [seen[i] for i in tried])
     return [poses[span] for span in spans_of(clips)]
+
+
+def without_lost_landmarks(
+    labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]], head_poses: Sequence[Floats]
+) -> tuple[list[list[Face]], list[Floats]]:
+    """Return the faces and poses to store. They change only if the head-pose labeler can do without landmarks.
+
+    A lost face's points then become NaN, and so does its pose, unless the labeler sees a face itself and is sure.
+    """
+    new_faces, new_poses = [list(seen) for seen in faces], [pose.copy() for pose in head_poses]
+    if isinstance(labelers.head_pose, SelfRatingHeadPoseEstimator):
+        for clip, seen, poses in zip(clips, new_faces, new_poses, strict=True):
+            lost = [i for i, face in enumerate(seen) if not face.found]
+            errors_deg = labelers.head_pose.expected_error_deg([clip[i] for i in lost], [seen[i] for i in lost])
+            for i, error_deg in zip(lost, errors_deg, strict=True):
+                seen[i] = replace(seen[i], points_px=np.full_like(seen[i].points_px, np.nan))
+                if error_deg > _MOST_ERROR_WITHOUT_LANDMARKS_DEG:
+                    poses[i] = np.nan
+    return new_faces, new_poses
+
+
+def shows_face(face: Face, head_pose: Floats) -> bool:
+    """Tell from a frame's stored labels whether it shows a face: one with landmarks, or a profile without them."""
+    if face.has_points or face.found:
+        return face.has_points and face.found
+    return bool(_PROFILE_DEG[0] <= turn_deg(head_pose) <= _PROFILE_DEG[1])
 
 
 def find_confidence(
@@ -80,18 +110,24 @@ def find_confidence(
     """Rate each middle frame's head pose from 0 to 1: 0.9 expects an error of about 3°, and 0.5 one of 8°."""
     if not clips:
         return []
-    crops, seen, poses = middles(clips), middles(faces), np.array([pose[len(pose) // 2] for pose in head_poses])
+    crops, seen = middles(clips), middles(faces)
+    if isinstance(labelers.head_pose, SelfRatingHeadPoseEstimator):
+        error_deg = labelers.head_pose.expected_error_deg(crops, seen)
+    else:
+        error_deg = _error_by_mirror_deg(labelers, crops, seen, np.array([pose[len(pose) // 2] for pose in head_poses]))
+    return np.nan_to_num(1 / (1 + (error_deg / 8) ** 2)).tolist()
+
+
+def _error_by_mirror_deg(labelers: Labelers, crops: Sequence[Image], seen: Sequence[Face], poses: Floats) -> Floats:
     mirrors = [cv2.flip(crop, 1).astype(np.uint8, copy=False) for crop in crops]
     regions = [_mirrored(face.region(), len(crop)) for crop, face in zip(crops, seen, strict=True)]
     seen_mirrored = labelers.landmarks.locate(mirrors, regions)
     mirror_gap_deg = degrees_between_poses(poses, mirror_pose(labelers.head_pose.estimate(mirrors, seen_mirrored)))
-    turn_deg = degrees_between(head_direction(poses), (0, 0, -1))
     doubt = 1 - np.minimum([face.presence for face in seen], [face.presence for face in seen_mirrored])
-    expected_error_deg = 1.5 + 0.3 * mirror_gap_deg + (turn_deg / 40) ** 2 + 30 * doubt  # fitted on AFLW2000
-    return np.nan_to_num(1 / (1 + (expected_error_deg / 8) ** 2)).tolist()
+    return 1.5 + 0.3 * mirror_gap_deg + (turn_deg(poses) / 40) ** 2 + 30 * doubt  # fitted on AFLW2000
 
 
-def _cropped_region(side_px: int) -> Region:
+def cropped_region(side_px: int) -> Region:
     """Where the crop's rule puts an upright face."""
     return Region((0.24 * side_px, 0.31 * side_px, 0.76 * side_px, 0.83 * side_px))
 

@@ -108,5 +108,5 @@ def _fingerprint(entry: Entry, weights_dir: Path | None) -> Fingerprint:
         revision=cls.revision,
         weights_sha256={name: sha256_of(file) for name, file in files.items()},
         settings=settings,
-        licence=(entry.weights or cls).licence,
+        licence="; ".join(dict.fromkeys(one.licence for one in entry.all_weights or [cls])),
     )

@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from avgaze.labelers.accurate.weights import ACCURATE
+from avgaze.labelers.accurate.weights import ACCURATE, INTEL_GAZE, OPENTRACK, YUNET
 from avgaze.labelers.choice import PRESETS, ROLES, LabelerChoice, flag_of
 from avgaze.labelers.embedded.weights import EMBEDDED
 from avgaze.labelers.errors import UserError, user_code
@@ -26,6 +26,7 @@ from avgaze.labelers.weights import Files, Weights
 ENTRY_POINT_GROUP = "avgaze.labelers"
 
 _IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_ALSO_RUNS = {OPENTRACK.name: YUNET, INTEL_GAZE.name: EMBEDDED}
 _METHODS = {
     "detector": ("detect", "images", "min_face_px"),
     "landmarks": ("locate", "images", "regions"),
@@ -69,10 +70,14 @@ class Entry:
         self._check_protocol(found)
         return found
 
+    @property
+    def all_weights(self) -> list[Weights]:
+        """A built-in labeler's own weights, and then those of any other labeler that it runs."""
+        return [one for one in (self.weights, _ALSO_RUNS.get(self.name)) if one]
+
     def files(self, weights_dir: Path | None) -> Files:
-        """The weight files that decide a built-in labeler's answers, downloaded if need be."""
-        files = self.weights.files(weights_dir) if self.weights else {}
-        return files | EMBEDDED.files(weights_dir) if self.name == PRESETS["accurate"].gaze else files
+        """The files of `all_weights`, downloaded if need be."""
+        return {name: file for one in self.all_weights for name, file in one.files(weights_dir).items()}
 
     def uses_gpu(self) -> bool:
         """Whether the labeler runs on --device. The others always run on the CPU."""

@@ -6,7 +6,7 @@ principal point at the centre.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,14 @@ class HeadPoseEstimator(Protocol):
 
     def estimate(self, crops: Sequence[Image], faces: Sequence[Face]) -> Floats:
         """Return N × 6: a rotation vector in radians, then translation in img2pose's units. NaN for no face."""
+
+
+@runtime_checkable
+class SelfRatingHeadPoseEstimator(HeadPoseEstimator, Protocol):
+    """A head-pose estimator that needs no landmarks, and rates its own answers. It may be given points of NaN."""
+
+    def expected_error_deg(self, crops: Sequence[Image], faces: Sequence[Face]) -> Floats:
+        """Predict the error of each pose. It is infinite where the estimator sees no face."""
 
 
 class GazeEstimator(Protocol):

@@ -12,6 +12,7 @@ from avgaze.flows.cli.console import out
 from avgaze.flows.cli.options import takes_settings
 from avgaze.flows.settings import Settings
 from avgaze.labelers import registry
+from avgaze.labelers.accurate.weights import ACCURATE
 from avgaze.labelers.choice import PRESETS, LabelerChoice, flag_of
 from avgaze.labelers.embedded.weights import EMBEDDED
 from avgaze.labelers.paper.weights import FINE_TUNED_POSE_FILE, TEACHERS
@@ -57,9 +58,9 @@ def _list(weights_dir: Path | None) -> None:
     here = str(next(iter(files.values())).parent) if files else None
     names = ", ".join(PRESETS["embedded"].model_dump().values())
     _show(f"{names} (--labelers embedded)", EMBEDDED.address, EMBEDDED.licence, here)
-    for teacher in TEACHERS.values():
+    for teacher in (ACCURATE | TEACHERS).values():
         found = teacher.find(weights_dir)
-        title = f"{teacher.name} ({flag_of(teacher.role)})"
+        title = f"{teacher.name} ({flag_of(registry.BUILT_IN[teacher.name].role)})"
         _show(title, teacher.address, teacher.licence, str(next(iter(found.values()))) if found else None)
         if not found and isinstance(teacher.source, str):
             out.print(f"           {teacher.hint(weights_dir)}")
@@ -69,7 +70,7 @@ def _list(weights_dir: Path | None) -> None:
     for plugin in registry.installed_plugins():
         out.print(f"{plugin.name} (a plugin)", style="bold")
         out.print(f"  class:   {plugin.value}")
-    out.print("\nTo download ahead of a job: avgaze weights --fetch --labelers paper")
+    out.print("\nTo download ahead of a job: avgaze weights --fetch --labelers accurate")
 
 
 def _show(title: str, source: str, licence: str, place: str | None) -> None:
@@ -79,7 +80,7 @@ def _show(title: str, source: str, licence: str, place: str | None) -> None:
 
 def _missing_copies(choice: LabelerChoice, weights_dir: Path | None, folder: Path) -> dict[Output, Path]:
     """The files that the folder lacks, each with its source. Raises UserError if another file has the name of one."""
-    needed = [EMBEDDED, *(entry.weights for entry in registry.entries(choice) if entry.weights)]
+    needed = [EMBEDDED, *(one for entry in registry.entries(choice) for one in entry.all_weights)]
     sources = {folder / path: file for one in needed for path, file in one.portable(weights_dir).items()}
     copies = {
         Output(target, f"a copy of {source}", partial(filecmp.cmp, source, shallow=False), "--copy-to"): source

@@ -29,6 +29,7 @@ class Network:
         """Load an .onnx file, or an .xml with its .bin beside it. `input_shapes` replaces the file's, by name."""
         core = _core()
         model = core.read_model(file)
+        _remove_rounding(model)
         if input_shapes:
             model.reshape({name: list(shape) for name, shape in input_shapes.items()})
         self._request = core.compile_model(model, "CPU", _SETTINGS).create_infer_request()
@@ -38,6 +39,20 @@ class Network:
         """Run the network once, and return a copy of each output by its name."""
         answers = self._request.infer({name: np.ascontiguousarray(one, np.float32) for name, one in inputs.items()})
         return dict(zip(self._outputs, answers.values(), strict=True))
+
+
+def _remove_rounding(model: Any) -> None:
+    """Bypass the steps of a quantised network that round its activations to 8 bits and scale them back.
+
+    With them OpenVINO computes in integers, whose results differ between CPUs. The weights keep their 8-bit values.
+    """
+    for rounding in (node for node in model.get_ordered_ops() if node.get_type_name() == "FakeQuantize"):
+        node = rounding
+        while node.get_type_name() != "Multiply":
+            (user,) = node.output(0).get_target_inputs()
+            node = user.get_node()
+        for user in node.output(0).get_target_inputs():
+            user.replace_source_output(rounding.input_value(0))
 
 
 @functools.cache

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from avgaze.labelers.faces import Face
 from avgaze.labelers.geometry import head_direction
+from avgaze.labelers.labelling import shows_face
 from avgaze.pipeline.chunk import POSE_SCALE
 from avgaze.pipeline.corpus.columns import SCHEMA, jpegs_of, to_numpy
 from avgaze.pipeline.corpus.manifest import Shard, Version
@@ -46,7 +48,13 @@ def _rules(rows: pa.Table, max_pose_std: float | None) -> dict[str, np.ndarray |
     pose, gaze, confidence = (to_numpy(rows, name).astype(float) for name in ("head_pose", "gaze", "confidence"))
     spread = np.sqrt((pose / POSE_SCALE).var(axis=1).mean(axis=1))
     follows_head = np.isclose(gaze, head_direction(pose.reshape(-1, 6)).reshape(gaze.shape), atol=1e-3).all(2)
+    points, presence = to_numpy(rows, "landmarks"), to_numpy(rows, "face_presence")
+    has_points = np.isfinite(points[..., :2]).all((2, 3))
     return rules | {
+        "a frame has no face: neither landmarks nor a head in profile": [
+            all(map(shows_face, map(Face, *face), poses)) for *face, poses in zip(points, presence, pose, strict=True)
+        ],
+        "gaze is measured without landmarks": (has_points | ~to_numpy(rows, "gaze_measured")).all(1),
         "pose_std is not that of head_pose": np.isclose(spread, to_numpy(rows, "pose_std"), atol=1e-4),
         "pose_std is over the limit": spread <= max_pose_std + 1e-6,
         "gaze is not a unit vector": np.isclose(np.linalg.norm(gaze, axis=2), 1, atol=1e-3).all(1),

@@ -30,6 +30,9 @@ _MIN_SAMPLES_TO_PASS = 200
 _MAX_SAMPLES = 3000
 _CHECK_EVERY = 25
 
+# Their weights have known checksums and they run on the CPU alone, so they cannot be other than as tested.
+_PINNED = {name for preset in (PRESETS["embedded"], PRESETS["accurate"]) for _, name in preset}
+
 _reference = functools.cache(load_embedded)
 
 
@@ -62,7 +65,7 @@ class TeacherCheck:
 
     def __init__(self, version: Version, weights_dir: Path | None, enabled: bool) -> None:
         self.passed = version.teachers_checked
-        self._needed = enabled and version.labelers != PRESETS["embedded"]
+        self._needed = enabled and not {name for _, name in version.labelers} <= _PINNED
         self._weights_dir = weights_dir
         self._samples: list[Sample] = []
         self._video_ids: list[str] = []

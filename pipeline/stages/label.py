@@ -4,14 +4,21 @@ import copy
 import itertools
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from avgaze.labelers.faces import Box, Face, Floats, Image
 from avgaze.labelers.gaze import find_gaze
-from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks
+from avgaze.labelers.geometry import head_direction
+from avgaze.labelers.labelling import (
+    find_confidence,
+    find_head_pose,
+    find_landmarks,
+    shows_face,
+    without_lost_landmarks,
+)
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.chunk import FRAMES, Chunk, Labels, pose_std
 from avgaze.pipeline.corpus.columns import to_table
@@ -88,9 +95,8 @@ def relabel_chunks(job: RelabelJob, models: Models, heartbeat: Heartbeat) -> tup
 def label_if_stable(labelers: Labelers, chunks: Sequence[Chunk], max_pose_std: float) -> list[Labels | float]:
     """Return each chunk's labels or, if it is unstable, its pose_std: NaN where a labeler lost the face."""
     clips = _decode([chunk.jpegs for chunk in chunks])
-    faces = find_landmarks(labelers, clips)
-    poses = _head_poses(labelers, clips, faces)
-    found = [all(face.found for face in seven) for seven in faces]
+    faces, poses = _with_head_poses(labelers, clips, find_landmarks(labelers, clips))
+    found = [all(map(shows_face, seven, pose)) for seven, pose in zip(faces, poses, strict=True)]
     spreads = [pose_std(pose) if seen else np.nan for pose, seen in zip(poses, found, strict=True)]
     labels = _complete(
         labelers,
@@ -116,7 +122,9 @@ def label_again(
     """
     clips = _decode(jpegs)
     faces = find_landmarks(labelers, clips) if "landmarks" in roles else [one.faces for one in stored]
-    poses = _head_poses(labelers, clips, faces) if "head_pose" in roles else [one.head_pose for one in stored]
+    poses = [one.head_pose for one in stored]
+    if "head_pose" in roles:
+        faces, poses = _with_head_poses(labelers, clips, faces)
     confidences = None if "head_pose" in roles else [one.confidence for one in stored]
     labels = _complete(
         labelers, clips, crop_boxes, faces, poses, [np.isfinite(pose).all() for pose in poses], confidences
@@ -129,7 +137,7 @@ def label_again(
 
 def is_kept(labels: Labels, max_pose_std: float) -> bool:
     """Tell whether a build would have stored a chunk with these labels."""
-    return all(face.found for face in labels.faces) and pose_std(labels.head_pose) <= max_pose_std
+    return all(map(shows_face, labels.faces, labels.head_pose)) and pose_std(labels.head_pose) <= max_pose_std
 
 
 def _keep_stable(piece: Extracted, results: list[Labels | float], samples: list[Sample]) -> Labelled:
@@ -158,9 +166,12 @@ def _decode(jpegs: Sequence[Sequence[bytes]]) -> list[list[Image]]:
     return [[decode_jpeg(jpeg) for jpeg in frames] for frames in jpegs]
 
 
-def _head_poses(labelers: Labelers, clips: list[list[Image]], faces: Sequence[list[Face]]) -> list[Floats]:
+def _with_head_poses(
+    labelers: Labelers, clips: list[list[Image]], faces: Sequence[list[Face]]
+) -> tuple[list[list[Face]], list[Floats]]:
+    stored_faces, poses = without_lost_landmarks(labelers, clips, faces, find_head_pose(labelers, clips, faces))
     # Judged as stored, so that a reader who works it out again finds the same side of the limit.
-    return [pose.astype(np.float32) for pose in find_head_pose(labelers, clips, faces)]
+    return stored_faces, [pose.astype(np.float32) for pose in poses]
 
 
 def _complete(
@@ -172,12 +183,19 @@ def _complete(
     wanted: Sequence[bool | np.bool_],
     confidences: list[float] | None = None,
 ) -> list[Labels | None]:
-    """Add gaze, and confidence unless it is given, to the wanted chunks."""
+    """Add gaze, and confidence unless it is given, to the wanted chunks. Gaze needs landmarks in every frame."""
+
+    def chosen(places: list[int]) -> tuple[list[list[Image]], list[list[Face]], list[Floats]]:
+        return [clips[at] for at in places], [faces[at] for at in places], [poses[at] for at in places]
+
     places = [at for at, is_wanted in enumerate(wanted) if is_wanted]
-    chosen = [clips[at] for at in places], [faces[at] for at in places], [poses[at] for at in places]
-    gazes = find_gaze(labelers, *chosen, [crop_boxes[at] for at in places])
-    confidences = [confidences[at] for at in places] if confidences else find_confidence(labelers, *chosen)
+    confidences = [confidences[at] for at in places] if confidences else find_confidence(labelers, *chosen(places))
     labels: list[Labels | None] = [None] * len(clips)
-    for at, gaze, confidence in zip(places, gazes, confidences, strict=True):
-        labels[at] = Labels(faces[at], poses[at], gaze.gaze, gaze.measured, confidence, gaze.confidence)
+    for at, confidence in zip(places, confidences, strict=True):
+        unmeasured = np.zeros(len(poses[at]), bool)
+        labels[at] = Labels(faces[at], poses[at], head_direction(poses[at]), unmeasured, confidence, 0.0)
+    rated = {at: one for at, one in enumerate(labels) if one and all(face.has_points for face in one.faces)}
+    gazes = find_gaze(labelers, *chosen(list(rated)), [crop_boxes[at] for at in rated])
+    for (at, one), gaze in zip(rated.items(), gazes, strict=True):
+        labels[at] = replace(one, gaze=gaze.gaze, gaze_measured=gaze.measured, gaze_confidence=gaze.confidence)
     return labels

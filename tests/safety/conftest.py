@@ -1,5 +1,4 @@
 import functools
-import shutil
 import threading
 from contextlib import nullcontext
 
@@ -7,8 +6,9 @@ import pytest
 
 from avgaze.labelers.choice import PRESETS
 from avgaze.pipeline.execution.executor import Models, WorkerSetup
-from avgaze.pipeline.rendering import Pose, Scene, render_clip
+from avgaze.pipeline.rendering import Pose
 from tests import corpora
+from tests.clip_fixtures import clips, corpus, render_speakers  # noqa: F401
 
 
 class InProcess:
@@ -44,19 +44,5 @@ def build(pool):
 @pytest.fixture(scope="session")
 def rendered(tmp_path_factory):
     """Four speakers of five windows each, whose heads turn a little."""
-    folder = tmp_path_factory.mktemp("rendered")
-    for seed in range(4):
-        poses = Pose(0, 0, 6 * seed), Pose(1.44, 0, 6 * seed + 7)
-        scene = Scene(("hopper", "astronaut")[seed % 2], 1.44, (320, 240), seed=seed, face_px=80, poses=poses)
-        render_clip(scene, folder / f"speaker_{seed:03d}.mp4")
-    return folder
-
-
-@pytest.fixture
-def clips(rendered, tmp_path):
-    return shutil.copytree(rendered, tmp_path / "clips")
-
-
-@pytest.fixture
-def corpus(tmp_path):
-    return tmp_path / "corpus"
+    poses = [(Pose(0, 0, 6 * seed), Pose(1.44, 0, 6 * seed + 7)) for seed in range(4)]
+    return render_speakers(tmp_path_factory.mktemp("rendered"), poses)

@@ -23,7 +23,7 @@ class LabelerChoice(BaseModel):
 PRESETS: dict[Preset, LabelerChoice] = {
     "embedded": LabelerChoice(detector="blazeface", landmarks="face-mesh", head_pose="mesh-fit", gaze="iris"),
     "accurate": LabelerChoice(detector="yunet", landmarks="face-mesh", head_pose="opentrack", gaze="intel-iris"),
-    "paper": LabelerChoice(detector="blazeface", landmarks="fan", head_pose="img2pose", gaze="xgaze-resnet18"),
+    "paper": LabelerChoice(detector="yunet", landmarks="fan", head_pose="img2pose", gaze="xgaze-resnet18"),
 }
 
 

@@ -8,9 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 from avgaze.labelers import registry
 from avgaze.labelers.choice import PRESETS, ROLES, LabelerChoice, Preset, flag_of
 from avgaze.labelers.errors import UserError
+from avgaze.labelers.paper.weights import TEACHERS
 
 DEFAULT_MAX_POSE_STD = 0.1
 DEFAULT_CHUNKS_PER_LISTED_VIDEO = 10
+
+_EARLIER_PAPER_DETECTORS = ("s3fd", "blazeface")
 
 
 def _role_help(what: str, role: str) -> str:
@@ -45,8 +48,9 @@ class LabelerSettings(BaseModel):
         and importing a module runs it.
         """
         names = dict(PRESETS[self.labelers] if self.labelers else inherited)
-        if self.labelers == "paper" and inherited.detector == "s3fd":
-            names["detector"] = "s3fd"  # the preset's detector in 0.1.0: the command that made a corpus extends it
+        has_teachers = any(name in TEACHERS for _, name in inherited)
+        if self.labelers == "paper" and has_teachers and inherited.detector in _EARLIER_PAPER_DETECTORS:
+            names["detector"] = inherited.detector  # so the command that made a corpus extends it
         for role in ROLES:
             if not getattr(self, role) and registry.is_import_path(names[role]):
                 raise UserError(

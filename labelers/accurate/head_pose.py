@@ -28,7 +28,7 @@ _HEAD_RADIUS = 0.882
 _ORIGIN_FROM_HEAD_CENTRE = np.array([0, 0.375, 0.306])
 _FACE_FROM_ORIGIN = np.array([0, -0.175, -0.43])  # midway between the eyes and the base of the nose
 
-_SURE_DETECTION = 0.7  # hands and the backs of heads score less
+_SURE_DETECTION = 0.7  # a hand or the back of a head can score 0.85, but then the covariance gives it away
 _FACE_SHARES = (0.25, 0.8)  # of the crop's side; the crop's rule gives 0.5
 _MOST_OFF_CENTRE = 0.3  # of the crop's side
 
@@ -53,7 +53,7 @@ class Opentrack:
 
     def estimate(self, crops: Sequence[Image], faces: Sequence[Face]) -> Floats:
         """Estimate each head's pose. It always answers; `expected_error_deg` says whether to believe it."""
-        poses = [self._pose(crop, self._region(crop, face)) for crop, face in zip(crops, faces, strict=True)]
+        poses = [self._pose(crop, face) for crop, face in zip(crops, faces, strict=True)]
         return np.reshape(poses, (-1, 6))
 
     def expected_error_deg(self, crops: Sequence[Image], faces: Sequence[Face]) -> Floats:
@@ -77,8 +77,8 @@ class Opentrack:
                 return region
         return Region(cropped_region(side).box_px, score=0.0)
 
-    def _pose(self, crop: Image, region: Region) -> Floats:
-        square_px, roll_rad = _first_patch(region)
+    def _pose(self, crop: Image, face: Face) -> Floats:
+        square_px, roll_rad = _first_patch(self._region(crop, face))
         rotation, head_px, own_square_px, _ = self._look(crop, square_px, roll_rad)
         # A region is least exact on a turned head, so that gets a second pass: mirrored, and in the network's own box.
         if weight := np.interp(turn_deg(rotation_vector(rotation)), _SECOND_LOOK_DEG, (0, 0.5)):
@@ -88,8 +88,11 @@ class Opentrack:
         size_px = np.array(crop.shape[1::-1])
         centre = np.r_[head_px[:2] - size_px / 2, size_px.sum()] * _HEAD_RADIUS / max(head_px[2], 1)
         origin = centre + rotation @ _ORIGIN_FROM_HEAD_CENTRE
-        # The network sees the face along the ray to it, not along the crop's axis.
-        return np.r_[rotation_vector(rotation_to_ray(origin + rotation @ _FACE_FROM_ORIGIN) @ rotation), origin]
+        # The network sees the face along the ray to it. A crop is centred by landmarks, so that its axis is the line
+        # of sight; without them its centre is a guess, and the face's distance from there means nothing.
+        if face.found:
+            rotation = rotation_to_ray(origin + rotation @ _FACE_FROM_ORIGIN) @ rotation
+        return np.r_[rotation_vector(rotation), origin]
 
     def _look(self, crop: Image, square_px: tuple[float, float, float], roll_rad: float, mirror: bool = False) -> _Head:
         to_crop = patch_to_image(*square_px, roll_rad, _INPUT_PX, mirror)

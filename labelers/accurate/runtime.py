@@ -44,7 +44,7 @@ class Network:
 def _remove_rounding(model: Any) -> None:
     """Bypass the steps of a quantised network that round its activations to 8 bits and scale them back.
 
-    With them OpenVINO computes in integers, whose results differ between CPUs. The weights keep their 8-bit values.
+    Rounding costs accuracy, and can turn a difference in the last digit into a whole step. The weights are untouched.
     """
     for rounding in (node for node in model.get_ordered_ops() if node.get_type_name() == "FakeQuantize"):
         node = rounding

@@ -43,7 +43,7 @@ def test_a_deployment_refuses_a_secret():
         (b"chunks = true", "chunks: .*integer"),
         (b"max_pose_std = 0,1", "not valid TOML.*line 1"),
         (b"max_pose_std = nan", "max_pose_std"),
-        (b'labelers = "best"', "'embedded' or 'paper'"),
+        (b'labelers = "best"', "'embedded', 'accurate' or 'paper'"),
         (b"max_pose_std = 1\nmax-pose-std = 2", "twice"),
         ("chunks = 1".encode("utf-16"), "not UTF-8"),
     ],

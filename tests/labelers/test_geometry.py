@@ -47,3 +47,10 @@ def test_the_rotation_to_a_ray_takes_the_axis_there_and_adds_no_roll():
     rotations = geometry.rotation_to_ray(rays)
     assert rotations[..., 2] == pytest.approx(rays)
     assert Rotation.from_matrix(rotations).as_rotvec()[:, 2] == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize("convert", [geometry.head_angles_deg, geometry.gaze_angles_deg])
+@pytest.mark.parametrize("wrong", [1, [], [1, 2], np.zeros((3, 4)), np.zeros((6, 7))])
+def test_angles_of_a_wrong_shape_are_refused(convert, wrong):
+    with pytest.raises(ValueError, match=r"must hold .* numbers.* the shape is \("):
+        convert(wrong)

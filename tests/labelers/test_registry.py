@@ -87,7 +87,7 @@ def test_an_entry_point_is_inherited_and_never_replaces_a_built_in(module, tmp_p
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("irsi", "no labeler named 'irsi'.*--gaze one of iris, xgaze-resnet18"),
+        ("irsi", "no labeler named 'irsi'.*--gaze one of iris, intel-iris, xgaze-resnet18"),
         ("", "no labeler named ''"),
         ("img2pose", "for --head-pose, not for --gaze"),
         ("my_models.py:Mine", "with no folder and no .py"),
@@ -148,10 +148,11 @@ def test_an_import_path_is_never_inherited(role):
     assert LabelerSettings(labelers="embedded").choice(inherited) == PRESETS["embedded"]
 
 
-def test_a_corpus_made_with_s3fd_keeps_it_under_the_paper_preset():
-    old = LabelerChoice(detector="s3fd", landmarks="fan", head_pose="img2pose", gaze="xgaze-resnet18")
+@pytest.mark.parametrize("detector", ["s3fd", "blazeface"])
+def test_a_corpus_made_with_an_earlier_paper_preset_keeps_its_detector(detector):
+    old = LabelerChoice(detector=detector, landmarks="fan", head_pose="img2pose", gaze="xgaze-resnet18")
     assert LabelerSettings().choice(old) == LabelerSettings(labelers="paper").choice(old) == old
-    assert LabelerSettings(labelers="paper", detector="blazeface").choice(old) == chosen(labelers="paper") != old
+    assert LabelerSettings(labelers="paper", detector="yunet").choice(old) == chosen(labelers="paper") != old
 
 
 def test_a_fingerprint_ignores_the_licence_and_follows_the_confidence_formula(monkeypatch):

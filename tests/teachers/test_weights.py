@@ -23,7 +23,6 @@ from avgaze.labelers.loading import fingerprints, load_labelers
 from avgaze.labelers.paper.head_pose import POSE_MEAN, pose_units
 from avgaze.labelers.paper.sources import Download
 from avgaze.labelers.paper.weights import TEACHERS
-from avgaze.labelers.registry import built_in_names
 from tests.teachers.made_weights import GAZE_ONLY, save, untrained
 
 HEAD_ONLY = PRESETS["embedded"].model_copy(update={"head_pose": "img2pose"})
@@ -99,7 +98,7 @@ def test_a_refused_download_gives_the_status(host):
         replace(TEACHERS["fan"], source=Download(f"{host.url}/gone.pth", "0" * 64)).files(None)
 
 
-@pytest.mark.parametrize("name", [name for name in built_in_names("gaze") if name != "iris"])
+@pytest.mark.parametrize("name", [name for name, teacher in TEACHERS.items() if teacher.role == "gaze"])
 def test_a_missing_file_says_what_to_get_and_where_to_put_it(tmp_path, name):
     with pytest.raises(UserError) as raised:
         fingerprints(GAZE_ONLY.model_copy(update={"gaze": name}), tmp_path, "cpu")
@@ -201,7 +200,7 @@ def test_the_list_gives_source_licence_and_place(tmp_path):
     assert all(teacher.address in listing and teacher.licence in listing for teacher in TEACHERS.values())
     assert f"yes, {tmp_path / 'epoch_24_ckpt.pth.tar'}" in listing
     assert "Get img2pose_v1_ft_300w_lp.pth from https://drive.google.com/" in listing
-    assert listing.count("cached:  no") == len(TEACHERS) - 1
+    assert listing[listing.index("s3fd") :].count("cached:  no") == len(TEACHERS) - 1
 
 
 def test_opencv_that_needs_a_desktop_gets_the_fix(tmp_path):

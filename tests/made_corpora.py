@@ -14,7 +14,7 @@ from avgaze.labelers.geometry import gaze_from_angles, rotation_from_head_angles
 from avgaze.pipeline.chunk import CHUNK_SAMPLES, CHUNK_SECONDS, FRAMES, Chunk, Labels
 from avgaze.pipeline.corpus.columns import to_table
 from avgaze.pipeline.corpus.ledger import DONE, ClipRecord, tally, write_ledger_file
-from avgaze.pipeline.corpus.manifest import Funnel, Manifest, Recipe
+from avgaze.pipeline.corpus.manifest import FORMAT, Funnel, Manifest, Recipe
 from avgaze.pipeline.corpus.reading import row_groups
 from avgaze.pipeline.corpus.shards import ShardWriter
 from avgaze.pipeline.corpus.versions import new_version
@@ -50,18 +50,19 @@ def video_rows(video_id, chunks=3, *, seed=0, source=None, angles=(0, 0, 0), con
             gaze=np.tile(gaze_from_angles(turn[:2]), (FRAMES, 1)),
             gaze_measured=np.full(FRAMES, measured),
             confidence=sure,
+            gaze_confidence=sure / 2,
         )
         for turn, sure in zip(np.broadcast_to(angles, (chunks, 3)), np.broadcast_to(confidence, chunks), strict=True)
     ]
     return to_table(records, labels)
 
 
-def commit_version(root, videos, *, name="v1", set_aside=(), failures=()):
+def commit_version(root, videos, *, name="v1", set_aside=(), failures=(), format=FORMAT):
     """Make `videos`, pairs of a split and `video_rows`, the current version. `failures` are ledger records."""
     with open_writer(root, "test", create=True) as writer:
         prints = {role: Fingerprint(name=role, revision=1, weights_sha256={}, licence="MIT") for role in ROLES}
-        version = new_version(name, PRESETS["embedded"], prints, 0.1)
-        shards, records = ShardWriter(writer.root, version.folder, writer.next_number), list(failures)
+        version = new_version(name, PRESETS["embedded"], prints, 0.1).model_copy(update={"format": format})
+        shards, records = ShardWriter(writer.root, version.folder, writer.next_number, format), list(failures)
         for aside, group in ((False, videos), (True, set_aside)):
             for split, rows in group:
                 shards.add(rows, split, aside)
@@ -71,6 +72,7 @@ def commit_version(root, videos, *, name="v1", set_aside=(), failures=()):
                 )
         version.shards = shards.finish()
         manifest = writer.manifest or Manifest(
+            format=format,
             number=0,
             written=datetime.now(UTC),
             recipe=Recipe(),
@@ -92,7 +94,7 @@ def commit_without(root, *, video_id=None, version=None):
         if video_id:
             manifest.forgotten.append(video_id)
             for kept in manifest.versions.values():
-                shards = ShardWriter(writer.root, kept.folder, writer.next_number)
+                shards = ShardWriter(writer.root, kept.folder, writer.next_number, kept.format)
                 for shard in kept.shards:
                     rows = pa.concat_tables(row_groups(writer.snapshot, shard))
                     shards.add(rows.filter(pc.field("video_id") != video_id), shard.split, shard.set_aside)

@@ -46,7 +46,7 @@ class Axis(BaseModel):
 
     name: str
     correlation: float
-    spread: float  # the old standard deviation, in degrees or units of translation
+    change_std: float  # the standard deviation of new less old, in degrees or units of translation
     spread_ratio: float  # the new standard deviation over the old
     loose: bool  # good labelers may hardly agree on it, so only a reversal counts against them
 
@@ -134,8 +134,8 @@ def _axes(a: FrameLabels, b: FrameLabels, measured: np.ndarray) -> list[Axis]:
         if len(old[name]) and (x := centred(old[name], clip_percent=1)).std() >= least:
             y = centred(new[name], clip_percent=1)
             loose = name.startswith(("translation", "eye"))
-            agreement, ratio = round(correlation(x, y), 3), y.std() / x.std()
-            axes.append(Axis(name=name, correlation=agreement, spread=x.std(), spread_ratio=ratio, loose=loose))
+            agreement, change, ratio = round(correlation(x, y), 3), (y - x).std(), y.std() / x.std()
+            axes.append(Axis(name=name, correlation=agreement, change_std=change, spread_ratio=ratio, loose=loose))
     return axes
 
 

@@ -8,7 +8,7 @@ from avgaze.pipeline.relabel.settings import GateSettings
 _REVERSED = -0.3
 
 # A new release of the same gaze labeler is expected to move gaze by some degrees, and to measure fewer frames.
-_UPGRADE_LEAST_SPREAD_DEG = 8  # its own error: on an axis that varies less, the two releases need not agree
+_UPGRADE_CHANGE_DEG = 10  # about its own error; an axis that changes less need not correlate or keep its spread
 _UPGRADE_MAX_GAZE_LOST_SHARE = 0.9
 
 
@@ -16,7 +16,7 @@ def objections(drift: Drift, limits: GateSettings) -> list[str]:
     """Give a sentence for each limit that the drift exceeds, with the option that sets it."""
     axes, max_gaze_lost_share = drift.axes, limits.max_lost_share
     if drift.is_upgrade:
-        axes = [a for a in axes if not a.name.startswith(("gaze", "eye")) or a.spread >= _UPGRADE_LEAST_SPREAD_DEG]
+        axes = [a for a in axes if not a.name.startswith(("gaze", "eye")) or a.change_std > _UPGRADE_CHANGE_DEG]
         max_gaze_lost_share = max(max_gaze_lost_share, _UPGRADE_MAX_GAZE_LOST_SHARE)
     found = [text for axis in axes for text in _axis_objections(axis, limits)]
     for what, angles in (("head", drift.head), ("gaze", drift.gaze)):

@@ -79,6 +79,16 @@ def test_other_faults_fail_and_the_limits_can_be_set(tmp_path, blank, values, me
     assert objections(drift, GateSettings(**lax)) == []
 
 
+def test_an_upgrade_may_move_gaze_by_some_degrees_and_measure_less(tmp_path, blank):
+    unrelated = np.c_[TRUTH[:, :3], NOISE[:, 3:5], TRUTH[:, 5]]
+    drift = drift_to(tmp_path, blank, unrelated, measured=np.arange(FRAMES) < 3)
+    assert "Gaze yaw does not follow" in (said := " ".join(objections(drift, GateSettings()))) and "57% fewer" in said
+    drift.is_upgrade = True
+    assert objections(drift, GateSettings()) == []
+    drift.gaze_lost_share = 1
+    assert "100% fewer" in " ".join(objections(drift, GateSettings()))
+
+
 def test_drift_is_broken_down_by_yaw_and_names_what_moved(tmp_path, blank):
     turned = abs(TRUTH[:, 1]) > 15
     drift = drift_to(tmp_path, blank, TRUTH + np.outer(turned, [0, 0, 0, 10, 0, 0]))

@@ -50,8 +50,6 @@ def test_only_a_changed_role_and_those_after_it_run(corpus, built, teachers, rol
 
 def test_a_build_goes_on_after_a_relabel(corpus, teachers, later_clip):
     teachers.revise("detector")
-    with pytest.raises(UserError, match="avgaze relabel"):
-        build(corpus, later_clip)
     teachers.relabel(corpus, max_pose_std=0.2)
     build(corpus, later_clip)
     first, second = manifest(corpus).versions.values()

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect, sync_playwright
 
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.examples import ClipExample, write_examples
 from avgaze.pipeline.corpus.ledger import ClipRecord
 from avgaze.pipeline.corpus.publish import publish
 from avgaze.pipeline.corpus.snapshot import open_corpus
@@ -41,7 +42,11 @@ def corpus(tmp_path_factory):
         ),
     ]
     aside = [("train", video_rows("rejected", 2))]
-    return commit_version(tmp_path_factory.mktemp("corpus"), videos, failures=failures, set_aside=aside)
+    root = tmp_path_factory.mktemp("corpus")
+    corpus = commit_version(root, videos, failures=failures, set_aside=aside)
+    jpeg = encode_jpeg(np.zeros((48, 64, 3), np.uint8))
+    write_examples(root, [ClipExample(key="2", video_id="shaky", reason="shot_cut", start_seconds=1.4, jpeg=jpeg)])
+    return corpus
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +85,15 @@ def test_the_funnel_accounts_for_everything_and_texts_stay_text(page):
     page.locator("summary", has_text="damaged").click()
     assert page.locator("[open] li").inner_text() == f"{HOSTILE} <b>moov</b> atom not found"
     assert page.evaluate("window.hacked") is None
+
+
+def test_a_reason_shows_its_examples_and_a_chunk_its_scores(page):
+    example = page.locator("[data-reason=shot_cut] figure")
+    assert example.inner_text().split() == ["shaky.mp4", "1.40", "s"]
+    assert example.locator("img").evaluate("image => image.naturalWidth") == 64
+    expect(page.locator("[data-chunk=long-37]").first).to_contain_text(
+        "confidence 0.10 gaze_confidence 0.05 av_score 0.50"
+    )
 
 
 @pytest.mark.parametrize("width", [360, 1280])
@@ -162,7 +176,7 @@ def test_an_empty_version_still_shows_its_funnel(tmp_path):
 
 def test_a_copy_does_not_take_set_aside_chunks_for_later_ones(corpus, tmp_path):
     publish(corpus, str(tmp_path))
-    stages = window_stages(copy := open_corpus(tmp_path), copy.manifest.version)
+    stages = window_stages(copy := open_corpus(tmp_path), copy.manifest.version, {})
     assert [stage.amount for stage in stages if "set aside" in stage.meaning] == [2]
 
 

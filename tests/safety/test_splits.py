@@ -17,7 +17,7 @@ from avgaze.pipeline.repair.run import repair_corpus
 from avgaze.pipeline.sources.digests import hash_file
 from avgaze.pipeline.sources.recordings import recording_in_path
 from tests.corpora import ffmpeg, outcomes, rows
-from tests.relabel.stand_ins import errors, manifest
+from tests.relabel.stand_ins import errors, forget, manifest
 
 LAYOUTS = [
     "{id}_{start:.6f}_{end:.6f}.mp4",
@@ -244,7 +244,8 @@ def test_verify_names_a_leak_and_repair_mends_it(build, rendered, corpus, tmp_pa
     (error,) = errors(corpus)
     assert "one recording lies in 3 splits" in error and "first.mp4" in error
     repair_corpus(corpus)
-    assert rows(corpus) == [row | {"split": "validation"} for row in before] and errors(corpus) == []
+    joined = {"split": "validation", "group_id": hash_file(first).digest}
+    assert rows(corpus) == [row | joined for row in before] and errors(corpus) == []
     assert {record.split for record in read_ledger(open_corpus(corpus)).values()} == {"validation"}
 
 
@@ -288,3 +289,18 @@ def test_a_piece_that_is_a_duplicate_ties_its_recording_to_its_original(build, c
     build(corpus, favourite, first)
     build(corpus, second)
     assert splits(corpus) == {"favourite.mp4": {"train"}, second.name: {"train"}} and errors(corpus) == []
+    assert {row["group_id"] for row in rows(corpus)} == {hash_file(favourite).digest}
+
+
+def test_pieces_and_copies_share_a_group_that_outlasts_a_takedown_of_the_first(build, clips, corpus, tmp_path):
+    first = (clips / "speaker_000.mp4").rename(clips / f"{TEST_ID}_0.0_1.44.mp4")
+    second = (clips / "speaker_001.mp4").rename(clips / f"{TEST_ID}_28.0_29.44.mp4")
+    upload = remuxed_for("train", first, tmp_path / "upload.mkv")
+    later = remuxed_for("validation", first, tmp_path / "later.mkv")
+    build(corpus, first, second, upload, other := clips / "speaker_003.mp4")
+    expected = dict.fromkeys([first.name, second.name, upload.name], TEST_ID) | {other.name: hash_file(other).digest}
+    assert {row["source"]: row["group_id"] for row in rows(corpus)} == expected
+    forget(corpus, TEST_ID)
+    build(corpus, later)
+    assert {row["source"] for row in rows(corpus) if row["group_id"] == TEST_ID} == {upload.name, later.name}
+    assert errors(corpus) == []

@@ -1,7 +1,9 @@
+import json
 import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
@@ -17,6 +19,7 @@ from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.filterbank import log_filterbank
 from avgaze.trainer import settings as trainer_settings
 from avgaze.trainer.checkpoint import load_checkpoint
+from avgaze.trainer.data.index import gaze_weights
 from avgaze.trainer.training import callbacks
 from avgaze.trainer.training.fitting import _mixed_precision, train
 from avgaze.trainer.training.module import Training
@@ -90,6 +93,41 @@ def test_a_terminated_run_fails_and_resumes_on_its_own_manifest(unbroken, tmp_pa
     assert load_checkpoint(run).origin.manifest == 1
     with pytest.raises(UserError, match="other data: manifest 1"):
         train(grown, TWO_EPOCHS, run, "cpu")
+
+
+def test_a_run_from_before_gaze_weights_resumes(small, unbroken, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="stopped"):
+        stop_in_step(patch, 7, lambda: signal.raise_signal(signal.SIGTERM))
+        train(small, TWO_EPOCHS, tmp_path, "cpu")
+    record, last = json.loads((tmp_path / "run.json").read_text()), torch.load(tmp_path / "last.ckpt")
+    for about in (record, last["avgaze"]):
+        del about["settings"]["weight_by_gaze_confidence"]
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    torch.save(last, tmp_path / "last.ckpt")
+    assert all(name.startswith("model.") for name in last["state_dict"])
+    assert_same_run(train(small, TWO_EPOCHS, tmp_path, "cpu"), unbroken)
+
+
+def test_weighted_training_ignores_gaze_of_no_confidence(tmp_path, logged):
+    def trained(name, doubtful_gaze, weighted):
+        rows = rendered(range(2))
+        for at, (chunk, one) in enumerate(rows):
+            # They come in opposite pairs, so that the mean gaze, which the model starts from, is the same.
+            doubtful = {"gaze": np.tile(doubtful_gaze, (7, 1)) * (-1) ** at, "gaze_confidence": 0.0}
+            rows[at] = chunk, replace(one, **doubtful if at < 4 else {"gaze_confidence": 0.5 if at < 12 else np.nan})
+        corpus = write_corpus(tmp_path / name, train=rows, validation=rendered([6]))
+        settings = changed(TWO_EPOCHS, epochs=1, weight_by_gaze_confidence=weighted)
+        return read_metrics(train(corpus, settings, tmp_path / f"{name}-run", "cpu"))[0]["validation_loss"]
+
+    loss = trained("a", [0, 0, 1], weighted=True)
+    assert loss == pytest.approx(trained("b", [1, 0, 0], weighted=True), rel=1e-4)
+    assert loss != pytest.approx(trained("c", [0, 0, 1], weighted=False), rel=1e-3)
+    assert sum("4 of 16 training chunks have no gaze_confidence" in line for line in logged) == 2
+
+
+def test_gaze_weights_have_mean_1_and_null_weighs_1():
+    assert gaze_weights(np.array([0, 0.2, 0.4, np.nan])).tolist() == pytest.approx([0, 1, 2, 1])
+    assert gaze_weights(np.full(2, np.nan)).tolist() == [1, 1]
 
 
 def test_a_run_that_is_moved_and_resumed_keeps_its_best_epoch(small, tmp_path, monkeypatch):

@@ -1,18 +1,21 @@
-"""CPU time of each step of labelling a chunk with the embedded labelers, and of detection.
+"""CPU time of each step of labelling a chunk on the CPU, and of detection.
 
-Usage: python benchmarks/embedded.py
+Usage: python benchmarks/embedded.py [--labelers accurate] [--weights DIR]
 """
 
+import argparse
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import cv2
 from skimage import data
 
-from avgaze.labelers.embedded import load_embedded
+from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.gaze import find_gaze
 from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks, refine_landmarks
+from avgaze.labelers.loading import load_labelers
 from avgaze.pipeline.chunk import FRAMES
 from avgaze.pipeline.crops import crop_image
 
@@ -29,8 +32,12 @@ def milliseconds(work: Callable[[], object]) -> float:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--labelers", choices=["embedded", "accurate"], default="embedded")
+    parser.add_argument("--weights", type=Path)
+    options = parser.parse_args()
     cv2.setNumThreads(1)
-    labelers, portrait = load_embedded(), data.astronaut()
+    labelers, portrait = load_labelers(PRESETS[options.labelers], options.weights, "cpu"), data.astronaut()
     [face] = refine_landmarks(labelers.landmarks, [portrait], labelers.detector.detect([portrait], 60)[0])
     clips = [[crop_image(portrait, face.crop_box_px())] * FRAMES] * CHUNKS
     faces = find_landmarks(labelers, clips)

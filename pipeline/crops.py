@@ -7,6 +7,8 @@ from avgaze.labelers.faces import Box, Image
 from avgaze.labelers.patches import cut_patch, patch_to_image
 from avgaze.pipeline.chunk import CROP_PX, JPEG_QUALITY
 
+SMALL_PX = 128
+
 
 def crop_image(image: Image, box: Box) -> Image:
     """Cut out the square box at 256 × 256 pixels. Whatever lies past the image's edge is black."""
@@ -21,10 +23,16 @@ def padded_share(box: Box, width: float, height: float) -> float:
     return 1 - inside / ((x1 - x0) * (y1 - y0))
 
 
-def encode_jpeg(image: Image) -> bytes:
-    """Encode an RGB image as JPEG, at the quality that a corpus stores."""
-    quality = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY]
-    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), quality)[1].tobytes()
+def encode_jpeg(image: Image, quality: int = JPEG_QUALITY) -> bytes:
+    """Encode an RGB image as JPEG, by default at the quality that a corpus stores."""
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality]
+    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
+def small_jpeg(image: Image) -> bytes:
+    """Encode an image in about 3 kB, to show as an example."""
+    scale = SMALL_PX / max(image.shape)
+    return encode_jpeg(cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA).astype(np.uint8), 70)
 
 
 def decode_jpeg(data: bytes) -> Image:

@@ -1,47 +1,103 @@
-"""Choosing the active speaker in each window of a shot."""
+"""Choosing, in each window of a shot, the live face whose own voice is heard."""
 
-import itertools
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import binary_dilation, binary_opening
 
+from avgaze.labelers.faces import Floats
 from avgaze.pipeline.chunk import FRAMES
+from avgaze.pipeline.extract.av_sync import FITTED, Evidence, Projection, weigh_evidence
+from avgaze.pipeline.extract.motion import MOUTH_FEATURES, Motion
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures
-from avgaze.pipeline.extract.speaker import PEER_SIZE_SHARE, av_sync_score, is_speaker, is_talking, loudness
+from avgaze.pipeline.extract.speech import measure_sound
 
-_BACKGROUND_WINS = 5  # windows; a small face's flow is noisy, and can briefly fit the audio by chance
+PEER_SIZE_SHARE = 0.5  # a face smaller than this share of another is in its background
+
+_MIN_ODDS = 1.3
+_LEAD = 5  # times the odds of all others together
+_BACKGROUND_ODDS = 0.1  # before any evidence
+_FROZEN_FRAMES = 6  # video of 5 frames a second repeats each four times
+_PAUSE_FRAMES = 14
+_VOICED_SHARE = 0.3
 
 
-def speakers(shot: list[WindowFeatures]) -> Iterator[tuple[WindowFeatures, FaceCrop | None, float]]:
-    """Yield each window with the face crop of whoever clearly speaks in it, or None, and that face's `av_score`."""
-    loud, unseen = loudness(np.concatenate([features.audio for features in shot])), np.full(FRAMES, np.nan)
-    evidence = {
-        track: av_sync_score(np.concatenate([features.lip_steps.get(track, unseen) for features in shot]), loud)
-        for track in {track for features in shot for track in features.lip_steps}
-    }
+@dataclass(frozen=True)
+class Choice:
+    """The face to take in one window, or the reason why there is none."""
+
+    features: WindowFeatures
+    face_crop: FaceCrop | None  # of a dropped window too, if it has one to show
+    reason: str | None = None
+    av_score: float = 0.0
+
+
+def speakers(
+    shot: list[WindowFeatures], speaker_check: bool = True, projection: Projection = FITTED
+) -> Iterator[Choice]:
+    """Yield a choice for each window. Without `speaker_check`, a lone face is taken whatever it does."""
+    sound = measure_sound(np.concatenate([features.audio for features in shot]))
+    tracks = sorted({track for features in shot for track in features.motions})
+    motions = {track: [features.motions.get(track) for features in shot] for track in tracks}
+    still = {track: _still_windows(motions[track], sound.loud_share) for track in tracks}
+    evidence = {track: weigh_evidence(mouth_steps(motions[track], still[track]), sound, projection) for track in tracks}
+    # Everyone counts for the whole shot, since a speaker who turns away is lost for seconds on end.
     sizes_px = np.zeros((len(shot), max(len(features.face_sizes_px) for features in shot)))
     for at, features in enumerate(shot):
         sizes_px[at, : len(features.face_sizes_px)] = list(features.face_sizes_px.values())
 
-    anyone_else = ((sizes_px > 0).sum(1) > 1).any()
+    for at, features in enumerate(shot):
+        if features.error or not features.motions:
+            yield Choice(features, None, features.error or "face_lost")
+            continue
+        odds = {track: _odds(evidence[track], at, features, track) * ~still[track][at] for track in features.motions}
+        track = max(odds, key=odds.__getitem__)
+        peers = (sizes_px > PEER_SIZE_SHARE * features.face_sizes_px.get(track, 0)).sum(1).max(initial=0)
+        unseen_peers = max(0, peers - len(odds))
+        is_alone = len(odds) == 1 and not unseen_peers
+        rivals = sum(odds.values()) - odds[track] + unseen_peers
+        if is_alone and not speaker_check:
+            reason = None
+        elif still[track][at]:
+            reason = "still_picture"
+        elif not sound.near_speech[at]:
+            reason = "no_speech"
+        elif odds[track] >= max(_MIN_ODDS, _LEAD * rivals):
+            reason = None if track in features.face_crops else "speaker_unclear"
+        elif evidence[track].out_of_step[at] > 0.5:
+            reason = "out_of_step"
+        else:
+            reason = "other_voice" if is_alone else "speaker_unclear"
+        yield Choice(features, features.face_crops.get(track), reason, float(evidence[track].av_score[at]))
 
-    def speaks(at: int, track: int) -> bool:
-        features, face = shot[at], evidence[track][at]
-        # Everyone counts for the whole shot, since a speaker who turns away is lost for seconds on end.
-        if anyone_else and not is_talking(face):
-            return False
-        peers = (sizes_px > PEER_SIZE_SHARE * features.face_sizes_px.get(track, 0)).sum(1).max()
-        rivals = [evidence[rival][at] for rival in features.lip_steps if rival != track]
-        return is_speaker(face, rivals, unseen_rival=peers > len(features.lip_steps))
 
-    chosen = [[track for track in features.face_crops if speaks(at, track)] for at, features in enumerate(shot)]
-    wins = Counter(itertools.chain(*chosen))
-    for at, (features, tracks) in enumerate(zip(shot, chosen, strict=True)):
-        if len(tracks) == 1:
-            [track] = tracks
-            in_background = features.face_sizes_px.get(track, 0) < PEER_SIZE_SHARE * sizes_px[at].max(initial=0)
-            if not in_background or wins[track] >= _BACKGROUND_WINS:
-                yield features, features.face_crops[track], evidence[track][at].av_score
-                continue
-        yield features, None, 0.0
+def mouth_steps(motions: Sequence[Motion | None], still: NDArray[np.bool_] | None = None) -> Floats:
+    """Join a track's windows into one row a frame, which is NaN where the face is not seen or is a still picture."""
+    unseen = np.full((FRAMES, MOUTH_FEATURES), np.nan)
+    steps = np.array([motion.mouth_steps if motion else unseen for motion in motions])
+    if still is not None:
+        steps[still] = np.nan
+    return steps.reshape(-1, MOUTH_FEATURES)
+
+
+def _odds(evidence: Evidence, at: int, features: WindowFeatures, track: int) -> float:
+    sizes_px = features.face_sizes_px
+    in_background = sizes_px.get(track, 0) < PEER_SIZE_SHARE * max(sizes_px.values(), default=0)
+    speaking = float(evidence.speaking[at])
+    return speaking / max(1 - speaking, 1e-9) * (_BACKGROUND_ODDS if in_background else 1)
+
+
+def _still_windows(motions: list[Motion | None], loud_share: Floats) -> NDArray[np.bool_]:
+    """Mark the windows that show a frozen picture or a photo, wholly or in part."""
+    repeats = np.concatenate([motion.repeats if motion else np.zeros(FRAMES, bool) for motion in motions])
+    rigid = np.array([bool(motion and motion.is_rigid) for motion in motions])
+    # A live face can be motionless through a short pause, even to the last bit once compressed, but not as it speaks.
+    is_voiced = loud_share > _VOICED_SHARE
+    frozen = binary_opening(repeats & is_voiced.repeat(FRAMES), np.ones(_FROZEN_FRAMES))
+    frozen |= binary_opening(repeats, np.ones(_PAUSE_FRAMES))
+    voiced = rigid & is_voiced
+    photo = binary_opening(rigid, np.ones(4)) | binary_opening(voiced, np.ones(2))
+    # The windows on each side hold the start of the freeze and the jump that ends it.
+    return (frozen.reshape(-1, FRAMES).sum(1) > 1) | voiced | binary_dilation(photo)

@@ -1,7 +1,5 @@
-"""Measuring how a head and its lips move by optical flow, at a tenth of the cost of landmarks in every frame."""
+"""Measuring how a head and its mouth move, from pixels, at a tenth of the cost of landmarks in every frame."""
 
-import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -12,36 +10,145 @@ from avgaze.labelers.faces import CHIN, NOSE_BRIDGE, Face, Floats
 from avgaze.pipeline.chunk import FRAMES, POSE_SCALE
 
 GREY_CROP_PX = 80
+MOUTH_FEATURES = 21  # the first is the lower lip's height
 
-_NOSE, _LOWER_LIP = 30, 57
-_EYES = ([36, 39], [42, 45])
+GreyCrops = NDArray[np.uint8]  # frames × GREY_CROP_PX × GREY_CROP_PX
+
+_FACE_PX = GREY_CROP_PX / 2  # from brow to chin
+# The points that are followed, each midway between two landmarks.
+_POINTS = {
+    "nose": (30, 30),
+    "left eye": (36, 39),
+    "right eye": (42, 45),
+    "lower lip": (57, 57),
+    "upper lip": (51, 51),
+    "below the lip": (57, 8),
+    "chin": (8, 8),
+    "left corner": (48, 48),
+    "right corner": (54, 54),
+    "left lower lip": (59, 59),
+    "right lower lip": (55, 55),
+    "left cheek": (48, 4),
+    "right cheek": (54, 12),
+}
+_HEAD, _MIDLINE, _LEFT, _RIGHT = slice(0, 3), slice(3, 7), slice(7, None, 2), slice(8, None, 2)
 _FLOW_WINDOW_PX = (15, 11)
 _FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 0.02)
 _MAX_LIP_STEP = 0.15
-_POSE_UNITS_PER_FACE = 1.1  # from brow to chin
+_POSE_UNITS_PER_FACE = 1.1
+
+_MOUTH_PX = 24
+_DOWN, _ACROSS = ((np.indices((_MOUTH_PX, _MOUTH_PX), np.float32) + 0.5) / _MOUTH_PX - 0.5).reshape(2, -1)
+_WHOLE_MOUTH = np.exp(-0.5 * ((_DOWN / 0.2) ** 2 + (_ACROSS / 0.2) ** 2))
+_BETWEEN_LIPS = np.exp(-0.5 * ((_DOWN / 0.14) ** 2 + (_ACROSS / 0.12) ** 2))
+_MOMENTS = np.stack([_WHOLE_MOUTH * x for x in (1, _DOWN, _DOWN**2, _ACROSS**2)], 1) / _WHOLE_MOUTH.sum()
+_MIDDLE = _BETWEEN_LIPS / _BETWEEN_LIPS.sum()
+
+_INNER_FACE = np.s_[..., 28:64, 27:53]  # eyes, nose and mouth
+_INNER_Y, _INNER_X = np.mgrid[-1:1:36j, -1:1:26j].reshape(2, -1)
+_RIGID = 0.055  # of the face's contrast; a photo's deformation is mostly under 0.04, and a talking face's over 0.08
+_RIGID_PAIRS = ((0, 7), (0, 4), (2, 6))  # the ends alone would miss a mouth that opens and shuts again
+_REPEAT_LEVELS = 0.15  # a codec refines a frozen picture by less than this a frame
 
 
 @dataclass(frozen=True)
 class Motion:
-    """How one face's lips and head move during one window."""
+    """How one face moves during one window."""
 
-    lip_steps: Floats  # how far the lower lip sinks into each frame, as a share of the distance from brow to chin
+    mouth_steps: Floats  # frames × MOUTH_FEATURES: the change of each into that frame. Lengths are in face heights
     rough_pose_std: float  # what the head's shift across the frame alone would make of pose_std
+    is_rigid: bool  # it changes no more than a photo that is moved or zoomed
+    repeats: NDArray[np.bool_]  # for each frame, whether it shows just what the one before did
 
 
-def measure_motion(grey_crops: Sequence[NDArray[np.uint8]], face: Face) -> Motion:
-    """Measure lip and head motion in a face's grey crops: a window's seven, after the previous frame's if any."""
+def measure_motion(grey_crops: GreyCrops, face: Face) -> Motion:
+    """Measure the motion in a face's grey crops: a window's seven, after the previous frame's if there is one."""
+    continues = len(grey_crops) > FRAMES
+    crops = grey_crops if continues else grey_crops[[0, *range(FRAMES)]]
     x0, y0, x1, _ = face.crop_box_px()
-    points = (face.points_px[:, :2] - (x0, y0)) * GREY_CROP_PX / (x1 - x0) - 0.5
-    anchors = np.array([points[_LOWER_LIP], points[_NOSE], *(points[eye].mean(0) for eye in _EYES)], np.float32)
-    steps = np.zeros((len(grey_crops), len(anchors), 2))
-    for at, (before, after) in enumerate(itertools.pairwise(grey_crops), 1):
-        moved, _, _ = cv2.calcOpticalFlowPyrLK(
-            before, after, anchors, anchors.copy(), winSize=_FLOW_WINDOW_PX, maxLevel=1, criteria=_FLOW_STOP
-        )
-        steps[at] = (moved - anchors) / (GREY_CROP_PX / 2)
-    steps, down = steps[-FRAMES:], points[CHIN] - points[NOSE_BRIDGE]
-    lip_steps = (steps[:, 0] - steps[:, 1]) @ down / max(np.hypot(*down), 1e-6)
+    landmarks = (face.points_px[:, :2] - (x0, y0)) * GREY_CROP_PX / (x1 - x0) - 0.5
+    down = landmarks[CHIN] - landmarks[NOSE_BRIDGE]
+    down /= max(np.hypot(*down), 1e-6)
+    axes = np.array([[down[1], down[0]], [-down[0], down[1]]])  # columns: the face's right and down
+
+    steps_px = _flow(crops, landmarks[list(_POINTS.values())].mean(1))
+    nose_px = np.vstack([[0, 0], steps_px[:, 0].cumsum(0)])
+    steps = (steps_px - steps_px[:, :1]).clip(-_MAX_LIP_STEP * _FACE_PX, _MAX_LIP_STEP * _FACE_PX) @ axes / _FACE_PX
+    mouth_px = (landmarks[[48, 54, 51, 57]].mean(0) + landmarks[51]) / 2 + 0.05 * _FACE_PX * down
+    mouths = _mouth_patches(crops, mouth_px + nose_px - nose_px[len(crops) // 2], axes)
+    mouth_steps = np.column_stack(
+        [
+            steps[:, _MIDLINE, 1],
+            steps[:, _LEFT, 1] + steps[:, _RIGHT, 1],
+            steps[:, _RIGHT, 0] - steps[:, _LEFT, 0],
+            steps_px[:, 0] @ down / _FACE_PX,
+            np.diff(_appearance(mouths), axis=0),
+        ]
+    )
     # The steadiest of nose and eyes, so that a blink or a passing hand does not count.
-    shifts = steps[:, 1:].cumsum(0) * _POSE_UNITS_PER_FACE / POSE_SCALE[3:5]
-    return Motion(lip_steps.clip(-_MAX_LIP_STEP, _MAX_LIP_STEP), float(np.sqrt(shifts.var(0).sum(1).min() / 6)))
+    shifts = steps_px[:, _HEAD].cumsum(0) / _FACE_PX * _POSE_UNITS_PER_FACE / POSE_SCALE[3:5]
+    repeats = np.abs(np.diff(crops[_INNER_FACE].astype(np.int16), axis=0)).mean((1, 2)) < _REPEAT_LEVELS
+    repeats[0] &= continues
+    head_px = np.vstack([[0, 0], np.median(steps_px[:, _HEAD].cumsum(0), axis=1)])
+    is_rigid = all(_deformation(crops[a], crops[b], head_px[b] - head_px[a]) < _RIGID for a, b in _RIGID_PAIRS)
+    return Motion(mouth_steps, float(np.sqrt(shifts.var(0).sum(1).min() / 6)), is_rigid, repeats)
+
+
+def _flow(crops: GreyCrops, points_px: Floats) -> Floats:
+    """Steps × points × 2. The frames are stacked into one tall image, which takes one call."""
+    tops = np.arange(len(crops) - 1)[:, None, None] * [0, GREY_CROP_PX]
+    starts = (points_px + tops).astype(np.float32).reshape(-1, 2)
+    before, after = (part.reshape(-1, GREY_CROP_PX) for part in (crops[:-1], crops[1:]))
+    ends, _, _ = cv2.calcOpticalFlowPyrLK(
+        before, after, starts, starts.copy(), winSize=_FLOW_WINDOW_PX, maxLevel=1, criteria=_FLOW_STOP
+    )
+    return (ends - starts).reshape(len(crops) - 1, -1, 2)
+
+
+def _mouth_patches(crops: GreyCrops, centres_px: Floats, axes: Floats) -> Floats:
+    """The upright mouth in each frame, with the head's own shift taken out."""
+    grid = np.column_stack([_ACROSS, _DOWN]) @ axes.T * _MOUTH_PX
+    places = (centres_px[:, None] + grid).clip(0, GREY_CROP_PX - 1)
+    places[..., 1] += GREY_CROP_PX * np.arange(len(crops))[:, None]
+    tall = crops.reshape(-1, GREY_CROP_PX).astype(np.float32)
+    return np.asarray(cv2.remap(tall, *places.astype(np.float32).transpose(2, 0, 1), cv2.INTER_LINEAR), np.float32)
+
+
+def _appearance(mouths: Floats) -> Floats:
+    """What flow misses: the dark of an open mouth, the light of teeth, and where the lips' edges lie."""
+    level = mouths / (mouths.mean(1, keepdims=True) + 4)
+    upright, sideways = (
+        np.abs(slope).reshape(level.shape)
+        for slope in np.gradient(level.reshape(-1, _MOUTH_PX, _MOUTH_PX), axis=(1, 2))
+    )
+    dark, edges = np.maximum(0.85 - level, 0) @ _MOMENTS, upright**2 @ _MOMENTS
+    edge_down, edge_down_squared, edge_across_squared = (edges[:, 1:] / (edges[:, :1] + 1e-5)).T
+    return np.column_stack(
+        [
+            *(values @ _MIDDLE for values in (level, np.maximum(level - 1, 0), upright, sideways)),
+            dark[:, 0],
+            dark[:, 1] / (dark[:, 0] + 0.003),
+            np.sqrt(edges[:, 0]),
+            edge_down,
+            np.sqrt(np.maximum(edge_down_squared - edge_down**2, 0)),
+            np.sqrt(edge_across_squared),
+        ]
+    )
+
+
+def _deformation(first: NDArray[np.uint8], last: NDArray[np.uint8], shift_px: Floats) -> float:
+    """What is left of the difference after the best affine map and change of brightness."""
+    before, after = (
+        cv2.warpAffine(
+            cv2.GaussianBlur(crop.astype(np.float32), (7, 7), 1),
+            np.column_stack([np.eye(2), sign * shift_px / 2]),
+            crop.shape,
+        )
+        for crop, sign in ((first, 1), (last, -1))
+    )
+    mean = (before + after) / 2
+    down, across, level = (values[_INNER_FACE].ravel() for values in (*np.gradient(mean), mean))
+    causes = [slope * place for slope in (across, down) for place in (1, _INNER_X, _INNER_Y)]
+    basis, change = np.stack([*causes, level / 100, np.ones_like(level)]), (after - before)[_INNER_FACE].ravel()
+    explained = np.linalg.solve(basis @ basis.T + 0.01 * np.eye(len(basis)), basis @ change) @ basis
+    return float((change - explained).std() / (level.std() + 2))

@@ -1,19 +1,17 @@
 """Grouping windows into shots, and cropping the faces in each window as a chunk would store them."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
-from avgaze.labelers.faces import Box, Floats
+from avgaze.labelers.faces import Box, Image
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.chunk import CHUNK_SECONDS, CROP_PX, FRAMES, TARGET_FRAME
-from avgaze.pipeline.crops import encode_jpeg, padded_share
+from avgaze.pipeline.crops import SMALL_PX, encode_jpeg, padded_share
 from avgaze.pipeline.extract.cuts import dissolves, face_jumps, last_cut
-from avgaze.pipeline.extract.motion import GREY_CROP_PX, measure_motion
-from avgaze.pipeline.extract.speaker import could_speak
+from avgaze.pipeline.extract.motion import GREY_CROP_PX, GreyCrops, Motion, measure_motion
 from avgaze.pipeline.extract.tracking import FaceTracker, Track
 from avgaze.pipeline.sources.clips import ClipError, Segment
 from avgaze.pipeline.video.audio import Samples
@@ -22,6 +20,7 @@ from avgaze.pipeline.video.windows import Window
 
 POINT_SEARCH_SECONDS = 1.0
 
+_MOVING_LIPS = 0.002  # face heights a frame
 _RESTING = 0.15  # a listener who shifts less than this is not looked for in every window
 _SURELY_UNSTABLE = 1.25  # times the limit. On real footage, none that flow put over the limit itself was stable
 
@@ -42,14 +41,15 @@ class FaceCrop:
 
 @dataclass
 class WindowFeatures:
-    """The audio, lip movements and face crops that are kept of a window after its frames are freed."""
+    """The audio, motions and face crops that are kept of a window after its frames are freed."""
 
     index: int
     audio: Samples
     error: str | None = None  # why it can give no chunk
+    preview: Image | None = None  # the whole frame, small, once for each error that leaves no crop to show
     # By track:
     face_sizes_px: dict[int, float] = field(default_factory=dict)  # 0 stands for a face that cannot be followed
-    lip_steps: dict[int, Floats] = field(default_factory=dict)
+    motions: dict[int, Motion] = field(default_factory=dict)
     face_crops: dict[int, FaceCrop] = field(default_factory=dict)  # only of those who could be speaking
 
 
@@ -63,6 +63,7 @@ def track_shots(
     shot: list[WindowFeatures] = []
     tracker = FaceTracker(labelers)
     previous: Frame | None = None
+    previewed: set[str | None] = set()
     for window in windows:
         frames = [frame for frame in (previous, *window.frames) if frame]
         cut = _last_cut(frames)
@@ -86,6 +87,9 @@ def track_shots(
         previous = frames[-1] if frames else None  # across a gap too, or a gap could hide a cut
         if tracker.has_lost_its_face:
             break
+        if frames and not features.face_crops and features.error not in previewed:
+            previewed.add(features.error)
+            features.preview = frames[len(frames) // 2].whole(SMALL_PX)[0]
         shot.append(features)
         if listed and not tracker.locked and window.start_seconds > listed.start_seconds + POINT_SEARCH_SECONDS:
             break
@@ -93,6 +97,11 @@ def track_shots(
         raise ClipError("no_face_at_point", "no face at ({:.2f}, {:.2f}) in the first second".format(*listed.point_xy))
     if shot:
         yield shot
+
+
+def could_speak(track: int, motions: Mapping[int, Motion]) -> bool:
+    """Tell whether a face is worth cropping in a window: it is alone, or its lips move."""
+    return len(motions) == 1 or bool(motions[track].mouth_steps[:, 0].std() >= _MOVING_LIPS)
 
 
 def _last_cut(frames: list[Frame]) -> int | None:
@@ -115,9 +124,9 @@ def _a_face_stays(tracker: FaceTracker, frames: list[Frame]) -> bool:
     return bool(tracker.tracks) and not tracker.has_lost_its_face
 
 
-def _grey_crops(track: Track, frames: list[Frame]) -> list[NDArray[np.uint8]]:
+def _grey_crops(track: Track, frames: list[Frame]) -> GreyCrops:
     box = track.face.crop_box_px()
-    return [frame.grey_view(box, GREY_CROP_PX) for frame in frames]
+    return np.array([frame.grey_view(box, GREY_CROP_PX) for frame in frames])
 
 
 def _listed_frames(frames: list[Frame], listed: Segment | None) -> list[Frame]:
@@ -145,20 +154,19 @@ def _observe(
     if not listed:
         features.face_sizes_px = {track.number: track.place.size_px for track in tracks}
         features.face_sizes_px |= {0: max(tracker.unfollowed_px)} if tracker.unfollowed_px else {}
-    motions = {}
+    motions = features.motions
     watched = [previous, *frames] if previous else frames
     for track in tracks:
         if face_jumps(views := _grey_crops(track, watched)):
             tracker.drop(track)
         elif len(frames) == FRAMES:
             motions[track.number] = measure_motion(views, track.face)
-    features.lip_steps = {number: motion.lip_steps for number, motion in motions.items()}
-    if not features.lip_steps:
+    if not motions:
         features.error = features.error or ("shot_cut" if tracks else "face_lost" if tracker.tracks else "no_face")
     for track in tracks if not features.error else []:
         if track.number not in motions:
             continue
-        speaking = could_speak(track.number, features.lip_steps, features.face_sizes_px)
+        speaking = could_speak(track.number, motions)
         rough = motions[track.number].rough_pose_std
         track.resting = not speaking and rough < _RESTING
         if speaking and target and tracker.look_again(track, target):

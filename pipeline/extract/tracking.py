@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from avgaze.labelers.faces import Face, Region
+from avgaze.labelers.faces import Face, Image, Region
 from avgaze.labelers.labelling import refine_landmarks
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.chunk import CROP_PX
@@ -22,6 +22,9 @@ _REMEMBER_SECONDS = 1.5  # after longer, a face in the same place may be someone
 _MAX_DOUBTS = 2
 _NEW_DETECTION = 0.6
 _SURE_DETECTION = 0.75
+# Face Mesh loses a face in profile, though its points stay about right. The detector then vouches for it.
+_FOLLOWED_PROFILE = 0.55
+_NEW_PROFILE = 0.8
 
 
 @dataclass(eq=False)
@@ -115,7 +118,7 @@ class FaceTracker:
     def _move(self, frame: Frame, tracks: list[Track], others: list[Track]) -> list[Track]:
         """Those that are found again near where they were, and not in another's place."""
         moved: list[Track] = []
-        for track, face in zip(tracks, self._look(frame, [track.place for track in tracks]), strict=True):
+        for track, face in zip(tracks, self._look(frame, [t.place for t in tracks], _FOLLOWED_PROFILE), strict=True):
             place = face.region()
             if face.found and _distance(track.place, place) < 0.6 and not _among(place, others + moved):
                 track.move(face, frame.seconds)
@@ -137,7 +140,7 @@ class FaceTracker:
         regions.sort(key=lambda region: math.dist(region.centre_px, near_px) if near_px else -region.size_px)
         tried = regions[:MAX_FACES]
         found: list[Track] = []
-        for region, face in zip(tried, self._look(frame, tried), strict=True):
+        for region, face in zip(tried, self._look(frame, tried, _NEW_PROFILE), strict=True):
             place = face.region()
             if not face.found or _among(place, seen + found):
                 continue
@@ -172,7 +175,7 @@ class FaceTracker:
         [regions] = self._labelers.detector.detect([image], smallest_px / scale)
         return [_placed(region, scale, 0, 0) for region in regions if region.size_px * scale >= 0.8 * MIN_FACE_PX]
 
-    def _look(self, frame: Frame, regions: Sequence[Region]) -> list[Face]:
+    def _look(self, frame: Frame, regions: Sequence[Region], min_profile_score: float) -> list[Face]:
         """Landmarks near each region, in the source frame."""
         views, hints, placings = [], [], []
         for region in regions:
@@ -181,12 +184,27 @@ class FaceTracker:
             views.append(frame.view((x - half, y - half, x + half, y + half), CROP_PX, CROP_PX))
             hints.append(_placed(region, 1 / scale, (half - x) / scale, (half - y) / scale))
             placings.append((scale, (x - half, y - half, 0)))
-        return [
-            replace(face, points_px=(face.points_px * scale + corner).astype(face.points_px.dtype))
-            for face, (scale, corner) in zip(
-                refine_landmarks(self._labelers.landmarks, views, hints), placings, strict=True
+        faces = [
+            face if face.found else self._profile(view, hint, min_profile_score) or face
+            for face, view, hint in zip(
+                refine_landmarks(self._labelers.landmarks, views, hints), views, hints, strict=True
             )
         ]
+        return [
+            replace(face, points_px=(face.points_px * scale + corner).astype(face.points_px.dtype))
+            for face, (scale, corner) in zip(faces, placings, strict=True)
+        ]
+
+    def _profile(self, view: Image, hint: Region, min_score: float) -> Face | None:
+        """The face that the detector sees near the hint, if landmarks agree with it on the place."""
+        [regions] = self._labelers.detector.detect([view], hint.size_px / 2)
+        for region in regions:
+            if region.score >= min_score and _distance(region, hint) < 0.6:
+                [face] = self._labelers.landmarks.locate([view], [replace(region, roll_rad=hint.roll_rad)])
+                return (
+                    replace(face, presence=max(face.presence, 0.5)) if _distance(face.region(), region) < 0.6 else None
+                )
+        return None
 
 
 def _placed(region: Region, scale: float, x: float, y: float) -> Region:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from avgaze.pipeline.chunk import Chunk
+from avgaze.pipeline.chunk import TARGET_FRAME, Chunk
+from avgaze.pipeline.crops import decode_jpeg, small_jpeg
 from avgaze.pipeline.execution.executor import Heartbeat, Models
-from avgaze.pipeline.extract.active_speaker import speakers
+from avgaze.pipeline.extract.active_speaker import Choice, speakers
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures, track_shots
 from avgaze.pipeline.quality.teacher_check import Trial
 from avgaze.pipeline.sources.clips import Footage, Segment
@@ -47,16 +48,19 @@ def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extract
     tracked, unseen = range(piece.windows.start - bool(starts_early), piece.windows.stop), len(piece.windows)
     windows = read_windows(piece.footage, piece.info, tracked, heartbeat, only_heard=not piece.listed)
     for shot in track_shots(windows, models.tracking, piece.listed, piece.max_pose_std):
-        for features, face_crop, av_score in speakers(shot):
+        for choice in speakers(shot, piece.speaker_check):
+            features, face_crop = choice.features, choice.face_crop
             if features.index not in piece.windows:
                 continue
             unseen -= 1
-            if face_crop and not face_crop.jpegs:
+            if choice.reason or not face_crop:
+                dropped.by_reason[reason := choice.reason or "face_lost"] += 1
+                if reason not in dropped.examples and (jpeg := _example(choice)):
+                    dropped.add_example(reason, window_start_seconds(features.index), jpeg)
+            elif not face_crop.jpegs:
                 dropped.add_unstable(face_crop.rough_pose_std)
-            elif face_crop:
-                chunks.append(_chunk(piece, features, face_crop, av_score))
             else:
-                dropped.by_reason[features.error or "speaker_unclear"] += 1
+                chunks.append(_chunk(piece, features, face_crop, choice.av_score))
     dropped.by_reason.update({"speaker_gone": unseen} if unseen else {})
     return Extracted(chunks, dropped, piece.max_pose_std, piece.trial)
 
@@ -64,6 +68,13 @@ def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extract
 def extract_and_label(piece: ExtractTask, models: Models, heartbeat: Heartbeat = lambda: None) -> Labelled:
     """Run both stages in one worker, for labelers that need no GPU."""
     return label([extract(piece, models, heartbeat)], models, heartbeat)[0]
+
+
+def _example(choice: Choice) -> bytes | None:
+    """A small picture of a dropped window, for the report."""
+    if choice.face_crop and choice.face_crop.jpegs:
+        return small_jpeg(decode_jpeg(choice.face_crop.jpegs[TARGET_FRAME]))
+    return None if choice.features.preview is None else small_jpeg(choice.features.preview)
 
 
 def _chunk(piece: ExtractTask, features: WindowFeatures, face_crop: FaceCrop, av_score: float) -> Chunk:

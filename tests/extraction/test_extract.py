@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
@@ -26,12 +27,13 @@ def models():
 
 @pytest.fixture
 def run(models, tmp_path):
-    def run(scene, frame_at=render_frame, audio=None, point=None, start=0.0):
+    def run(scene, frame_at=render_frame, audio=None, point=None, start=0.0, speaker_check=True):
         path = render_clip(scene, tmp_path / "clip.mp4", frame_at=frame_at, audio=audio)
         listed = point and Segment("video", start, scene.seconds, point, 1)
         windows = windows_within(start, scene.seconds)
         got = extract_and_label(
-            ExtractTask(Footage(path, "clip.mp4"), probe(path), "video", windows, 0.1, listed), models
+            ExtractTask(Footage(path, "clip.mp4"), probe(path), "video", windows, 0.1, listed, None, speaker_check),
+            models,
         )
         assert len(got.rows) + got.dropped.by_reason.total() == len(windows)
         return got.rows.to_pylist(), +got.dropped.by_reason
@@ -68,11 +70,46 @@ def test_crops_and_labels_follow_the_truth_and_a_quick_turn_is_dropped(run):
     assert np.abs(errors).max() < 10
 
 
-def test_the_score_is_high_for_a_faces_own_voice_and_a_single_face_is_kept_whatever_it_is(run):
+def test_a_lone_face_is_kept_with_its_own_voice_and_with_anothers_only_on_request(run):
     own, _ = run(RIGHT)
-    dubbed, _ = run(RIGHT, audio=render_audio(LEFT))
+    assert run(RIGHT, audio=render_audio(LEFT)) == ([], {"other_voice": 10})
+    dubbed, _ = run(RIGHT, audio=render_audio(LEFT), speaker_check=False)
     assert len(own) == len(dubbed) == 10
-    assert min(row["av_score"] for row in own) > 0.6 > max(row["av_score"] for row in dubbed)
+    assert min(row["av_score"] for row in own) > 0.4 > max(row["av_score"] for row in dubbed)
+
+
+@pytest.mark.parametrize(
+    "late_ms, dropped", [(-40, {}), (80, {}), (360, {"out_of_step": 10}), (-300, {"out_of_step": 10})]
+)
+def test_sound_that_is_out_of_step_gives_no_rows(run, late_ms, dropped):
+    assert run(RIGHT, audio=np.roll(render_audio(RIGHT), 16 * late_ms))[1] == dropped
+
+
+def zoomed(frame, scale):
+    return cv2.warpAffine(frame, cv2.getRotationMatrix2D((400, 170), 0, scale), frame.shape[1::-1])
+
+
+@pytest.mark.parametrize("zoom_per_second", [0, 0.05])
+def test_a_photo_gives_no_rows(run, zoom_per_second):
+    photo = render_frame(RIGHT, 0.4)
+    assert run(RIGHT, lambda _, t: zoomed(photo, 1 + zoom_per_second * t)) == ([], {"still_picture": 10})
+
+
+@pytest.mark.parametrize("zoom_per_second", [0, 0.05])
+def test_a_frozen_picture_gives_no_rows_while_it_lasts(run, zoom_per_second):
+    def freezing(scene, t):
+        return zoomed(render_frame(scene, 1.8 if 1.8 < t < 2.9 else t), 1 + zoom_per_second * t)
+
+    starts = [row["start_seconds"] for row in run(replace(RIGHT, seconds=4.5), freezing)[0]]
+    assert not any(1.6 < start < 2.8 for start in starts)
+    assert min(starts) == 0 and max(starts) == 4.2
+
+
+def test_a_face_is_dropped_while_someone_out_of_view_has_the_word(run):
+    scene, other = replace(RIGHT, seconds=8.4), replace(LEFT, seconds=8.4)
+    audio = np.r_[render_audio(scene)[:67200], render_audio(other)[67200:]]
+    starts = [row["start_seconds"] for row in run(scene, audio=audio)[0]]
+    assert len(starts) >= 13 and max(starts) < 4.6
 
 
 def test_a_new_slide_beside_the_listed_speaker_does_not_end_the_shot(run):
@@ -114,7 +151,7 @@ def test_of_two_moving_mouths_the_one_that_fits_the_sound_is_taken(run):
 
 def test_a_voice_over_two_listeners_gives_nothing(run):
     rows, dropped = run(LEFT, together(replace(LEFT, speaks=False), replace(RIGHT, speaks=False)))
-    assert not rows and dropped == {"speaker_unclear": 10}
+    assert not rows and dropped == {"still_picture": 10}
 
 
 @pytest.mark.parametrize("speaker_px", [80, 50], ids=["a peer", "far smaller"])
@@ -132,8 +169,9 @@ def test_the_listener_is_not_taken_while_the_speaker_is_hidden(run, speaker_px):
 
 
 def test_the_listed_point_beats_size_and_voice(run):
-    rows, _ = run(RIGHT, together(LEFT, RIGHT), point=LEFT.face_at)
+    rows, _ = run(RIGHT, together(LEFT, RIGHT), point=LEFT.face_at, speaker_check=False)
     assert len(rows) == 10 and on_left(rows) == {True}
+    assert run(RIGHT, together(LEFT, RIGHT), point=LEFT.face_at)[0] == []
 
 
 def test_no_face_at_the_point_is_an_outcome(run):
@@ -166,7 +204,7 @@ def test_a_dissolve_ends_the_listed_faces_shot(run, over):
 
 
 def test_the_point_may_fit_only_after_an_early_cut(run):
-    rows, _ = run(RIGHT, cut_to(LEFT, 0.54), point=LEFT.face_at, start=0.1)
+    rows, _ = run(RIGHT, cut_to(LEFT, 0.54), render_audio(LEFT), point=LEFT.face_at, start=0.1)
     assert len(rows) == 8 and on_left(rows) == {True}
 
 
@@ -201,8 +239,6 @@ def test_the_listed_speakers_of_real_avspeech_clips(models, shared):
         start, end, x, y = map(float, numbers)
         [path] = (shared / "data/video").glob(f"{video_id}_*")
         listed = Segment(video_id, start, end, (x, y), 1)
-        piece = ExtractTask(
-            Footage(path, "", start), probe(path), video_id, windows_within(start, start + 2), 100, listed
-        )
+        piece = ExtractTask(Footage(path, "", start), probe(path), video_id, windows_within(start, end), 100, listed)
         x0, y0, x1, y1 = extract_and_label(piece, models).rows["crop_box"][0].as_py()
         assert x0 < x * 1280 < x1 and y0 < y * 720 < y1, video_id

@@ -14,7 +14,7 @@ from avgaze.labelers.faces import Box, Floats
 from avgaze.labelers.geometry import gaze_angles_deg, head_angles_deg
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.chunk import FRAME_RATE_HZ, TARGET_FRAME
-from avgaze.pipeline.extract.active_speaker import speakers
+from avgaze.pipeline.extract.active_speaker import Choice, speakers
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures, track_shots
 from avgaze.pipeline.filterbank import log_filterbank
 from avgaze.pipeline.sources.clips import Footage
@@ -67,16 +67,16 @@ def predict(
     """Yield a prediction for each window of the video, in order."""
     for window_range in window_ranges(info):
         windows = read_windows(footage, info, window_range)
-        found: Iterator[tuple[WindowFeatures, FaceCrop | None, float]]
+        found: Iterator[Choice]
         if usable == {"sound"}:
-            found = ((WindowFeatures(window.index, window.audio), None, 0.0) for window in windows)
+            found = (Choice(WindowFeatures(window.index, window.audio), None) for window in windows)
         else:
             shots = track_shots(
                 (_WindowWithAnyAudio(each.index, each.frames, each.audio) for each in windows), labelers
             )
-            found = itertools.chain.from_iterable(map(speakers, shots))
-        for features, face_crop, _ in found:
-            yield _predict_window(checkpoint, features, face_crop, usable)
+            found = itertools.chain.from_iterable(speakers(shot, speaker_check=False) for shot in shots)
+        for choice in found:
+            yield _predict_window(checkpoint, choice.features, None if choice.reason else choice.face_crop, usable)
 
 
 def _predict_window(

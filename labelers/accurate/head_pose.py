@@ -101,7 +101,7 @@ class Opentrack:
         gain = 0.45 / max(5, bright) if bright < 127 else 1 / 255
         answers = self._network.run({"x": np.minimum(grey * gain, 1)[None, None] - 0.5})
         quaternion, box, head = (answers[name][0].astype(float) for name in ("quat", "box", "pos_size"))
-        sine = max(np.linalg.norm(quaternion[:3]), 1e-12)
+        sine = max(math.hypot(*quaternion[:3]), 1e-12)
         turn = quaternion[:3] / sine * 2 * math.atan2(sine, quaternion[3])
         # Its places and sizes count in half-patches from the patch's centre.
         half_px = square_px[2] / 2

@@ -24,7 +24,6 @@ from avgaze.pipeline.stages.label import is_kept, label_again, label_if_stable
 from avgaze.pipeline.stills.images import read_image
 from avgaze.pipeline.stills.inputs import list_stills
 from avgaze.pipeline.stills.labelling import label_stills
-from avgaze.pipeline.stills.scores import score
 from tests.portraits import ASTRONAUT_BOX, astronaut, astronaut_crop, embedded
 
 loaded = cache(lambda weights: load_labelers(PRESETS["accurate"].model_copy(update={"gaze": "iris"}), weights, "cpu"))
@@ -84,11 +83,13 @@ def test_faces_in_profile_are_detected_where_they_are(labelers, photos):
 
 
 def test_a_third_of_aflw2000_meets_its_targets(labelers, photos):
-    [result] = score(photos[::3], list(label_stills(labelers, photos[::3])))
-    errors = {row.group: row.error for row in result.rows}
-    assert errors["all"] < 3.5
-    assert errors["yaw 60–180°"] < 9
-    assert errors["most confident 80%"] < 0.85 * errors["all"]
+    labels = list(label_stills(labelers, photos[::3]))
+    true_deg = np.array([photo.true_head_deg for photo in photos[::3]])
+    errors = abs((geometry.head_angles_deg([label.head_pose for label in labels]) - true_deg + 180) % 360 - 180).mean(1)
+    confidences = [label.confidence for label in labels]
+    assert errors.mean() < 3.5
+    assert errors[abs(true_deg[:, 1]) > 60].mean() < 9
+    assert errors[confidences > np.percentile(confidences, 20)].mean() < 0.85 * errors.mean()
 
 
 @pytest.mark.parametrize("box", [(0, 0, 256, 256), (-30, 20, 226, 276), (-32, -32, 288, 288)])

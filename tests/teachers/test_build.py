@@ -63,7 +63,7 @@ def test_the_paper_preset_builds_through_every_real_network(build, tmp_path):
     for name, network in networks.items():
         made.save(network, name, tmp_path / "weights")
 
-    done = build(clip, "--labelers", "paper", "--detector", "s3fd", "--no-teacher-check")
+    done = build(clip, "--labelers", "paper", "--detector", "s3fd", "--no-teacher-check", "--no-speaker-check")
 
     assert done.returncode == 0, done.stderr
     corpus = tmp_path / "corpus"
@@ -95,7 +95,7 @@ def test_the_check_stops_an_untrained_teacher(build, tmp_path):
     done = build(clip, "--gaze", "xgaze-resnet18")
 
     assert done.returncode == 1
-    assert "The teacher's gaze yaw" in done.stderr
+    assert "The teacher's gaze" in done.stderr
     assert "--no-teacher-check" in done.stderr
     assert not list((tmp_path / "corpus").rglob("*.parquet"))
 

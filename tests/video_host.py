@@ -13,13 +13,15 @@ from urllib.parse import urlsplit
 STALL = "stall"  # send the headers, then nothing
 DROP = "drop"  # close the connection where the file's first quarter ends
 NO_RANGE = "no_range"  # ignore Range
+ANY = "*"
 
 
 class VideoHost:
     """Serves a folder's files by name, from any path. Use it as a context manager.
 
-    `faults[ID]` is an HTTP status, STALL, DROP or NO_RANGE for every request, or a list of those for the next
-    requests, where None serves one properly. `certificate` is a PEM file with a key, and turns on TLS.
+    `errors[ID]` is an HTTP status, STALL, DROP or NO_RANGE for every request, or a list of those for the next
+    requests, where None serves one properly. `errors[ANY]` holds for the IDs that have no entry. `certificate` is a
+    PEM file with a key, and turns on TLS.
     """
 
     def __init__(self, folder, certificate=None):
@@ -55,7 +57,7 @@ class VideoHost:
         with self._lock:
             self.requests[video_id] += 1
             self.log.append((time.monotonic(), video_id, headers))
-            error = self.errors.get(video_id)
+            error = self.errors.get(video_id, self.errors.get(ANY))
             if isinstance(error, list):
                 return error.pop(0) if error else None
             return error

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,13 +19,14 @@ import certifi
 import imageio_ffmpeg
 
 from avgaze.pipeline.download.host import Host
+from avgaze.pipeline.sources.clips import Span
 
 # Sections keep their source's timestamps plus this, since Matroska would shift negative ones unseen.
 HEADROOM_SECONDS = 1000
 _SILENCE_SECONDS = 30
+_REQUEST_BYTES = 8 << 20  # YouTube throttles ranges that are open-ended or over 10 MiB
 _MARK = "avgaze-chose"
-
-Span = tuple[float, float]  # seconds in the whole video
+_CHOICE = "%(format_id)s %(ext)s %(resolution)s %(vcodec)s %(acodec)s %(language&language {}|)s %(format_note|)s"
 
 
 class Closed(Exception):
@@ -50,9 +52,14 @@ class Call:
 
     @property
     def format(self) -> str:
-        """The format that yt-dlp chose, in words."""
+        """The format that yt-dlp chose, with its sound track's language and name, in words."""
         match = re.search(rf"^{_MARK} \S+ (.*)", self.output, re.MULTILINE)
-        return re.sub(r" NA\b| none\b", "", match[1]) if match else "unknown"
+        return re.sub(r" NA\b| none\b", "", " ".join(match[1].split())) if match else "unknown"
+
+    @property
+    def warnings(self) -> list[str]:
+        """The first line of each of yt-dlp's warnings."""
+        return re.findall(r"^WARNING: (.*)", self.output, re.MULTILINE)
 
     @property
     def video_seconds(self) -> float | None:
@@ -73,11 +80,22 @@ def call_yt_dlp(
     seconds: float,
     max_bytes: int,
     closed: threading.Event,
+    only_ask: bool = False,
 ) -> Call:
-    """Download the sections, or with none the whole video, into the folder."""
+    """Download the sections, or with none the whole video, into the folder. `only_ask` looks the video up instead."""
     arguments = _arguments(host, sections, folder, min(_SILENCE_SECONDS, seconds), max_bytes)
+    arguments += ["--simulate"] * only_ask
+    # A bundled ffmpeg may not find this system's certificates.
+    environment = {"SSL_CERT_FILE": certifi.where(), "DENO_NO_UPDATE_CHECK": "1", **os.environ}
+    if environment.pop("YTDLP_NO_PLUGINS", None):  # it would switch off ours too
+        arguments.append("--no-plugin-dirs")
     # yt-dlp rewrites its cookie file, so each call gets a copy, which has no name and so cannot be left behind.
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as cookies, tempfile.TemporaryFile("w+") as job:
+    with (
+        tempfile.TemporaryFile("w+", encoding="utf-8") as cookies,
+        tempfile.TemporaryFile("w+") as job,
+        tempfile.TemporaryDirectory(dir=folder.parent) as plugins,
+    ):
+        arguments += _plugin_arguments(Path(plugins))
         if host.cookies:
             cookies.write(host.cookies)
             cookies.seek(0)
@@ -89,8 +107,7 @@ def call_yt_dlp(
             stdin=job,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            # A bundled ffmpeg may not find this system's certificates.
-            env={"SSL_CERT_FILE": certifi.where(), "DENO_NO_UPDATE_CHECK": "1", **os.environ},
+            env=environment,
             pass_fds=[cookies.fileno()],
             start_new_session=True,
         ) as child:
@@ -127,6 +144,14 @@ def _kill(child: subprocess.Popen[bytes]) -> None:
             os.killpg(child.pid, signal.SIGKILL)
 
 
+def _plugin_arguments(folder: Path) -> list[str]:
+    """Lay out `originals.py` in the folder as yt-dlp looks for plugins, and return the arguments that run it."""
+    package = folder / "avgaze" / "yt_dlp_plugins" / "postprocessor"
+    package.mkdir(parents=True)
+    shutil.copyfile(Path(__file__).with_name("originals.py"), package / "avgaze_originals.py")
+    return ["--plugin-dirs", str(folder), "--use-postprocessor", "AvgazeOriginals:when=pre_process"]
+
+
 def _arguments(host: Host, sections: Sequence[Span], folder: Path, silence_seconds: float, max_bytes: int) -> list[str]:
     """Build yt-dlp's arguments."""
     defaults = [
@@ -141,7 +166,7 @@ def _arguments(host: Host, sections: Sequence[Span], folder: Path, silence_secon
     ]
     required = [  # after the user's options, so that they win
         *("--no-playlist", "--playlist-items", "1", "--abort-on-error", "--abort-on-unavailable-fragments"),
-        *("--print", f"{_MARK} %(duration)s %(format_id)s %(ext)s %(resolution)s %(vcodec)s %(acodec)s"),
+        *("--print", f"{_MARK} %(duration)s {_CHOICE}"),
         *("--no-simulate", "--no-quiet", "--no-progress", "--color", "never", "--no-download-archive"),
         *("--paths", f"home:{folder}", "--paths", f"temp:{folder}", "--max-filesize", str(max_bytes)),
     ]
@@ -153,7 +178,7 @@ def _arguments(host: Host, sections: Sequence[Span], folder: Path, silence_secon
     copy = f"-copyts -start_at_zero -output_ts_offset {HEADROOM_SECONDS} -sn -dn -f matroska"
     required += [
         *("--output", "%(section_start)d.%(ext)s", "--no-force-keyframes-at-cuts", "--fixup", "never"),
-        *("--downloader-args", f"ffmpeg_i:-rw_timeout {round(silence_seconds * 1e6)}"),
+        *("--downloader-args", f"ffmpeg_i:-rw_timeout {round(silence_seconds * 1e6)} -request_size {_REQUEST_BYTES}"),
         *("--downloader-args", f"ffmpeg_o:{copy} {audio} -loglevel level+info -nostats"),
     ]
     for start, end in sections:

@@ -10,27 +10,34 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from avgaze.pipeline.download import media
-from avgaze.pipeline.download.call import Call, Closed, Span, call_yt_dlp, folder_bytes
+from avgaze.pipeline.download.call import Call, Closed, call_yt_dlp, folder_bytes
 from avgaze.pipeline.download.errors import (
     BAD_ID,
+    BLOCK_CURE,
     FAILED,
+    NOT_ORIGINAL,
+    OUTAGE,
     PAST_END,
     THROTTLED,
     TOO_LARGE,
     CircuitBreaker,
     HostError,
+    Warnings,
     diagnose,
+    is_block,
     is_vague,
+    may_be_outage,
 )
 from avgaze.pipeline.download.host import Host
 from avgaze.pipeline.download.kept import keep_download, start_record
 from avgaze.pipeline.download.media import Download
+from avgaze.pipeline.download.outages import OutageCheck
 from avgaze.pipeline.download.rate_limit import RateLimiter
 from avgaze.pipeline.download.settings import DownloadSettings
-from avgaze.pipeline.sources.clips import ClipError, Footage, Segment
+from avgaze.pipeline.sources.clips import ClipError, Footage, Segment, Span
 from avgaze.pipeline.sources.local import cut_name, whole_name
 
-__all__ = ["Closed", "Downloader", "HostError"]
+__all__ = ["Closed", "Downloader", "HostError", "is_download_detail"]
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +47,8 @@ _THROTTLED_TRIES = 6  # then the next video takes over the wait, in case this on
 _MARGIN_SECONDS = 0.5  # lets the audio codec settle, and completes reordered frames
 _JOIN_SECONDS = 5.0  # a section starts at a keyframe, so a shorter gap would be fetched anyway
 _RESCUES_BEFORE_WHOLE = 3
+_BLOCKED_VIDEOS = 3  # then a run in which nothing has worked stops
+_ASKING_SECONDS = 120
 
 Results = dict[Segment, tuple[Download, str] | ClipError]
 
@@ -56,7 +65,10 @@ class Downloader:
         self._closed = threading.Event()
         self._rate_limiter = RateLimiter(settings.seconds_between_videos, self._closed)
         self._failures = CircuitBreaker(self._host, host_proven)
+        self._outages = OutageCheck(self._is_offered, host_proven)
+        self._warnings = Warnings(self._host)
         self._lock = threading.Lock()
+        self._has_worked = self._told_of_block = False  # in this run
         self._rescues = 0  # videos that only the whole route could fetch, less those whose sections came
         self._stop: HostError | None = None
         self._told_of_taken_name = False
@@ -69,8 +81,8 @@ class Downloader:
 
     @property
     def host_proven(self) -> bool:
-        """Whether any download from this host has worked. Until then, "unavailable" may mean a wrong template."""
-        return self._failures.host_proven
+        """Whether the host's "unavailable" can be trusted, which takes a download from it that has worked."""
+        return self._failures.host_proven and self._outages.trusts_early_answers
 
     @property
     def host_digest(self) -> str:
@@ -84,6 +96,10 @@ class Downloader:
     def explain_failures(self) -> HostError | None:
         """Return an error with the cause of those failures and a hint, for a list too short to be stopped by them."""
         return self._failures.explain()
+
+    def remember(self, video_id: str) -> None:
+        """Note a video that an earlier run downloaded, so that it can show whether the host is down."""
+        self._outages.remember(video_id)
 
     def close(self) -> None:
         """Make every fetch, running or sleeping, kill its child and raise Closed."""
@@ -136,6 +152,8 @@ class Downloader:
             errors = {segment: error for segment in pending if isinstance(error := results[segment], ClipError)}
             outcomes = {error.outcome for error in errors.values()}
             if len(errors) < len(pending) or PAST_END in outcomes:
+                self._outages.worked(video_id, asked_at)  # first, as it may find that the host cannot be trusted
+                self._has_worked = True
                 self._failures.worked()
                 self._rate_limiter.served(asked_at)
             if auto and not errors:
@@ -143,6 +161,8 @@ class Downloader:
             pending = [segment for segment, error in errors.items() if error.outcome in (FAILED, THROTTLED)]
             if THROTTLED in outcomes:
                 throttles += 1
+                if is_block(errors[pending[0]]) and self._gives_up_at_block(video_id, errors[pending[0]], throttles):
+                    break
                 self._pause(video_id, errors[pending[0]], asked_at)
             elif pending:
                 tries = _TRIES if is_vague(errors[pending[0]]) else tries + 1
@@ -152,8 +172,40 @@ class Downloader:
                 raise Closed
         failures = [result for result in results.values() if isinstance(result, ClipError)]
         if len(failures) == len(results) and all(error.outcome != PAST_END for error in failures):
-            self._failures.failed(video_id, failures[0], failed_before)
+            error = failures[0]
+            if may_be_outage(error) and not self._outages.confirms(video_id, asked_at):
+                results = dict.fromkeys(results, error := ClipError(THROTTLED, error.detail + OUTAGE))
+            self._failures.failed(video_id, error, failed_before)
         return results
+
+    def _is_offered(self, video_id: str) -> bool:
+        """Ask the host for a video, at its pace, and download nothing."""
+        asked_at = self._rate_limiter.wait_turn()
+        with tempfile.TemporaryDirectory(prefix="download-", dir=self._scratch) as folder:
+            (empty := Path(folder, "empty")).mkdir()
+            seconds = min(_ASKING_SECONDS, self._settings.download_seconds)
+            call = call_yt_dlp(
+                self._host, video_id, [], empty, seconds=seconds, max_bytes=1 << 50, closed=self._closed, only_ask=True
+            )
+            if is_offered := diagnose(call, self._host) is None:
+                self._rate_limiter.served(asked_at)
+        return is_offered
+
+    def _gives_up_at_block(self, video_id: str, error: ClipError, refusals: int) -> bool:
+        """Name a check for bots once, and tell whether to leave the video. Raises HostError if all videos meet it."""
+        with self._lock:
+            if not self._told_of_block:
+                self._told_of_block = True
+                logger.warning(f"{self._host.name} takes this machine for a bot ({error.detail}). {BLOCK_CURE}")
+        if self._has_worked or refusals < _TRIES:  # a block that the pace brought on may pass
+            return False
+        self._failures.failed(video_id, error, failed_before=True)
+        if self._failures.blocked_videos >= _BLOCKED_VIDEOS:
+            if self._outages.host_answers():
+                self._has_worked = True
+            elif stop := self._failures.explain():
+                raise stop
+        return True
 
     def _attempt(self, segments: Sequence[Segment], by_sections: bool, folder: Path) -> Results:
         sections = _sections(segments) if by_sections else []
@@ -164,6 +216,7 @@ class Downloader:
         call = call_yt_dlp(
             self._host, video_id, sections, folder, seconds=seconds, max_bytes=max_bytes, closed=self._closed
         )
+        self._warnings.show(call, video_id)
         call_error = diagnose(call, self._host)
         if not call_error and folder_bytes(folder) > max_bytes:
             call_error = ClipError(TOO_LARGE, "larger than --max-download-mb")
@@ -217,6 +270,11 @@ class Downloader:
         return kept
 
 
+def is_download_detail(detail: str) -> bool:
+    """Tell whether a record's detail is that of a download which worked."""
+    return detail.startswith(("section, format ", "whole, format "))
+
+
 def _sections(segments: Sequence[Segment]) -> list[Span]:
     spans: list[Span] = []
     for segment in sorted(segments, key=lambda segment: segment.start_seconds):
@@ -233,7 +291,7 @@ def _checked(
     call: Call, stem: str, segment: Segment, call_error: ClipError | None, opened: dict[str, Download]
 ) -> Download:
     """The call's file of this name, once it has proved to hold the segment. Raises ClipError."""
-    if call_error and call_error.outcome == TOO_LARGE:
+    if call_error and call_error.outcome in (TOO_LARGE, NOT_ORIGINAL):
         raise call_error
     if stem != "whole":
         media.check_starts_in_video(segment, call.video_seconds)

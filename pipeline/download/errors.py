@@ -1,6 +1,7 @@
 """Classifying failed downloads, and telling when the host is to blame rather than the videos."""
 
 import errno
+import logging
 import os
 import re
 import shutil
@@ -12,6 +13,8 @@ from avgaze.pipeline.download.call import Call
 from avgaze.pipeline.download.host import Host
 from avgaze.pipeline.sources.clips import ClipError
 
+logger = logging.getLogger(__name__)
+
 UNAVAILABLE = "unavailable"
 NEEDS_ACCOUNT = "needs_account"
 THROTTLED = "throttled"
@@ -19,17 +22,31 @@ FAILED = "download_failed"
 PAST_END = "past_video_end"
 TOO_LARGE = "download_too_large"
 BAD_ID = "not_a_youtube_id"
+NOT_ORIGINAL = "not_original"
+
+OUTAGE = ", as for videos that worked before"
+BLOCK_CURE = (
+    "That is mostly a lasting block of this address, as on cloud machines, which waiting seldom lifts. "
+    "Use --cookies, --proxy or another network."
+)
 
 # In this order: a throttled request can also say "Video unavailable" or "Sign in".
 _TEXTS = {
+    NOT_ORIGINAL: "no original (sound|picture)",
     THROTTLED: "try again later|rate-limited by youtube|not a bot|captcha challenge|http error 429"
     "|429 too many requests|ip is likely being blocked",
     NEEDS_ACCOUNT: "confirm your age|available in your country|blocked it in your country|members-only"
-    "|channel's members|download webpage: http error 401",
+    "|channel's members|please sign in|download webpage: http error 401",
     # Only the video's own address counts: a 404 on one of its streams or on an API says nothing about it.
     UNAVAILABLE: "private video|this video is private|has been removed|has been terminated"
-    "|no longer available due to a copyright|download webpage: http error (404|410)",
+    "|has closed their youtube account|account (associated with this video )?has been closed|on copyright grounds"
+    "|no longer available due to a (copyright|trademark|privacy)|download webpage: http error (404|410)",
 }
+_BLOCKED = re.compile("not a bot|captcha challenge|ip is likely being blocked", re.IGNORECASE)
+_OF_ANY_VIDEO = re.compile("http error|please sign in", re.IGNORECASE)
+# yt-dlp says these of every direct link.
+_HARMLESS = re.compile("generic information extractor|URL could be a direct video link")
+_MOST_WARNINGS = 20
 _NO_NETWORK = re.compile(
     "connection refused|failed to resolve|name or service not known|name resolution|network is unreachable"
     "|no route to host|unable to connect to proxy|proxyerror|certificate.verify",
@@ -85,8 +102,36 @@ def is_vague(error: ClipError) -> bool:
     return bool(re.search("video (is )?(unavailable|not available)", error.detail, re.IGNORECASE))
 
 
+def is_block(error: ClipError) -> bool:
+    """Tell whether the host takes this machine for a bot, which mostly lasts."""
+    return error.outcome == THROTTLED and bool(_BLOCKED.search(error.detail))
+
+
+def may_be_outage(error: ClipError) -> bool:
+    """Tell whether the error would close a video, in words that a broken host would give for every video."""
+    return error.outcome in (UNAVAILABLE, NEEDS_ACCOUNT) and bool(_OF_ANY_VIDEO.search(error.detail))
+
+
+class Warnings:
+    """Logs each kind of yt-dlp's warnings once, since a download that worked may still have got a poor format."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._lock, self._shown = host, threading.Lock(), set[str]()
+
+    def show(self, call: Call, video_id: str) -> None:
+        """Log those of the call's warnings that are new."""
+        for warning in call.warnings:
+            text = _shorten(self._host.redact(warning))
+            kind = _kind(video_id, ClipError("", text)).strip(": ")
+            with self._lock:
+                if _HARMLESS.search(warning) or kind in self._shown or len(self._shown) >= _MOST_WARNINGS:
+                    continue
+                self._shown.add(kind)
+            logger.warning("yt-dlp warns: %s", text)
+
+
 def _shorten(error: str) -> str:
-    return re.sub(r"^\[[\w:]+\] \S+: | \(caused by .*|[;.] (please report|Use --|See ).*", "", error).strip()[:300]
+    return re.sub(r"^\[[\w:]+\] (\S+: )?| \(caused by .*|[;.] (please report|Use --|See ).*", "", error).strip()[:300]
 
 
 class CircuitBreaker:
@@ -104,6 +149,12 @@ class CircuitBreaker:
         with self._lock:
             return frozenset(self._errors)
 
+    @property
+    def blocked_videos(self) -> int:
+        """How many of those videos met a check for bots."""
+        with self._lock:
+            return sum(map(is_block, self._errors.values()))
+
     def worked(self) -> None:
         """Record that a download worked, which clears the count."""
         with self._lock:
@@ -119,7 +170,8 @@ class CircuitBreaker:
                 return
             self._errors[video_id] = error
             # A rerun meets all earlier failures in a row, so they are no evidence against the host.
-            if error.outcome == THROTTLED or (failed_before and not _NO_NETWORK.search(error.detail)):
+            is_waited_for = error.outcome == THROTTLED and not error.detail.endswith(OUTAGE)
+            if is_waited_for or (failed_before and not _NO_NETWORK.search(error.detail)):
                 return
             missing = self.host_proven and "webpage: HTTP Error 403" in error.detail  # as object stores say 404
             kind = "" if answered or missing or is_vague(error) else _kind(video_id, error)
@@ -144,6 +196,10 @@ class CircuitBreaker:
         )
 
     def _hint(self, error: ClipError) -> str:
+        if is_block(error):
+            return BLOCK_CURE
+        if error.detail.endswith(OUTAGE):
+            return "The host is down, or no longer accepts the password or the cookies."
         if error.outcome == THROTTLED:
             return "The host is throttling: wait, raise --pace-seconds, or use --cookies or --proxy."
         if "certificate" in error.detail.lower():

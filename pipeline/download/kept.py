@@ -15,10 +15,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from avgaze.pipeline.corpus.files import sha256_of
-from avgaze.pipeline.sources.local import files_of, whole_name
+from avgaze.pipeline.sources.local import OVERFLOW, files_of, whole_name
 
 RECORD = ".avgaze-downloads"
-OVERFLOW = "avgaze-downloads"  # the subfolder for downloads whose names are taken
 
 _UNFINISHED = ".avgaze-part"
 _OLD_UNFINISHED = ".part"

@@ -11,9 +11,9 @@ import av
 import ffmpeg
 import imageio_ffmpeg
 
-from avgaze.pipeline.download.call import HEADROOM_SECONDS, Span
+from avgaze.pipeline.download.call import HEADROOM_SECONDS
 from avgaze.pipeline.download.errors import FAILED, PAST_END
-from avgaze.pipeline.sources.clips import ClipError, Segment
+from avgaze.pipeline.sources.clips import ClipError, Segment, Span
 from avgaze.pipeline.video.container import VideoInfo, open_container, packets_from, probe
 
 _SLACK_SECONDS = 0.2  # streams of one video rarely start and end together

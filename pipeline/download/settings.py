@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 from pydantic_core import PydanticCustomError
 
-YOUTUBE_PACE_SECONDS = 12.0  # the 300 videos an hour that a guest is allowed
+YOUTUBE_PACE_SECONDS = 15.0  # a video takes about 4 requests, and a guest is allowed about 1,000 an hour
 
 
 class DownloadSettings(BaseModel):
@@ -25,7 +25,7 @@ class DownloadSettings(BaseModel):
     yt_dlp_options: SecretStr | None = Field(None, description="More options for yt-dlp, quoted as in a shell.")
     keep_downloads: Path | None = Field(None, description="Keep downloads in this folder, which --videos can read.")
     pace_seconds: float | None = Field(
-        None, ge=0, le=3600, description="Time between videos. Default: 12 for YouTube, 0 with --url-template."
+        None, ge=0, le=3600, description="Time between videos. Default: 15 for YouTube, 0 with --url-template."
     )
     download_seconds: float = Field(900, gt=0, le=86400, description="Give up one download after this long.")
     max_download_mb: float = Field(
@@ -53,6 +53,11 @@ class DownloadSettings(BaseModel):
             if not good:
                 raise PydanticCustomError("url", "give an http(s) URL with {id} in it, as in https://host/{id}.mp4")
         return template
+
+    @field_validator("yt_dlp_options", mode="before")
+    @classmethod
+    def _join_a_list(cls, options: object) -> object:
+        return shlex.join(map(str, options)) if isinstance(options, list | tuple) else options
 
     @field_validator("yt_dlp_options")
     @classmethod

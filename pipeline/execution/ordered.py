@@ -12,6 +12,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.2
+_MOST_FINISHED_FACTOR = 32  # times `most_ahead`
 
 
 class InOrder(Generic[Item, Result]):
@@ -20,7 +21,8 @@ class InOrder(Generic[Item, Result]):
     Args:
         most_ahead: How many items may be started and not yet taken.
         interrupt: Makes running work return. It is called when the loop ends, before its threads are joined.
-        needs_more: Given the items that are ahead, whether to start another.
+        needs_more: Given the items that are ahead, whether to start another. If it is given, work goes on far past
+            `most_ahead` while one slow item would leave threads idle, so results must be small.
         cost: If given, the last items start costliest first, so that no core idles at the end behind a long one.
     """
 
@@ -37,7 +39,7 @@ class InOrder(Generic[Item, Result]):
     ) -> None:
         self._items, self._work, self._most_ahead = iter(items), work, most_ahead
         self._cancelled, self._interrupt, self._needs_more, self._cost = cancelled, interrupt, needs_more, cost
-        self._threads = ThreadPoolExecutor(threads)
+        self._threads, self._thread_count = ThreadPoolExecutor(threads), threads
         self._ahead: deque[tuple[Item, Future[Result]]] = deque()
 
     def __enter__(self) -> Self:
@@ -52,13 +54,15 @@ class InOrder(Generic[Item, Result]):
         return self
 
     def __next__(self) -> tuple[Item, Result]:
-        self._start_more()
+        self._start_more(self._most_ahead)
         if not self._ahead:
             raise StopIteration
-        item, future = self._ahead.popleft()
         while not self._cancelled.is_set():
-            if wait([future], _POLL_SECONDS).done:
+            if wait([self._ahead[0][1]], _POLL_SECONDS).done:
+                item, future = self._ahead.popleft()
                 return item, future.result()
+            if self._needs_more:
+                self._go_past_slow_item()
         raise Cancelled("The run was cancelled. Finished work is kept: run it again to go on.")
 
     def finished_ahead(self) -> Iterator[tuple[Item, Result]]:
@@ -67,8 +71,14 @@ class InOrder(Generic[Item, Result]):
             if future.done() and not future.exception():
                 yield item, future.result()
 
-    def _start_more(self) -> None:
-        while len(self._ahead) < self._most_ahead:
+    def _go_past_slow_item(self) -> None:
+        futures = [future for _, future in self._ahead]
+        if not any(future.done() and future.exception() for future in futures):  # or the loop is about to end
+            room = 2 * self._thread_count - sum(not future.done() for future in futures)
+            self._start_more(min(len(futures) + room, self._most_ahead * _MOST_FINISHED_FACTOR))
+
+    def _start_more(self, most_ahead: int) -> None:
+        while len(self._ahead) < most_ahead:
             if self._needs_more and not self._needs_more([item for item, _ in self._ahead]):
                 return
             try:

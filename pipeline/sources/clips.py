@@ -3,6 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+NOT_IN_FOLDER = "not_in_folder"
+AMBIGUOUS = "ambiguous_file"
+WRONG_LENGTH = "wrong_length"
+
+Span = tuple[float, float]  # start and end, in seconds of the whole video
+
 
 @dataclass(frozen=True)
 class Segment:

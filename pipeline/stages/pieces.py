@@ -2,27 +2,16 @@
 
 from avgaze.pipeline.download.errors import PAST_END
 from avgaze.pipeline.sources.clips import ClipError, Footage, Segment
-from avgaze.pipeline.sources.local import CutFootage
 from avgaze.pipeline.video.container import VideoInfo
 from avgaze.pipeline.video.windows import windows_within
 
 PIECE_WINDOWS = 200  # 56 s: bounds a worker's memory and what a kill can lose
-
-_FIT_SECONDS = 1.0  # a cut without re-encoding overshoots by some tenths
-
-
-def fits_its_name(footage: CutFootage, info: VideoInfo) -> bool:
-    """Tell whether a cut file is as long as its name says."""
-    return abs(info.duration_seconds - footage.expected_seconds) <= _FIT_SECONDS
 
 
 def pieces_of(footage: Footage, info: VideoInfo, listed: Segment | None) -> list[range]:
     """Divide a clip's windows into pieces. Raises ClipError if it has none."""
     start, end = max(footage.offset_seconds, 0), footage.offset_seconds + info.duration_seconds
     if listed:
-        if isinstance(footage, CutFootage) and info.duration_seconds > footage.expected_seconds + _FIT_SECONDS:
-            lengths = f"lasts {info.duration_seconds:.1f} s, not {footage.expected_seconds:.1f} s"
-            raise ClipError("wrong_length", f"{footage.source} {lengths}; it may start at an earlier keyframe")
         if listed.start_seconds >= end:
             raise ClipError(PAST_END, f"{footage.source} ends at {end:.1f} s")
         start, end = max(start, listed.start_seconds), min(end, listed.end_seconds)

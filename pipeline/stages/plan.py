@@ -1,6 +1,7 @@
 """The plan stage: what a build still has to do, one recording at a time and in input order."""
 
 import contextlib
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,10 +11,10 @@ from avgaze.pipeline.corpus.files import short_digest
 from avgaze.pipeline.corpus.ledger import DUPLICATE, FORGOTTEN, SPLIT_CONFLICT, ClipRecord
 from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, Version
 from avgaze.pipeline.corpus.snapshot import Snapshot
-from avgaze.pipeline.download.errors import FAILED
+from avgaze.pipeline.download.errors import FAILED, NEEDS_ACCOUNT
 from avgaze.pipeline.download.host import Host
 from avgaze.pipeline.sources.avspeech import ClipList
-from avgaze.pipeline.sources.clips import ClipError, Segment
+from avgaze.pipeline.sources.clips import AMBIGUOUS, NOT_IN_FOLDER, WRONG_LENGTH, ClipError, Segment
 from avgaze.pipeline.sources.digests import HashedFile, hash_file
 from avgaze.pipeline.sources.local import LocalVideos
 from avgaze.pipeline.stages.file_plan import FilePlanner
@@ -24,7 +25,9 @@ from avgaze.pipeline.stages.resolve_config import quota_for
 from avgaze.pipeline.stages.settings import BuildJobSettings
 from avgaze.pipeline.stages.tasks import Clip, VideoTask
 
-NOT_IN_FOLDER = "not_in_folder"
+logger = logging.getLogger(__name__)
+
+_OF_THE_FOLDER = (NOT_IN_FOLDER, AMBIGUOUS, WRONG_LENGTH)  # moving or renaming a file mends these
 
 # About 4 windows in 10 give a chunk, and a second request would cost as much as a whole new video.
 _WINDOWS_FETCHED_PER_CHUNK = 6
@@ -59,6 +62,10 @@ class Planner:
         record, settings = self._records.get(key), self._settings
         if record is None or (record.host and record.host != self._host):
             return True  # what one host lacks, another may have
+        if record.outcome in _OF_THE_FOLDER:
+            return True
+        if record.outcome == NEEDS_ACCOUNT and record.host not in self._manifest.proven_hosts:
+            return True  # the host may have refused every video
         is_given_up = record.outcome == FAILED and record.attempts >= settings.max_attempts
         return may_have_work(record, settings, self._manifest.version) and (not is_given_up or FAILED in settings.retry)
 
@@ -67,6 +74,11 @@ class Planner:
         self._absent = 0
         if self._local:  # walking through millions of rows that have no file would take a minute
             known = self._local.video_ids | {r.video_id for r in self._records.values() if r.video_id}
+            if name := self._local.misnamed(rows.video_ids):
+                logger.warning(
+                    f"{name} under --videos has a listed ID in its path, but no row can find it. "
+                    "Name a whole video ID.mp4, and a cut ID_start_end.mp4 with its times in seconds."
+                )
             listed, rows = rows.rows, rows.among(known)
             self._absent = listed - rows.rows
         for segments in rows.videos(self._manifest.recipe.seed):
@@ -83,7 +95,7 @@ class Planner:
                 if conflict := conflict_with_stored(row, self._records.get(key), input_pin):
                     task.verdicts += [conflict] * (conflict.key not in self._records)
                 elif key not in self._planned and self._is_open(key):
-                    self._add_row(task, row, segment, is_repeat=key != name)
+                    self._add_row(task, row, segment, segments, is_repeat=key != name)
             yield task
         # One record for them all: a folder may hold a thousandth of a list of millions.
         key = f"{NOT_IN_FOLDER}:{one.place}"
@@ -92,12 +104,18 @@ class Planner:
             absent = ClipRecord(key=key, source=one.name, outcome=NOT_IN_FOLDER, detail=detail, clips=self._absent)
             yield VideoTask(verdicts=[absent])
 
-    def _add_row(self, task: VideoTask, record: ClipRecord, segment: Segment, is_repeat: bool) -> None:
+    def _add_row(
+        self, task: VideoTask, record: ClipRecord, segment: Segment, rows: Sequence[Segment], is_repeat: bool
+    ) -> None:
         key = record.key
         try:
-            footage = self._local.find(segment) if self._local else None
-        except ClipError:
-            self._absent += key not in self._records
+            footage = self._local.find(segment, rows) if self._local else None
+        except ClipError as error:
+            before = self._records.get(key)
+            if error.outcome == NOT_IN_FOLDER:
+                self._absent += not before
+            elif segment.video_id not in self._forgotten and not (before and before.chunks):
+                task.verdicts.append(record.with_outcome(error.outcome, error.detail, open=True))
             return
         before, pin = self._records.get(key), self._pins.of(segment.video_id)
         if pin and task.split_pin in PINS and pin != task.split_pin:

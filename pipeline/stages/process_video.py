@@ -12,25 +12,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from avgaze.pipeline.corpus.layout import DOWNLOADS
-from avgaze.pipeline.corpus.ledger import CHANGED, ClipRecord
+from avgaze.pipeline.corpus.ledger import CHANGED, FORGOTTEN, ClipRecord, read_ledger
 from avgaze.pipeline.corpus.snapshot import Snapshot
-from avgaze.pipeline.download.downloader import Downloader
-from avgaze.pipeline.download.errors import FAILED, THROTTLED, UNAVAILABLE, HostError
+from avgaze.pipeline.download.downloader import Downloader, is_download_detail
+from avgaze.pipeline.download.errors import FAILED, NEEDS_ACCOUNT, THROTTLED, UNAVAILABLE, HostError
 from avgaze.pipeline.download.host import Host
-from avgaze.pipeline.execution.executor import Executor
+from avgaze.pipeline.execution.executor import Executor, Heartbeat, Models
 from avgaze.pipeline.execution.journal import Journal, Note, read_note, read_rows, write_entry
 from avgaze.pipeline.execution.monitor import Monitor
 from avgaze.pipeline.quality.teacher_check import TeacherCheck
-from avgaze.pipeline.sources.clips import ClipError, Footage
-from avgaze.pipeline.sources.local import CutFootage
+from avgaze.pipeline.sources.clips import WRONG_LENGTH, ClipError, Footage
+from avgaze.pipeline.sources.edges import Edges, read_edges
+from avgaze.pipeline.sources.placement import place
 from avgaze.pipeline.stages.extract import ExtractTask, extract, extract_and_label, probe_job
 from avgaze.pipeline.stages.inputs import Input
 from avgaze.pipeline.stages.label import Labelled
 from avgaze.pipeline.stages.label_batches import LabelBatcher
-from avgaze.pipeline.stages.pieces import fits_its_name, pieces_of
+from avgaze.pipeline.stages.pieces import pieces_of
 from avgaze.pipeline.stages.progress import Progress
 from avgaze.pipeline.stages.settings import BuildJobSettings
 from avgaze.pipeline.stages.tasks import Clip, ClipResult, VideoTask
+from avgaze.pipeline.video.container import VideoInfo
 from avgaze.pipeline.video.windows import window_start_seconds
 
 logger = logging.getLogger(__name__)
@@ -56,7 +58,7 @@ class VideoProcessor:
     ) -> None:
         self._executor, self._journal, self._teacher_check = executor, journal, teacher_check
         self._monitor, self._progress, self._max_pose_std = monitor, progress, corpus.manifest.version.max_pose_std
-        self._speaker_check = corpus.manifest.recipe.speaker_check
+        self._speaker_check = corpus.manifest.recipe.speaker_check is not False
         self._batcher = LabelBatcher(executor, monitor) if executor.label_devices else None
         self.threads = executor.workers + 1 + _WAITING_PER_LABEL_DEVICE * len(executor.label_devices)
         self._piece_threads = ThreadPoolExecutor(self.threads)
@@ -66,6 +68,8 @@ class VideoProcessor:
             host = Host(settings).digest
             is_proven = host in corpus.manifest.proven_hosts or journal.is_proven(host)
             self._downloader = Downloader(settings, self._scratch, is_proven)
+            for record in read_ledger(corpus).values() if is_proven else ():
+                self._remember_download(record, record.detail)
             self.threads += _DOWNLOAD_THREADS - 1
 
     def process(self, task: VideoTask) -> list[ClipResult]:
@@ -130,9 +134,7 @@ class VideoProcessor:
         try:
             probe = functools.partial(self._executor.run, probe_job, footage.path)
             info = self._monitor.run_task(f"probe {record.video_id} ({record.source})", probe)
-            if isinstance(footage, CutFootage) and not clip.segment and not fits_its_name(footage, info):
-                record = record.model_copy(update={"video_id": record.content})
-                footage = Footage(footage.path, footage.source)
+            record, footage = self._placed(clip, footage, info)
             pieces = pieces_of(footage, info, clip.segment)
         except ClipError as error:
             self._progress.advance(task, share)
@@ -154,6 +156,20 @@ class VideoProcessor:
 
         list(self._piece_threads.map(process_piece, range(len(pieces))))
         return _changed(record) if _has_changed(clip) else _finished_pieces(record, entries, pieces)
+
+    def _placed(self, clip: Clip, footage: Footage, info: VideoInfo) -> tuple[ClipRecord, Footage]:
+        """Give the footage its true offset. An unlisted file that does not fit its name is a video of its own."""
+        edges = functools.cache(lambda: self._executor.run(_edges_job, (footage.path, info)))
+        try:
+            return clip.record, place(footage, info.duration_seconds, edges, clip.segment)
+        except ClipError as error:
+            if clip.segment or error.outcome != WRONG_LENGTH:
+                raise
+        return clip.record.model_copy(update={"video_id": clip.record.content}), Footage(footage.path, footage.source)
+
+    def _remember_download(self, record: ClipRecord, detail: str) -> None:
+        if self._downloader and record.video_id and record.outcome != FORGOTTEN and is_download_detail(detail):
+            self._downloader.remember(record.video_id)
 
     def _extract_and_label(self, clip: Clip, piece: ExtractTask, entry: Path) -> None:
         """The extract and label stages. With a labelling process, the worker is free again before labelling starts."""
@@ -182,15 +198,20 @@ class VideoProcessor:
         if note.outcome and note.host and not (self._downloader and note.host == self._downloader.host_digest):
             entry.unlink()
             return None
+        self._remember_download(clip.record, note.detail)
         return _failed(clip.record, note) if note.outcome else ClipResult(clip.record, [entry])
 
     def _failed_download(self, record: ClipRecord, error: ClipError) -> ClipResult:
         assert self._downloader
         note = Note(outcome=error.outcome, detail=error.detail, host=self._downloader.host_digest)
-        may_pass = note.outcome in (FAILED, THROTTLED) or (note.outcome == UNAVAILABLE and not self.proven_host())
-        if not may_pass:
+        may_pass = (FAILED, THROTTLED) if self.proven_host() else (FAILED, THROTTLED, UNAVAILABLE, NEEDS_ACCOUNT)
+        if note.outcome not in may_pass:
             write_entry(self._entry(record), note)
         return _failed(record, note)
+
+
+def _edges_job(file: tuple[Path, VideoInfo], _: Models, heartbeat: Heartbeat) -> Edges:
+    return read_edges(*file, heartbeat)
 
 
 def _note_of(labelled: Labelled, detail: str) -> Note:

@@ -1,16 +1,22 @@
 """Builds from AVSpeech lists, with real yt-dlp against a host on loopback."""
 
+import functools
 import shutil
+import threading
 
 import pytest
 
 from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.execution.ordered import InOrder
 from avgaze.pipeline.quality.verification import verify_corpus
 from avgaze.pipeline.stages.estimate import estimate
-from tests.corpora import build, outcomes, rows
-from tests.video_host import VideoHost
+from tests import corpora
+from tests.corpora import ffmpeg, outcomes, rows
+from tests.video_host import ANY, VideoHost
+
+build = functools.partial(corpora.build, speaker_check=False)
 
 
 @pytest.fixture
@@ -101,6 +107,43 @@ def test_a_dead_host_stops_the_build_and_costs_no_attempt(listing, corpus, host)
     assert clips_of(corpus) == {"done": 1, "unavailable": 7}
 
 
+def test_an_outage_closes_no_video(listing, corpus, host):
+    fetch(corpus, listing("speaker_000"), host)
+    path = listing("speaker_000", "speaker_001", "gone_4_good")
+    host.errors[ANY] = 404
+    with pytest.raises(UserError, match="2 throttled"):
+        fetch(corpus, path, host)
+    host.errors.clear()
+    fetch(corpus, path, host)
+    assert by_line(corpus) == ["done", "done", "unavailable"]
+
+
+def test_work_goes_on_past_a_slow_item_and_is_taken_in_order():
+    last_started = threading.Event()
+
+    def work(item):
+        if item == 19:
+            last_started.set()
+        return item > 0 or last_started.wait(60)
+
+    with InOrder(range(20), work, 3, 4, threading.Event(), last_started.set, needs_more=lambda _: True) as loop:
+        assert list(loop) == [(item, True) for item in range(20)]
+
+
+def test_doubtful_files_give_no_rows_until_they_are_mended(listing, corpus, rendered, tmp_path):
+    for number, folder in enumerate([tmp_path / "videos/s01", tmp_path / "videos/s02"]):
+        folder.mkdir(parents=True)
+        shutil.copy(rendered / f"speaker_00{number}.mp4", folder / "cam.mp4")
+    ffmpeg("-i", rendered / "speaker_002.mp4", "-c", "copy", tmp_path / "videos/already_cut.mp4")
+    path = listing("cam", "already_cut,28,29.44,0.5,0.45", "already_cut,56,60,0.5,0.45")
+    build(corpus, path, videos=tmp_path / "videos", labelers="embedded")
+    assert by_line(corpus) == ["ambiguous_file", "done", "not_in_folder"]
+    assert [row["start_seconds"] for row in rows(corpus)] == pytest.approx([28, 28.28, 28.56, 28.84, 29.12])
+    shutil.rmtree(tmp_path / "videos/s02")
+    build(corpus, path, videos=tmp_path / "videos")
+    assert by_line(corpus) == ["done", "done", "not_in_folder"]
+
+
 def test_no_request_is_spent_beyond_the_target_or_twice(listing, corpus, host):
     path = listing(*(f"speaker_00{number}" for number in range(3)))
     fetch(corpus, path, host, chunks=2, chunks_per_video=4)
@@ -118,7 +161,7 @@ def test_rows_that_the_quota_does_not_need_are_not_fetched_and_share_a_lost_vide
 def test_a_dry_run_estimates_and_writes_nothing(listing, corpus):
     path = listing(*(f"video_{number:05d},0,100,0.5,0.5" for number in range(2000)))
     text = estimate([path], corpus, Settings(chunks=7000))
-    assert "7,000 new chunks, 1,000 video requests, 3.3 hours" in text and not corpus.exists()
+    assert "7,000 new chunks, 1,000 video requests, 4.2 hours" in text and not corpus.exists()
 
 
 def test_a_dry_run_counts_only_the_videos_in_the_folder(listing, corpus, rendered):

@@ -10,6 +10,7 @@ from avgaze.labelers.errors import UserError
 from avgaze.pipeline.download.call import Call
 from avgaze.pipeline.download.errors import CircuitBreaker, HostError, diagnose
 from avgaze.pipeline.download.host import Host
+from avgaze.pipeline.download.outages import OutageCheck
 from avgaze.pipeline.download.rate_limit import RateLimiter
 from avgaze.pipeline.download.settings import DownloadSettings
 from avgaze.pipeline.sources.clips import ClipError
@@ -29,6 +30,12 @@ OUTDATED = ClipError("download_failed", "Requested format is not available")
         ("The uploader has not made this video available in your country", "needs_account"),
         ("Private video. Sign in if you've been granted access to this video", "unavailable"),
         ("Video unavailable. This video has been removed by the uploader", "unavailable"),
+        ("Video unavailable. The uploader has closed their YouTube account.", "unavailable"),
+        ("This video is no longer available because the uploader has closed their YouTube account.", "unavailable"),
+        ("The YouTube account associated with this video has been closed.", "unavailable"),
+        ("This video contains content from SME, who has blocked it on copyright grounds", "unavailable"),
+        ("It contains content from SME, who has blocked it in your country on copyright grounds", "needs_account"),
+        ("Please sign in. Use --cookies-from-browser or --cookies for the authentication.", "needs_account"),
         ("Video unavailable", "download_failed"),
         ("Unable to download API page: HTTP Error 404: Not Found", "download_failed"),
         ("unable to download video data: HTTP Error 404: Not Found", "download_failed"),
@@ -114,7 +121,7 @@ def test_pauses_double_to_half_an_hour_and_start_again_after_a_success():
 
 
 def test_only_youtube_is_paced_by_default():
-    assert DownloadSettings().seconds_between_videos == 12
+    assert DownloadSettings().seconds_between_videos == 15
     assert DownloadSettings(url_template="https://host/{id}").seconds_between_videos == 0
     assert DownloadSettings(pace_seconds=0).seconds_between_videos == 0
 
@@ -143,22 +150,111 @@ def test_bad_settings_are_refused_unquoted(settings):
     assert "SECRET" not in str(refusal.value)
 
 
+def test_options_may_be_a_list():
+    options = ["--add-headers", "X-Key: it's two words", "--retries", 5]
+    assert Host(DownloadSettings(yt_dlp_options=options)).options == list(map(str, options))
+    with pytest.raises(ValidationError, match="avgaze itself"):
+        DownloadSettings(yt_dlp_options=["--proxy", "http://127.0.0.1"])
+
+
 def test_sections_never_bypass_a_proxy():
     with pytest.raises(UserError, match="--route whole"):
         Host(DownloadSettings(route="section", proxy="socks5://127.0.0.1:1080"))
 
 
 def test_a_bare_video_unavailable_costs_one_request(downloader, monkeypatch):
-    calls = []
-
-    def answer(host, video_id, sections, folder, **limits):
-        calls.append(video_id)
-        return Call(f"ERROR: [youtube] {video_id}: Video unavailable", 1, folder)
-
-    monkeypatch.setattr("avgaze.pipeline.download.downloader.call_yt_dlp", answer)
+    calls = answer_with(monkeypatch, "ERROR: [youtube] {}: Video unavailable".format)
     with downloader().fetch([segment("a", 1, 4), segment("a", 50, 54)]) as errors:
         assert [(error.outcome, error.detail) for error in errors] == [("download_failed", "Video unavailable")] * 2
     assert calls == ["a"]
+
+
+def answer_with(monkeypatch, answer):
+    """Stands in for yt-dlp. `answer` gives a video's output, and the list that is returned gets each video asked."""
+    calls = []
+
+    def call(host, video_id, sections, folder, **limits):
+        calls.append(video_id)
+        return Call(output := answer(video_id), int("ERROR" in output), folder)
+
+    monkeypatch.setattr("avgaze.pipeline.download.downloader.call_yt_dlp", call)
+    return calls
+
+
+def outcome_of(fetcher, video_id):
+    with fetcher.fetch([segment(video_id, 1, 4)]) as (error,):
+        return error.outcome
+
+
+BOT = "ERROR: [youtube] {}: Sign in to confirm you’re not a bot. Use --cookies-from-browser"
+
+
+def test_a_lasting_block_is_named_at_once_and_stops_a_run_in_which_nothing_worked(downloader, notes, monkeypatch):
+    calls, fetcher = answer_with(monkeypatch, BOT.format), downloader(proven=True)
+    assert outcome_of(fetcher, "a") == "throttled"
+    assert "--cookies, --proxy" in notes[0]
+    with pytest.raises(HostError, match="lasting block") as stop:
+        for video_id in "bcdef":
+            outcome_of(fetcher, video_id)
+    assert (calls, stop.value.video_ids) == (list("aabbcc"), set("abc"))
+    assert sum("lasting block" in note for note in notes) == 1
+
+
+def test_videos_that_alone_meet_a_check_for_bots_do_not_stop_a_rerun(downloader, monkeypatch):
+    answer_with(monkeypatch, lambda video_id: "" if video_id == "good" else BOT.format(video_id))
+    (fetcher := downloader(proven=True)).remember("good")
+    assert [outcome_of(fetcher, video_id) for video_id in "abcd"] == ["throttled"] * 4
+
+
+@pytest.mark.parametrize(
+    ("text", "closed"),
+    [("Unable to download webpage: HTTP Error 404: Not Found", "unavailable"), ("Please sign in.", "needs_account")],
+)
+def test_a_refusal_stands_only_while_a_video_that_worked_is_offered(downloader, monkeypatch, text, closed):
+    offered = {"old"}
+    answer_with(monkeypatch, lambda video_id: "" if video_id in offered else f"ERROR: {text}")
+    fetcher = downloader(proven=True)
+    fetcher.remember("old")
+    fetcher.remember("removed_since")
+    assert outcome_of(fetcher, "a") == closed
+    offered.clear()
+    assert outcome_of(fetcher, "b") == "throttled"
+    offered.add("old")
+    assert outcome_of(fetcher, "c") == "throttled"  # the host may have come back only after it refused this one
+    assert outcome_of(fetcher, "d") == closed
+    offered.clear()
+    with pytest.raises(HostError, match="host is down"):
+        for number in range(10):
+            outcome_of(fetcher, f"video{number}")
+
+
+def test_an_answer_about_the_video_itself_costs_no_second_request(downloader, monkeypatch):
+    calls = answer_with(monkeypatch, "ERROR: [youtube] {}: Private video".format)
+    (fetcher := downloader(proven=True)).remember("old")
+    assert (outcome_of(fetcher, "a"), calls) == ("unavailable", ["a"])
+
+
+@pytest.mark.parametrize("was_down", [False, True])
+def test_misses_before_the_first_download_are_trusted_only_if_they_repeat(was_down):
+    check = OutageCheck(lambda video_id: was_down and video_id == "c", host_proven=False)
+    assert all(check.confirms(video_id, 0) for video_id in "abcd")
+    check.worked("good", 1)
+    assert check.trusts_early_answers != was_down
+
+
+def test_each_warning_is_shown_once(downloader, notes, monkeypatch):
+    output = (
+        "WARNING: [generic] Falling back on generic information extractor\n"
+        "WARNING: [youtube] No supported JavaScript runtime could be found. See  https://example.invalid/EJS\n"
+        "WARNING: [youtube] {0}: Some tv client https formats have been skipped as they are missing a URL.\n"
+        "WARNING: [youtube] The provided YouTube account cookies are no longer valid.\n"
+        "ERROR: [youtube] {0}: Private video"
+    )
+    answer_with(monkeypatch, output.format)
+    fetcher = downloader(proven=True)
+    for video_id in ("first_video", "other_video"):
+        outcome_of(fetcher, video_id)
+    assert [note.split()[2:4] for note in notes] == [["No", "supported"], ["Some", "tv"], ["The", "provided"]]
 
 
 def test_a_mangled_id_costs_no_request(downloader, monkeypatch):

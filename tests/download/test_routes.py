@@ -49,6 +49,15 @@ def test_sound_that_is_played_later_than_it_is_decoded_keeps_its_time(downloader
             assert footage.offset_seconds + next(container.decode(audio=0)).time == pytest.approx(0.036, abs=0.002)
 
 
+def test_a_section_is_fetched_in_bounded_ranges(downloader, host, monkeypatch):
+    monkeypatch.setattr("avgaze.pipeline.download.call._REQUEST_BYTES", 20_000)
+    wanted = segment(ID, 6.1, 16)
+    with downloader(url_template=host.template(".mpd"), route="section").fetch([wanted]) as (footage,):
+        assert max(clock_errors(footage, wanted, 30)) < 0.002
+    ranges = [headers["Range"].removeprefix("bytes=").split("-") for _, name, headers in host.log if name != ID]
+    assert len(ranges) > 4 and all(int(last) - int(first) < 20_000 for first, last in ranges)
+
+
 def test_a_section_stays_upright(downloader, host, clocks):
     ffmpeg("-display_rotation", 90, "-i", clocks / f"{ID}.mp4", "-c", "copy", clocks / "turned.mp4")
     fetcher = downloader(url_template=host.template(".mp4"), route="section")

@@ -1,18 +1,30 @@
 """From crops to gaze and its confidence, with any gaze labeler."""
 
-import itertools
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from avgaze.labelers.faces import Box, Face, Floats
-from avgaze.labelers.geometry import head_direction
-from avgaze.labelers.labelling import Clip, flatten, middles, spans_of
-from avgaze.labelers.roles import Labelers
+from avgaze.labelers.blinks import in_blink
+from avgaze.labelers.faces import EYE_CORNERS, Box, Face, Floats, Image
+from avgaze.labelers.geometry import degrees_between, head_direction, mirror_gaze, mirror_pose
+from avgaze.labelers.labelling import Clip, _mirrored, flatten, spans_of
+from avgaze.labelers.roles import GazeEstimator, Labelers
 
+GAZE_CONFIDENCE_REVISION = 1  # in the gaze labeler's fingerprint; raise it when `find_gaze` answers differently
 MIN_GAZE_FACE_PX = 48  # from brow to chin; an eye is then 10 px wide, and one pixel is 17° of gaze
+
+# The degrees of error that each of `find_doubts` adds to what the labeler itself expects, and what is expected of a
+# labeler that does not say, from `landmark_flaws`. benchmarks/fit_gaze.py fits both.
+ERROR_BY_DOUBT_DEG = {"mirror_gap": 0.418, "face_lost": 1.355, "small": 0.378}
+ERROR_BY_LANDMARK_FLAW_DEG = {"one": 3.481, "narrow": 0.623}
+_HALF_CONFIDENCE_DEG = 8
+_MIRROR_UNMEASURED_DEG = 10
+_FULL_FACE_PX = 128  # a larger face is shrunk to this in its crop
+_UPPER_LIDS, _LOWER_LIDS = [37, 38, 43, 44], [41, 40, 47, 46]
 
 
 class ClipGaze(NamedTuple):
@@ -20,7 +32,30 @@ class ClipGaze(NamedTuple):
 
     gaze: Floats
     measured: NDArray[np.bool_]
-    confidence: float
+    confidence: float  # 0.7 expects an error of about 5°, 0.5 one of 8°, and 0.3 one of 12°; 0 is not measured
+
+
+class GazeReading(NamedTuple):
+    """What a gaze labeler found in each crop."""
+
+    gaze: Floats
+    measured: NDArray[np.bool_]
+    opening: Floats  # between the lids, in any one unit; NaN where it is not known
+    error_deg: Floats  # what the labeler expects from its own evidence
+
+
+class ReadingGazeEstimator(ABC):
+    """A gaze labeler that also tells how open the eyes are, which shows blinks, and what error it expects."""
+
+    @abstractmethod
+    def read(self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats) -> GazeReading:
+        """Read one or more crops."""
+
+    def estimate(
+        self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats
+    ) -> tuple[Floats, NDArray[np.bool_]]:
+        """Return N × 3 unit vectors from the face outward, and for each whether the eyes could be measured."""
+        return self.read(crops, faces, head_poses)[:2] if crops else (np.empty((0, 3)), np.empty(0, bool))
 
 
 def find_gaze(
@@ -36,12 +71,66 @@ def find_gaze(
     """
     if not clips:
         return []
-    large = [x1 - x0 >= 2 * MIN_GAZE_FACE_PX for x0, _, x1, _ in crop_boxes] if crop_boxes else [True] * len(clips)
-    poses, tried = np.concatenate(head_poses), np.repeat(large, list(map(len, clips)))
-    gaze, measured = np.zeros((len(poses), 3)), np.zeros(len(poses), bool)
-    if tried.any():
-        crops, seen = flatten(list(itertools.compress(clips, large))), flatten(list(itertools.compress(faces, large)))
-        gaze[tried], measured[tried] = labelers.gaze.estimate(crops, seen, poses[tried])
-    measured &= np.isfinite(gaze).all(1)
+    crops, seen, poses, spans = flatten(clips), flatten(faces), np.concatenate(head_poses), spans_of(clips)
+    sizes_px = [(x1 - x0) / 2 for x0, _, x1, _ in crop_boxes] if crop_boxes else [_FULL_FACE_PX] * len(clips)
+    face_px = np.repeat(sizes_px, list(map(len, clips)))
+    gaze, measured, opening, error_deg = _read(labelers.gaze, crops, seen, poses, face_px >= MIN_GAZE_FACE_PX)
+    measured &= ~np.concatenate([in_blink(opening[span]) for span in spans])
+
+    centres, confidence = [(span.start + span.stop) // 2 for span in spans], np.zeros(len(crops))
+    if at := [i for i in centres if measured[i]]:
+        doubts = find_doubts(labelers, [crops[i] for i in at], [seen[i] for i in at], poses[at], gaze[at], face_px[at])
+        confidence[at] = 1 / (
+            1 + ((error_deg[at] + weighted_sum(doubts, ERROR_BY_DOUBT_DEG)) / _HALF_CONFIDENCE_DEG) ** 2
+        )
     gaze = np.where(measured[:, None], gaze, head_direction(poses))
-    return [ClipGaze(gaze[span], measured[span], float(middles([measured[span]])[0])) for span in spans_of(clips)]
+    return [ClipGaze(gaze[span], measured[span], float(confidence[i])) for span, i in zip(spans, centres, strict=True)]
+
+
+def find_doubts(
+    labelers: Labelers, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats, gaze: Floats, face_px: Floats
+) -> dict[str, Floats]:
+    """Measure what predicts the error of any labeler's gaze. `face_px` is from brow to chin in the source."""
+    mirrors = [cv2.flip(crop, 1).astype(np.uint8, copy=False) for crop in crops]
+    regions = [_mirrored(face.region(), len(crop)) for crop, face in zip(crops, faces, strict=True)]
+    other, measured, *_ = _read(
+        labelers.gaze, mirrors, labelers.landmarks.locate(mirrors, regions), mirror_pose(head_poses), True
+    )
+    return {
+        "mirror_gap": np.where(measured, degrees_between(gaze, mirror_gaze(other)), _MIRROR_UNMEASURED_DEG),
+        "face_lost": 1 - np.array([face.presence for face in faces]),
+        "small": (_FULL_FACE_PX / face_px - 1).clip(0),
+    }
+
+
+def landmark_flaws(faces: Sequence[Face]) -> dict[str, Floats]:
+    """Measure what the landmarks alone say of how hard the eyes are to read."""
+    points = np.array([face.points_px[:68, :2] for face in faces], float)
+    lids_px = np.linalg.norm(points[:, _UPPER_LIDS] - points[:, _LOWER_LIDS], axis=2).mean(1)
+    eye_px = np.linalg.norm(points[:, EYE_CORNERS[::2]] - points[:, EYE_CORNERS[1::2]], axis=2).max(1)
+    return {"one": np.ones(len(faces)), "narrow": eye_px / np.maximum(lids_px, 0.1 * eye_px + 1e-6)}
+
+
+def weighted_sum(terms: Mapping[str, Floats], weights: Mapping[str, float]) -> Floats:
+    """Sum the terms that `weights` names."""
+    return np.sum([weight * terms[name] for name, weight in weights.items()], axis=0)
+
+
+def _read(
+    labeler: GazeEstimator,
+    crops: Sequence[Image],
+    faces: Sequence[Face],
+    head_poses: Floats,
+    wanted: NDArray[np.bool_] | bool,
+) -> GazeReading:
+    """Run any labeler on those of the wanted faces that have landmarks."""
+    count = len(crops)
+    gaze, measured, opening, error_deg = np.zeros((count, 3)), np.zeros(count, bool), *np.full((2, count), np.nan)
+    if at := np.flatnonzero(np.array([face.has_points for face in faces]) & wanted).tolist():
+        batch = [crops[i] for i in at], [faces[i] for i in at], head_poses[at]
+        if isinstance(labeler, ReadingGazeEstimator):
+            gaze[at], measured[at], opening[at], error_deg[at] = labeler.read(*batch)
+        else:
+            gaze[at], measured[at] = labeler.estimate(*batch)
+            error_deg[at] = weighted_sum(landmark_flaws(batch[1]), ERROR_BY_LANDMARK_FLAW_DEG)
+    return GazeReading(gaze, measured & np.isfinite(gaze).all(1), opening, error_deg)

@@ -1,6 +1,6 @@
 """What the iris network and the pixels say of each eye.
 
-Positions are in eye widths, along the face's own right and down as they appear in the image.
+Positions are in eye widths: towards the nose, and down the face. So the two eyes read as each other's mirror image.
 """
 
 import math
@@ -12,82 +12,127 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avgaze.labelers.embedded.network import Network
-from avgaze.labelers.faces import EYE_CORNERS, Floats, Image
+from avgaze.labelers.faces import EYE_CORNERS, NOSE_BRIDGE, Face, Floats, Image
 from avgaze.labelers.patches import cut_patch, patch_to_image
 
 _PATCH_PX = 64
-_EYE_PX = _PATCH_PX / 2.3  # the network expects a patch of 2.3 eye widths
+_EYE_PX = _PATCH_PX / 2.65  # the network's makers cut 2.3 eye widths; a little more gives better gaze
 _EYE_WIDTH = 0.31  # of the distance between the outer corners, which is steadier than one eye's own width
+_MEAN_LEVEL = 140
 _CORNERS, _LOWER_LID, _UPPER_LID = [0, 8], [3, 4, 5], [11, 12, 13]
-_WHITE_FROM_IRIS_PX = 8
-
-_MIN_SHARPNESS = 0.215  # fine over coarse detail around the eye; below this, an eye is a smudge
+_OUTLINE = [*range(9), *range(15, 8, -1)]
+_WHITE_FROM_IRIS_PX = 7
+_AROUND_EYE = np.s_[..., 23:41, 18:46]
+_BELOW_EYE = np.s_[..., 38:44:2, 20:45:4, :]
+_CHEEKS, _NOSE = [75, 76], [28, 29, 30]  # of the mesh's kept vertices
 
 
 @dataclass(frozen=True)
 class Eyes:
     """Measurements of faces × 2 eyes, the one at the image's left first. All zero for an eye that was not read."""
 
-    iris: Floats  # × 2, from midway between the corners
-    lids: Floats  # × 2, the middle of the opening, from the same place
-    corners: Floats  # × 2, that place, from where the mesh has it
+    # Positions, × 2, from midway between the corners.
+    iris: Floats
+    upper_lid: Floats
+    lower_lid: Floats
+    dark: Floats  # the centre of the dark pixels between the lids, which follows the iris further than the network does
+    light: Floats  # the same for the light pixels, which are the white
+    # Positions, × 2, from where the mesh has the eye.
+    corners: Floats
+    bridge: Floats  # of the nose, from midway between the eyes
     opening: Floats
     contrast: Floats  # of the iris against the white beside it, up to 1
+    sharpness: Floats  # fine over coarse detail
+    brightest: Floats  # the lightest grey around the eye, 0..255: the white, where the skin is darker
+    shade: Floats  # the brightness of what lies just below the eye, over that of the cheek
+    redness: Floats  # the same for red minus blue; 1 where the cheek has no colour
 
 
-def read_eyes(
-    network: Network, crops: Sequence[Image], points_px: Floats, rolls_rad: Floats, wanted: NDArray[np.bool_]
-) -> Eyes:
-    """Measure the wanted eyes of the faces that are sharp enough."""
-    corners = points_px[:, EYE_CORNERS]
-    centres = corners.reshape(-1, 2, 2, 3).mean(2).tolist()
-    sides = (np.linalg.norm(corners[:, 3] - corners[:, 0], axis=1) * _EYE_WIDTH * _PATCH_PX / _EYE_PX).tolist()
-    patches = np.zeros((len(crops), 2, _PATCH_PX, _PATCH_PX, 3), np.uint8)
+def read_eyes(network: Network, crops: Sequence[Image], meshes: Sequence[Face], wanted: NDArray[np.bool_]) -> Eyes:
+    """Measure the wanted eyes."""
+    patches, bridges, cheeks = [], [], []
     for face, eye in np.argwhere(wanted).tolist():
-        x, y, _ = centres[face][eye]
-        if math.isfinite(x + y + sides[face]):
-            to_image = patch_to_image(x, y, sides[face], rolls_rad[face], _PATCH_PX, mirror=eye == 1)
-            patches[face, eye] = cut_patch(crops[face], to_image, _PATCH_PX)
-    smooth, sharpness = _smooth_and_sharpness(patches)
-    read = wanted & (sharpness >= _MIN_SHARPNESS)[:, None]
+        crop, mesh = crops[face], meshes[face]
+        corners = mesh.points_px[EYE_CORNERS].astype(float)
+        width_px = max(_EYE_WIDTH * math.dist(corners[0], corners[3]), 1)
+        x, y, _ = corners[2 * eye : 2 * eye + 2].mean(0).tolist()
+        to_image = patch_to_image(x, y, width_px * _PATCH_PX / _EYE_PX, mesh.roll_rad, _PATCH_PX, mirror=eye == 1)
+        patches.append(cut_patch(crop, to_image, _PATCH_PX))
+        bridges.append((mesh.points_px[NOSE_BRIDGE] - corners.mean(0))[:2] @ to_image[:, :2] * _EYE_PX / width_px**2)
+        cheeks.append(_cheek_colour(crop, mesh, eye))
+    colour = np.array(patches, np.uint8).reshape(-1, _PATCH_PX, _PATCH_PX, 3)
+    grey = np.array([cv2.cvtColor(patch, cv2.COLOR_RGB2GRAY) for patch in patches], np.float32).reshape(
+        colour.shape[:3]
+    )
+    smooth, coarse = _blurred(grey, 1), _blurred(grey, 3)
 
-    outlines, irises = network.run(patches[read])
+    outlines, irises = network.run(map(well_exposed, patches))
     outline, iris = outlines.reshape(-1, 71, 3)[..., :2], irises.reshape(-1, 5, 3)[..., :2].mean(1)
     between, lower, upper = (outline[:, part].mean(1) for part in (_CORNERS, _LOWER_LID, _UPPER_LID))
-    lids = (lower + upper) / 2
-    unmirror = np.array([[1, 1], [-1, 1]])[read.nonzero()[1]] / _EYE_PX
-
-    def by_eye(values: Floats) -> Floats:
-        spread = np.zeros(read.shape + values.shape[1:])
-        spread[read] = values
-        return spread
-
-    return Eyes(
-        iris=by_eye((iris - between) * unmirror),
-        lids=by_eye((lids - between) * unmirror),
-        corners=by_eye((between - _PATCH_PX / 2) * unmirror),
-        opening=by_eye(np.linalg.norm(lower - upper, axis=1) / _EYE_PX),
-        contrast=by_eye(_contrast(smooth[read], iris[:, 0], (iris[:, 1] + lids[:, 1]) / 2)),
-    )
-
-
-def _smooth_and_sharpness(patches: NDArray[np.uint8]) -> tuple[NDArray[np.float32], Floats]:
-    """The patches in grey without their noise, and for each face the ratio of fine to coarse detail."""
-    # One tall image takes one call. The window that is measured is too far inside a patch to see its neighbours.
-    grey = cv2.cvtColor(patches.reshape(-1, _PATCH_PX, 3), cv2.COLOR_RGB2GRAY).astype(np.float32)
-    smooth = cv2.GaussianBlur(grey, (7, 7), 1)
-    coarse = cv2.GaussianBlur(smooth, (19, 19), 3)
-    fine_detail, coarse_detail = (
-        detail.reshape(-1, 2, _PATCH_PX, _PATCH_PX)[..., 22:42, 16:48].std((2, 3)).sum(1)
-        for detail in (grey - smooth, smooth - coarse)
-    )
-    return smooth.astype(np.float32, copy=False).reshape(patches.shape[:4]), fine_detail / (coarse_detail + 1e-3)
+    dark, light = _dark_and_light_centres(grey, outline[:, _OUTLINE])
+    shade, redness = _against_cheek(colour[_BELOW_EYE].reshape(len(colour), 21, 3), np.reshape(cheeks, (-1, 3)))
+    positions = {"iris": iris, "upper_lid": upper, "lower_lid": lower, "dark": dark, "light": light}
+    values = {name: (position - between) / _EYE_PX for name, position in positions.items()} | {
+        "corners": (between - _PATCH_PX / 2) / _EYE_PX,
+        "bridge": np.reshape(bridges, (-1, 2)),
+        "opening": np.linalg.norm(lower - upper, axis=1) / _EYE_PX,
+        "contrast": _contrast(smooth, iris[:, 0], iris[:, 1] / 2 + (lower + upper)[:, 1] / 4),
+        "sharpness": (grey - smooth)[_AROUND_EYE].std((1, 2)) / ((smooth - coarse)[_AROUND_EYE].std((1, 2)) + 1e-3),
+        "brightest": smooth[_AROUND_EYE].max((1, 2)),
+        "shade": shade,
+        "redness": redness,
+    }
+    by_eye = {name: np.zeros(wanted.shape + value.shape[1:]) for name, value in values.items()}
+    for name, value in values.items():
+        by_eye[name][wanted] = value
+    return Eyes(**by_eye)
 
 
-def _contrast(grey: NDArray[np.float32], x: Floats, y: Floats) -> Floats:
-    """A hand, hair or dark glasses leave no dark disc with something lighter beside it."""
+def well_exposed(patch: Image) -> Image:
+    """Scale a patch to one mean brightness, because the networks take a darker eye for one that looks lower."""
+    middle = cv2.cvtColor(patch[len(patch) // 4 : -len(patch) // 4], cv2.COLOR_RGB2GRAY)
+    return cv2.convertScaleAbs(patch, alpha=_MEAN_LEVEL / max(cv2.mean(middle)[0], 1)).astype(np.uint8, copy=False)
+
+
+def _blurred(grey: Floats, sigma_px: int) -> Floats:
+    # One tall image takes one call. What is measured lies too far inside a patch to see its neighbours.
+    tall = grey.reshape(-1, _PATCH_PX)
+    return cv2.GaussianBlur(tall, (6 * sigma_px + 1,) * 2, sigma_px).reshape(grey.shape) if len(grey) else grey
+
+
+def _dark_and_light_centres(grey: Floats, outlines: Floats) -> Floats:
+    """2 × eyes × (x, y). A pixel between the lids counts e times more for each standard deviation from their mean."""
+    centres = np.tile(outlines.mean(1), (2, 1, 1))
+    for i, outline in enumerate(np.round((outlines - 0.5) * 16).astype(np.int32, order="C")):
+        inside = np.zeros((_PATCH_PX, _PATCH_PX), np.uint8)
+        cv2.fillPoly(inside, [outline], 1, shift=4)
+        rows, columns = inside.nonzero()
+        if len(levels := grey[i, rows, columns]):
+            weights = np.exp(np.outer([-1, 1], (levels - levels.mean()) / (levels.std() + 0.01)))
+            centres[:, i] = weights @ np.stack([columns, rows], 1) / weights.sum(1, keepdims=True) + 0.5
+    return centres
+
+
+def _contrast(grey: Floats, x: Floats, y: Floats) -> Floats:
+    """A hand or hair leaves no dark disc with something lighter beside it."""
     columns = (x[:, None] + [0, -_WHITE_FROM_IRIS_PX, _WHITE_FROM_IRIS_PX]).astype(int).clip(0, _PATCH_PX - 1)
-    rows = (y[:, None] + [0, 1, 1]).astype(int).clip(0, _PATCH_PX - 1)
+    rows = (y[:, None] + [0, 1, 1]).astype(int).clip(9, _PATCH_PX - 10)
     samples = grey[np.arange(len(grey))[:, None], rows, columns]
     iris, white = samples[:, 0], samples[:, 1:].max(1)
     return (white - iris) / (white + iris + 20)  # the constant keeps noise in the dark from counting
+
+
+def _cheek_colour(crop: Image, mesh: Face, eye: int) -> Floats:
+    """The median colour along the nose, and from one cheek halfway to it."""
+    cheek, nose = mesh.points_px[_CHEEKS[eye], :2], mesh.points_px[_NOSE, :2]
+    places = np.concatenate([nose, cheek + np.arange(4)[:, None] / 6 * (nose[-1] - cheek)]).astype(int)
+    samples = crop[places[:, 1].clip(0, crop.shape[0] - 1), places[:, 0].clip(0, crop.shape[1] - 1)]
+    return np.sort(samples, 0)[len(samples) // 2].astype(float)
+
+
+def _against_cheek(below: Floats, cheek: Floats) -> tuple[Floats, Floats]:
+    """A lens reaches below the eye, and what it reflects is seldom both as bright and as red as skin."""
+    below = below.astype(float)
+    shade = np.sort(below.mean(2))[:, below.shape[1] // 4] / (cheek.mean(1) + 5)
+    red, cheek_red = np.median(below[..., 0] - below[..., 2], axis=1), cheek[:, 0] - cheek[:, 2]
+    return shade, np.where(cheek_red > 10, (red + 5) / (abs(cheek_red) + 5), 1)

@@ -1,85 +1,161 @@
 """Gaze from where the irises lie on a model of the eyeballs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avgaze.labelers.embedded.eyes import Eyes, read_eyes
-from avgaze.labelers.embedded.face_mesh import FaceMesh, lost_by_mesh
+from avgaze.labelers.embedded.face_mesh import FaceMesh
+from avgaze.labelers.embedded.mesh_fit import fit_pose
 from avgaze.labelers.embedded.network import Network
 from avgaze.labelers.embedded.weights import IRIS_FILE
 from avgaze.labelers.faces import Face, Floats, Image
-from avgaze.labelers.geometry import rotation_matrix, rotation_to_ray, unit
+from avgaze.labelers.gaze import GazeReading, ReadingGazeEstimator, weighted_sum
+from avgaze.labelers.geometry import rotation_matrix, rotation_to_ray, turn_deg, unit
 
 # Seen along the ray to it, gaze is the iris's offset from the eyeball's centre over the eyeball's radius, and the
-# centre is fixed in the head. So gaze is linear in the eye's offsets and the head's axes. Each pair is (across, down),
-# fitted on Columbia Gaze and checked on speakers who address the lens. Up and down, the lids show more than the iris.
-_IRIS_GAIN = (3.1, 1.7)
-_LID_GAIN = (0.0, 6.4)
-_CORNER_GAIN = (0.65, 1.2)
-_EYEBALL_BEHIND = (0.72, 0.2)
-_EYEBALL_ABOVE = 0.37
-_EYEBALL_OUTWARD = 0.1
+# centre is fixed in the head. So gaze is a weighted sum of the terms in `Sight.terms`, across and down.
+# benchmarks/fit_gaze.py fits the weights.
+GAINS = (
+    {
+        "one": 0.108,
+        "head": 0.289,
+        "bridge": 1.277,
+        "corners": 0.638,
+        "iris": 1.249,
+        "iris_by_head": 1.444,
+        "dark": 1.928,
+    },
+    {
+        "one": 0.585,
+        "head": -0.082,
+        "bridge": 0.765,
+        "corners": 0.433,
+        "iris": 1.803,
+        "upper_lid": 3.277,
+        "lower_lid": 2.691,
+        "light": -1.831,
+    },
+)
+# The degrees of error that each of `Sight.flaws` adds. The same script fits these.
+ERROR_BY_FLAW_DEG = {"narrow": 0.658, "blur": 0.904, "iris_astray": 17.887, "corners_astray": 13.869}
 _MIN_FORWARD = 0.25  # a sphere's rim magnifies noise without bound
+_TOWARDS_NOSE = np.array([[1, 1], [-1, 1]])  # eye × axis: between the view's right and down, and each eye's own axes
 
 # The nose hides the far eye between these turns of the head; past the last, the near one is seen edge on.
 _FAR_EYE_FADES_DEG = (25.0, 45.0)
 _MAX_TURN_DEG = 70.0
-_MIN_OPENING = 0.19
 _MIN_CONTRAST = 0.08
+_MIN_SHARPNESS = 0.25  # below this, an eye is a smudge
+_MIN_BRIGHTEST = 56  # below this, too few grey levels are left to keep gaze within 2° of what good light gives
+_MIN_SHADE = 0.28
+_MIN_REDNESS = 0.4
+_MIN_OPENING = 0.19
 # Some open eyes are as narrow as others in mid-blink. What tells them apart is a clear iris.
 _MIN_NARROW_OPENING = 0.17
 _MIN_NARROW_CONTRAST = 0.3
+# The mesh also loses a face whose lower half is covered. Its eyes count if both are plainly there.
+_MIN_LOST_FACE_CONTRAST = 0.1
 
 
-class IrisGaze:
+@dataclass(frozen=True)
+class Sight:
+    """What was seen of some faces, each in a view that looks along the ray to the face and is rolled with it."""
+
+    meshes: list[Face]
+    view: Floats  # faces × 3 × 3, from the view to the crop's camera
+    head: Floats  # faces × 3 × 3, from the head to the view
+    eyes: Eyes
+    weights: Floats  # faces × 2 eyes, with a sum of 1 wherever gaze was measured
+    measured: NDArray[np.bool_]
+    opening: Floats  # of the eyes that face the lens, in eye widths; NaN where neither does
+    one_covered: NDArray[np.bool_]  # an eye that fully faces the lens cannot be seen
+
+    def mean(self, by_eye: Floats) -> Floats:
+        """Average a measurement over the eyes that count."""
+        return np.einsum("fe,fe...->f...", self.weights, by_eye)
+
+    def terms(self) -> dict[str, Floats]:
+        """Return what gaze is a weighted sum of, each faces × the view's (right, down)."""
+        eyes, head = self.eyes, self.head[:, None, :2, 2] * _TOWARDS_NOSE
+        terms = {
+            "one": np.ones_like(head),
+            "head": head,
+            "bridge": eyes.bridge,  # shows the head's turn where the rest of the face is hidden
+            "corners": eyes.corners,
+            "iris": eyes.iris,
+            "iris_by_head": eyes.iris * head,  # the far eye is foreshortened
+            "upper_lid": eyes.upper_lid,  # up and down, the lids show more than the iris
+            "lower_lid": eyes.lower_lid,
+            "dark": eyes.dark,
+            "light": eyes.light,
+        }
+        return {name: self.mean(term * _TOWARDS_NOSE) for name, term in terms.items()}
+
+    def flaws(self) -> dict[str, Floats]:
+        """Return what makes each face's eyes hard to read."""
+        eyes = self.eyes
+        return {
+            "narrow": 1 / self.mean(eyes.opening).clip(_MIN_NARROW_OPENING),
+            "blur": 1 / self.mean(eyes.sharpness).clip(_MIN_SHARPNESS),
+            "iris_astray": self.mean(abs(eyes.dark - eyes.iris)[..., 0]),  # the network against the pixels
+            "corners_astray": self.mean(np.linalg.norm(eyes.corners, axis=2)),  # the network against the mesh
+        }
+
+    def gaze(self, terms: Mapping[str, Floats], gains: Sequence[Mapping[str, float]]) -> Floats:
+        """Sum the terms with one set of gains across and one down. Returns unit vectors in the crop's camera."""
+        across, down = (weighted_sum(terms, gains[axis])[:, axis] for axis in (0, 1))
+        forward = np.sqrt((1 - across**2 - down**2).clip(_MIN_FORWARD**2))
+        return (self.view @ unit(np.c_[across, down, -forward])[..., None])[..., 0]
+
+
+class IrisGaze(ReadingGazeEstimator):
     """The embedded gaze labeler."""
 
-    revision = 1
+    revision = 2  # `IntelIrisGaze` builds on this class, so raise its revision too
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._mesh = FaceMesh(files)
         self._network = Network(files[IRIS_FILE])
 
-    def estimate(
-        self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats
-    ) -> tuple[Floats, NDArray[np.bool_]]:
-        """Estimate gaze from the eyes that are visible and open."""
-        if not crops:
-            return np.empty((0, 3)), np.empty(0, bool)
-        meshes = self._mesh.meshes_of(crops, faces)
-        rolls_rad = np.array([mesh.roll_rad for mesh in meshes])
-        sizes_px = np.array([crop.shape[1::-1] for crop in crops])
-        rays = np.c_[[mesh.centre_px for mesh in meshes] - sizes_px / 2, sizes_px.sum(1)]
-        # The view looks along the ray to the face, and is rolled with it.
-        view = rotation_to_ray(rays) @ rotation_matrix(rolls_rad[:, None] * [0, 0, 1])
-        head = view.swapaxes(1, 2) @ rotation_matrix(head_poses)
+    def read(self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats) -> GazeReading:
+        """Read gaze from the eyes that are visible and open."""
+        sight = self.look(crops, faces, head_poses)
+        error_deg = weighted_sum(sight.flaws(), ERROR_BY_FLAW_DEG)
+        return GazeReading(sight.gaze(sight.terms(), GAINS), sight.measured, sight.opening, error_deg)
 
-        weights = _visibility(head)
-        eyes = read_eyes(self._network, crops, np.array([m.points_px for m in meshes], float), rolls_rad, weights > 0)
-        weights *= eyes.contrast >= _MIN_CONTRAST
-        seen = weights.sum(1) >= 1
+    def look(self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats) -> Sight:
+        """Measure the eyes of one or more faces, and decide which can be seen."""
+        meshes = self._mesh.meshes_of(crops, faces)
+        sizes_px = np.array([crop.shape[1::-1] for crop in crops], float)
+        rays = np.c_[[mesh.centre_px for mesh in meshes] - sizes_px / 2, sizes_px.sum(1)]
+        view = rotation_to_ray(rays) @ rotation_matrix([[0, 0, mesh.roll_rad] for mesh in meshes])
+        # The eyes are measured against the mesh, so its pose suits them better than a more exact one.
+        poses = fit_pose(np.array([mesh.points_px for mesh in meshes], float), sizes_px)
+        head = view.swapaxes(1, 2) @ rotation_matrix(poses)
+        yaw_deg = np.degrees(np.arcsin(head[:, 0, 2].clip(-1, 1)))
+        weights = np.interp(yaw_deg[:, None] * [1, -1], _FAR_EYE_FADES_DEG, (1, 0))
+        weights *= (np.maximum(turn_deg(poses), turn_deg(head_poses)) <= _MAX_TURN_DEG)[:, None]  # not for NaN
+
+        eyes = read_eyes(self._network, crops, meshes, weights > 0)
+        found = np.array([mesh.found for mesh in meshes])
+        measured = _uncovered(eyes, weights) & (found | (eyes.contrast.min(1) >= _MIN_LOST_FACE_CONTRAST))
+        opening = (weights * eyes.opening).sum(1) / np.where(weights.any(1), weights.sum(1), np.nan)
+        covered = eyes.contrast < _MIN_CONTRAST
+        one_covered = (covered & (weights == 1)).any(1)
+        weights *= ~covered
+        measured &= weights.sum(1) >= 1
         weights /= weights.sum(1, keepdims=True).clip(1)
         clear = (weights * eyes.contrast).sum(1) >= _MIN_NARROW_CONTRAST
-        wide_enough = (weights * eyes.opening).sum(1) >= np.where(clear, _MIN_NARROW_OPENING, _MIN_OPENING)
-        measured = seen & wide_enough & ~lost_by_mesh(faces, meshes)
-
-        sideways = (weights[..., None] * _sideways_gaze(eyes, head)).sum(1)
-        forward = np.sqrt((1 - (sideways**2).sum(1)).clip(_MIN_FORWARD**2))
-        return (view @ unit(np.c_[sideways, -forward])[..., None])[..., 0], measured
+        measured &= (weights * eyes.opening).sum(1) >= np.where(clear, _MIN_NARROW_OPENING, _MIN_OPENING)
+        return Sight(meshes, view, head, eyes, weights, measured, opening, one_covered)
 
 
-def _visibility(head: Floats) -> Floats:
-    """Faces × 2 eyes, 0..1. Nothing is visible where the pose is NaN."""
-    yaw_deg = np.degrees(np.arcsin(head[:, 0, 2].clip(-1, 1)))
-    facing = head[:, 2, 2] > np.cos(np.radians(_MAX_TURN_DEG))
-    return np.where(facing[:, None], np.interp(yaw_deg[:, None] * [1, -1], _FAR_EYE_FADES_DEG, (1, 0)), 0)
-
-
-def _sideways_gaze(eyes: Eyes, head: Floats) -> Floats:
-    """Faces × 2 eyes × (across, down)."""
-    right, down, back = (head[:, None, :2, axis] for axis in range(3))
-    eyeball = back * _EYEBALL_BEHIND - down * [0, _EYEBALL_ABOVE] + right * [[-_EYEBALL_OUTWARD], [_EYEBALL_OUTWARD]]
-    return eyes.iris * _IRIS_GAIN + eyes.lids * _LID_GAIN + eyes.corners * _CORNER_GAIN - eyeball
+def _uncovered(eyes: Eyes, visible: Floats) -> NDArray[np.bool_]:
+    """Tell which faces' eyes are sharp, lit, and not behind dark glasses."""
+    measures = np.array([eyes.sharpness, eyes.brightest, eyes.shade, eyes.redness])
+    means = (measures * visible).sum(2) / visible.sum(1).clip(1)
+    return np.all(means.T >= [_MIN_SHARPNESS, _MIN_BRIGHTEST, _MIN_SHADE, _MIN_REDNESS], axis=1)

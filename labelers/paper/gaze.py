@@ -4,36 +4,32 @@ from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from avgaze.labelers.faces import Face, Floats, Image
+from avgaze.labelers.gaze import GazeReading, ReadingGazeEstimator
 from avgaze.labelers.geometry import camera_matrix, degrees_between, head_direction, rotation_matrix
 from avgaze.labelers.paper import Network
 from avgaze.labelers.paper.normalisation import LANDMARKS, fit_face, gaze_in_camera, normalised_patch, virtual_cameras
-from avgaze.labelers.roles import GazeEstimator
 
 _MAX_HEAD_TURN_DEG = 80  # away from the lens; ETH-XGaze has no faces beyond it
 
 
-class NormalisedGaze:
+class NormalisedGaze(ReadingGazeEstimator):
     """A gaze labeler around a network that takes ETH-XGaze's patches."""
 
     revision = 1
 
-    def __init__(self, network: Network, eyes: GazeEstimator) -> None:
-        """These networks answer for shut eyes too, so `eyes` is asked where the eyes can be seen, and no more."""
+    def __init__(self, network: Network, eyes: ReadingGazeEstimator) -> None:
+        """These networks answer for shut eyes too, so `eyes` is asked where and how well they can be seen."""
         self._network = network
         self._eyes = eyes
 
-    def estimate(
-        self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats
-    ) -> tuple[Floats, NDArray[np.bool_]]:
+    def read(self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats) -> GazeReading:
         """Estimate gaze for the faces whose eyes are open and turned towards the lens."""
         gaze, measured = head_direction(head_poses), np.zeros(len(crops), bool)
-        rows = [i for i, face in enumerate(faces) if face.found and np.isfinite(head_poses[i]).all()]
-        _, eyes_open = self._eyes.estimate([crops[i] for i in rows], [faces[i] for i in rows], head_poses[rows])
-        if not (rows := list(compress(rows, eyes_open))):
-            return gaze, measured
+        eyes = self._eyes.read(crops, faces, head_poses)
+        if not (rows := [i for i, face in enumerate(faces) if face.found and eyes.measured[i]]):
+            return eyes._replace(gaze=gaze, measured=measured)
 
         cameras = np.array([camera_matrix(*crops[i].shape[1::-1]) for i in rows])
         cameras[:, :2, 2] -= 0.5  # to OpenCV's pixel coordinates, like the landmarks
@@ -44,4 +40,4 @@ class NormalisedGaze:
         turns, warps = virtual_cameras(cameras[facing], rotations[facing], centres[facing])
         angles = self._network([(normalised_patch(crops[i], warp),) for i, warp in zip(rows, warps, strict=True)])
         gaze[rows], measured[rows] = gaze_in_camera(np.array(angles, float).reshape(-1, 2), turns), True
-        return gaze, measured
+        return eyes._replace(gaze=gaze, measured=measured)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from avgaze.labelers.faces import Box, Face, Image, Region
+from avgaze.labelers.faces import Box, Image, Region
 from avgaze.labelers.gaze import find_gaze
-from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks, search
-from avgaze.labelers.roles import Labelers
+from avgaze.labelers.labelling import cropped_region, find_confidence, find_head_pose, find_landmarks, search
+from avgaze.labelers.roles import Labelers, SelfRatingHeadPoseEstimator
 from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg, padded_share
 from avgaze.pipeline.stills.images import UnusableStillError, read_image
 from avgaze.pipeline.stills.inputs import Still
@@ -22,6 +22,7 @@ SCHEMA = pa.schema(
         "gaze": pa.list_(pa.float32()),
         "gaze_measured": pa.bool_(),
         "confidence": pa.float32(),
+        "gaze_confidence": pa.float32(),
         "crop_box": pa.list_(pa.float32()),
         "problem": pa.string(),
     }
@@ -40,6 +41,7 @@ class StillLabel:
     gaze: list[float] | None = None
     gaze_measured: bool = False
     confidence: float = 0.0
+    gaze_confidence: float = 0.0
     crop_box: Box | None = None
     problem: str | None = None
     image_read: bool = True  # not stored: a file that could not be read says nothing about a labeler
@@ -66,38 +68,58 @@ def _label_batch(labelers: Labelers, stills: Sequence[Still]) -> list[StillLabel
         image = None
         try:
             image = read_image(still.path)
-            face = _face_in_box(labelers, image, still.box_px) if still.box_px else _largest_face(labelers, image)
+            boxes[i] = _crop_box_of(labelers, image, still.box_px) if still.box_px else _largest_face(labelers, image)
         except UnusableStillError as error:
             labels[i] = StillLabel(names[i], problem=str(error), image_read=image is not None)
             continue
-        boxes[i] = face.crop_box_px()
-        clips.append([decode_jpeg(encode_jpeg(crop_image(image, boxes[i])))])
+        clips.append(_clip(image, boxes[i]))
 
     faces = find_landmarks(labelers, clips)
     poses = find_head_pose(labelers, clips, faces)
     confidences = find_confidence(labelers, clips, faces, poses)
     gazes = find_gaze(labelers, clips, faces, poses, list(boxes.values()))
-    for (i, box), [pose], confidence, ([gaze], [measured], _) in zip(
+    for (i, box), [pose], confidence, ([gaze], [measured], gaze_confidence) in zip(
         boxes.items(), poses, confidences, gazes, strict=True
     ):
         if np.isfinite(pose).all():
-            labels[i] = StillLabel(names[i], pose.tolist(), gaze.tolist(), bool(measured), confidence, box)
+            labels[i] = StillLabel(
+                names[i], pose.tolist(), gaze.tolist(), bool(measured), confidence, gaze_confidence, box
+            )
         else:
             labels[i] = StillLabel(names[i], crop_box=box, problem="the head-pose labeler saw no face")
     return [labels[i] for i in range(len(stills))]
 
 
-def _face_in_box(labelers: Labelers, image: Image, box_px: Box) -> Face:
+def _clip(image: Image, crop_box_px: Box) -> list[Image]:
+    return [decode_jpeg(encode_jpeg(crop_image(image, crop_box_px)))]
+
+
+def _crop_box_of(labelers: Labelers, image: Image, box_px: Box) -> Box:
+    """The crop for the face in the user's box, however unsure the labelers are."""
     height, width = image.shape[:2]
     if padded_share(box_px, width, height) == 1:
         raise UnusableStillError(f"the box lies outside the picture, which is {width} × {height}")
-    return search(labelers.landmarks, [image], [Region(box_px)])[0]
+    return search(labelers.landmarks, [image], [Region(box_px)])[0].crop_box_px()
 
 
-def _largest_face(labelers: Labelers, image: Image) -> Face:
+def _largest_face(labelers: Labelers, image: Image) -> Box:
+    """The crop for the largest face that the landmarker or the head-pose labeler confirms."""
     for min_face_px in dict.fromkeys(max(share * max(image.shape), _MIN_FACE_PX) for share in _FACE_SHARES):
         [regions] = labelers.detector.detect([image], min_face_px)
         for region in sorted(regions, key=lambda region: -region.size_px):
-            if (face := search(labelers.landmarks, [image], [region])[0]).found:
-                return face
+            [face] = search(labelers.landmarks, [image], [region])
+            if box := face.crop_box_px() if face.found else _crop_without_landmarks(labelers, image, region):
+                return box
     raise UnusableStillError("no face found")
+
+
+def _crop_without_landmarks(labelers: Labelers, image: Image, region: Region) -> Box | None:
+    """The crop that the region alone gives, if the head-pose labeler needs no landmarks and sees a face in it."""
+    if not isinstance(labelers.head_pose, SelfRatingHeadPoseEstimator):
+        return None
+    in_crop = cropped_region(1)
+    side = region.size_px / in_crop.size_px
+    x0, y0 = (at - side * share for at, share in zip(region.centre_px, in_crop.centre_px, strict=True))
+    clip = _clip(image, box := (x0, y0, x0 + side, y0 + side))
+    [faces] = find_landmarks(labelers, [clip])
+    return box if np.isfinite(labelers.head_pose.expected_error_deg(clip, faces)).all() else None

@@ -9,6 +9,7 @@ from avgaze.pipeline.outputs import Output
 from avgaze.pipeline.stills.labelling import SCHEMA
 
 LABELERS_KEY = b"labelers"  # in the table's metadata
+_FIRST_COLUMNS = [name for name in SCHEMA.names if name != "gaze_confidence"]  # as version 0.1.0 wrote them
 
 
 def labels_output(path: Path) -> Output:
@@ -21,4 +22,4 @@ def _is_labels(path: Path) -> bool:
         schema = pq.read_schema(path)
     except (pa.ArrowException, OSError):
         return False
-    return schema.names == SCHEMA.names and LABELERS_KEY in (schema.metadata or {})
+    return schema.names in (SCHEMA.names, _FIRST_COLUMNS) and LABELERS_KEY in (schema.metadata or {})

@@ -28,7 +28,8 @@ def test_a_third_of_each_benchmark_meets_its_target(shared, folder, error, confi
     stills = list_stills([shared / "data" / folder / "labels.csv"])[::3]
     [result] = score(stills, list(label_stills(embedded(), stills)))
     errors = {row.group: row.error for row in result.rows}
-    assert errors["most confident 80%"] < min(errors["all"], confident_error)
+    most_confident = next(error for group, error in errors.items() if "confidence" in group)  # about 80% of them
+    assert most_confident < min(errors["all"], confident_error)
     assert errors["all"] < error
     assert min(result.correlations) > correlation
 
@@ -51,7 +52,7 @@ def test_a_speaker_addresses_the_lens_between_blinks(shared):
     clips = [[crop_image(frame, face.crop_box_px()) for frame in frames]]
     faces = find_landmarks(embedded(), clips)
     [(gaze, measured, _)] = find_gaze(embedded(), clips, faces, find_head_pose(embedded(), clips, faces))
-    assert 2 <= (~measured).sum() <= 12
+    assert 6 <= (~measured).sum() <= 22  # three blinks
     assert np.median(geometry.degrees_between(gaze[measured], (0, 0, -1))) < 5
 
 

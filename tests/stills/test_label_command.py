@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from avgaze.flows.cli.app import app
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.geometry import degrees_between_poses, gaze_from_angles, rotation_from_head_angles
-from avgaze.pipeline.stills.inputs import Still
+from avgaze.pipeline.stills.inputs import Still, list_stills
 from avgaze.pipeline.stills.labelling import StillLabel
 from avgaze.pipeline.stills.scores import score
 from tests.portraits import ASTRONAUT_CENTRE, astronaut
@@ -42,6 +42,7 @@ def test_every_row_gets_labels_or_a_reason(folder):
     assert (boxed["file"], boxed["gaze_measured"], boxed["problem"]) == ("face.png", True, None)
     assert len(unsure["head_pose"]) == 6
     assert unsure["confidence"] < 0.2 < 0.8 < boxed["confidence"]
+    assert unsure["gaze_confidence"] == 0 < 0.4 < boxed["gaze_confidence"] < 1
     assert (faceless["head_pose"], faceless["gaze"], faceless["problem"]) == (None, None, "no face found")
     assert gone["problem"] == "no such file"
     assert "outside" in outside["problem"]
@@ -57,6 +58,23 @@ def test_the_largest_face_is_labelled(folder):
     frame.save(folder / "two.png")
     label(folder / "two.png", "--out", folder / "l.parquet")
     assert pq.read_table(folder / "l.parquet")["crop_box"].to_pylist()[0][0] > 380
+
+
+def test_a_profile_that_the_mesh_misses_gets_a_head_pose_from_a_labeler_that_needs_none(folder, shared):
+    [still] = [one for one in list_stills([shared / "data/head-pose/labels.csv"]) if one.name == "image01376.jpg"]
+    label(
+        still.path,
+        folder / "cup.jpg",
+        "--out",
+        folder / "l.parquet",
+        "--labelers",
+        "accurate",
+        "--weights",
+        shared / "weights",
+    )
+    profile, cup = pq.read_table(folder / "l.parquet").to_pylist()
+    assert degrees_between_poses(profile["head_pose"], rotation_from_head_angles(still.true_head_deg)) < 15
+    assert (profile["gaze_measured"], cup["problem"]) == (False, "no face found")
 
 
 def test_a_run_that_fails_overwrites_nothing(folder):
@@ -75,6 +93,9 @@ def test_only_an_earlier_table_of_labels_is_replaced(folder):
     label(folder / "face.png", folder / "cup.jpg", "--out", out)
     table = pq.read_table(out)
     assert len(table) == 2
+    pq.write_table(table.drop_columns("gaze_confidence"), out)  # as 0.1.0 wrote it
+    label(folder / "face.png", "--out", out)
+    assert "gaze_confidence" in pq.read_schema(out).names
     pq.write_table(table.append_column("my_notes", [["good", "a cup"]]), out)
     (folder / "text.parquet").write_text("mine")
     for mine in (out, folder / "text.parquet"):
@@ -88,8 +109,10 @@ def test_scores_are_mean_errors_beside_the_constants():
     yaws = [-40, -20, 5, 20, 40]
     stills = [Still("", Path(), None, (0, yaw, 0), (0, yaw)) for yaw in yaws]
     labels = [
-        StillLabel("", [*rotation_from_head_angles([3, yaw, 0]), 0, 0, 5], [*gaze_from_angles([0, -yaw])], True, 0.9)
-        for yaw in yaws[:-1]
+        StillLabel(
+            "", [*rotation_from_head_angles([3, yaw, 0]), 0, 0, 5], [*gaze_from_angles([0, -yaw])], True, 0.905, sure
+        )
+        for yaw, sure in zip(yaws, (0.305, 0.505, 0.705, 0.505), strict=False)
     ]
     head, gaze = score(stills, [*labels, StillLabel("", problem="no face found")])
     assert {row.group: (row.images, round(row.error, 2), round(row.constant_error, 2)) for row in head.rows} == {
@@ -97,7 +120,12 @@ def test_scores_are_mean_errors_beside_the_constants():
         "yaw 10–30°": (2, 1, 6.67),
         "yaw 30–60°": (2, 7.17, 13.33),
         "all": (5, 3.47, 8.33),
-        "most confident 80%": (4, 1, 7.08),
+        "confidence ≥ 0.90": (4, 1, 7.08),
     }
     assert gaze.rows[1].error == pytest.approx(40)
+    assert [(row.group, row.images, round(row.error, 1)) for row in gaze.rows[-3:]] == [
+        ("gaze_confidence ≥ 0.30", 4, 42.5),
+        ("gaze_confidence ≥ 0.50", 3, 30),
+        ("gaze_confidence ≥ 0.70", 1, 10),
+    ]
     assert gaze.correlations[1] < -0.5  # the flipped sign shows

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 from avgaze.labelers.embedded import load_embedded
 from avgaze.labelers.faces import Face
+from avgaze.labelers.gaze import GazeReading
 from avgaze.labelers.geometry import (
     camera_matrix,
     degrees_between,
@@ -27,8 +28,8 @@ MODEL_MM = FACE_MODEL_MM - (FACE_MODEL_MM[:4].mean(0) + FACE_MODEL_MM[4:].mean(0
 
 
 class OpenEyes:
-    def estimate(self, crops, faces, head_poses):
-        return head_direction(head_poses), np.ones(len(crops), bool)
+    def read(self, crops, faces, head_poses):
+        return GazeReading(head_direction(head_poses), np.ones(len(crops), bool), *np.ones((2, len(crops))))
 
 
 def project(points_mm):

@@ -87,7 +87,7 @@ def plan_deletion(corpus: Snapshot, ledger: list[ClipRecord], videos: Sequence[s
         rows=rows,
         chunks=len({chunk_id for chunk_ids in theirs.values() for chunk_id in chunk_ids}),
         reports=stored_reports(root) if records or rows else [],
-        examples=example_files(root, names),
+        examples=example_files(root, names | {record.video_id or "" for record in records}),
         work=[path for path in work_files(root) if _is_about(path, names)],
         downloads=downloads,
         look_alikes=list({record.video_id: record for record in copies}.values()),

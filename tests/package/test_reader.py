@@ -58,10 +58,15 @@ def test_where_selects_rows(root, where, split, wanted):
 
 
 def test_a_condition_reads_only_the_columns_that_it_needs(root, monkeypatch):
-    read, whole = set(), pq.ParquetFile.read
-    monkeypatch.setattr(pq.ParquetFile, "read", lambda file, names, **_: read.update(names) or whole(file, names))
+    read, whole = set(), pq.ParquetFile.read_row_groups
+
+    def watched(file, groups, names, **options):
+        read.add(tuple(names))
+        return whole(file, groups, names, **options)
+
+    monkeypatch.setattr(pq.ParquetFile, "read_row_groups", watched)
     avgaze.open_corpus(root).read(["gaze"], where="source NOT LIKE '%frames%' AND pose_std < 1")
-    assert read == {"video_id", "source", "pose_std"}
+    assert read == {("video_id", "source", "pose_std"), ("video_id", "gaze")}
 
 
 @pytest.mark.parametrize(

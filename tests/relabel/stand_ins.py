@@ -1,5 +1,6 @@
 """Relabelling in the test's own process, with labelers that can be altered, and kills that can be placed."""
 
+import copy
 import os
 import shutil
 import threading
@@ -33,8 +34,9 @@ class Teachers:
             detector=None,
             landmarks=SimpleNamespace(locate=self._watched("landmarks", embedded.landmarks.locate)),
             head_pose=SimpleNamespace(estimate=self._watched("head_pose", embedded.head_pose.estimate)),
-            gaze=SimpleNamespace(estimate=self._watched("gaze", embedded.gaze.estimate)),
+            gaze=copy.copy(embedded.gaze),
         )
+        self._labelers.gaze.read = self._watched("gaze", embedded.gaze.read)
 
     def revise(self, role, alter=lambda answers: answers):
         """Give the role a new fingerprint, and perhaps other answers."""
@@ -62,7 +64,7 @@ class Teachers:
 
 
 def flip_gaze(answers):
-    return answers[0] * [-1, 1, 1], answers[1]
+    return answers._replace(gaze=answers.gaze * [-1, 1, 1])
 
 
 def forget(corpus, *videos):

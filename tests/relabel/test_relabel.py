@@ -44,7 +44,7 @@ def test_only_a_changed_role_and_those_after_it_run(corpus, built, teachers, rol
     assert teachers.relabel(corpus).state == "promoted"
     frames = FRAMES * len(rows(built))
     assert {name for name, crops in teachers.crops.items() if crops >= frames} == in_full
-    assert role == "head_pose" or teachers.crops.keys() == in_full  # confidence looks at one mirrored frame
+    assert in_full or not teachers.crops  # otherwise each confidence looks at one mirrored frame
     assert rows(corpus) == rows(built)
 
 
@@ -114,16 +114,16 @@ def test_a_kill_at_any_step_shows_one_whole_version_and_loses_no_work(corpus, bu
     teachers.revise("gaze")
     with killed_at_each_step(corpus) as copies:
         teachers.relabel(corpus)
-    expected, work_left = rows(built), []
+    expected, all_work, work_left = rows(built), teachers.crops["gaze"], []
     for copy in copies:
         shown = {path.name for path in copy.glob("versions/v0002/*/*")}
         assert not shown or shown == {path.name for path in corpus.glob("versions/v0002/*/*")}
         assert rows(copy) == expected
         teachers.relabel(copy)
-        work_left.append(teachers.crops["gaze"] // FRAMES)
+        work_left.append(teachers.crops["gaze"])
         assert manifest(copy).current == "v0002" and rows(copy) == expected and errors(copy) == []
     assert work_left == sorted(work_left, reverse=True)
-    assert work_left[0] == len(expected) and work_left[-1] == 0 and len(set(work_left)) > 2
+    assert work_left[0] == all_work and work_left[-1] == 0 and len(set(work_left)) > 2
 
 
 def test_a_worker_that_dies_makes_no_version(corpus, teachers):

@@ -1,5 +1,6 @@
 """A corpus of format 1 reads as one of format 2 does, and a build upgrades it without putting a row at risk."""
 
+import errno
 import shutil
 
 import numpy as np
@@ -14,6 +15,7 @@ from avgaze.labelers.loading import fingerprints
 from avgaze.pipeline.corpus.columns import SCHEMA, SCHEMAS
 from avgaze.pipeline.corpus.files import describe
 from avgaze.pipeline.corpus.publish import publish
+from avgaze.pipeline.corpus.shards import ShardWriter
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.corpus.versions import is_same_labeler
 from avgaze.pipeline.corpus.writer import open_writer
@@ -131,6 +133,19 @@ def test_an_upgrade_that_is_killed_at_any_step_is_finished_by_the_next_build(old
         assert rows(copy) in (before, rows(old))
         extend(copy, chunks=5)
         assert rows(copy) == rows(old) and list(manifest(copy).versions) == ["v0001", "v0002"] and errors(copy) == []
+
+
+def test_a_disk_that_fills_during_an_upgrade_loses_nothing(old, extend, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = manifest(old)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(ShardWriter, "finish", full)
+        extend(old)
+    assert manifest(old) == before and errors(old) == [] and not (old / "work/staging").exists()
+    extend(old)
+    assert len(rows(old)) == 6 and errors(old) == []
 
 
 def test_an_upgrade_that_is_held_back_names_a_cure_that_works(old, extend, monkeypatch):

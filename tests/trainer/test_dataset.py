@@ -53,7 +53,7 @@ def assert_items_are_rows(dataset, table):
         assert list(item) == list(row)
         row["frames"] = np.array([decode_jpeg(frame["bytes"]).transpose(2, 0, 1) for frame in row["frames"]])
         for name, value in row.items():
-            np.testing.assert_array_equal(item[name], value, name)
+            np.testing.assert_array_equal(item[name], np.nan if value is None else value, name)
 
 
 @pytest.mark.parametrize("compressed", [False, True])

@@ -1,6 +1,7 @@
 """What Prefect is told of a flow's parameters: no secret, and not every one of a great many inputs."""
 
 import os
+import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ def for_a_call(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Return the parameters of a run in this process, with each secret wrapped so that no message can quote it."""
     prepared = dict(parameters)
     for name, settings in _settings_among(parameters).items():
-        wrapped = {key: SecretStr(str(settings[key])) for key in SECRETS if _is_bare(settings.get(key))}
+        wrapped = {key: _as_secret(settings[key]) for key in SECRETS if _is_bare(settings.get(key))}
         prepared[name] = parameters[name] if isinstance(parameters[name], FlowConfig) else settings | wrapped
     if isinstance(inputs := prepared.get("inputs"), str | os.PathLike):
         prepared["inputs"] = [inputs]
@@ -62,6 +63,11 @@ def _settings_among(parameters: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     for unknown in (key for settings in found.values() for key in settings if key not in known):
         raise UserError(f"{unknown}: {no_such_setting(unknown, known)}")
     return found
+
+
+def _as_secret(value: object) -> SecretStr:
+    """Wrap a secret. yt-dlp's options may come as a list of words."""
+    return SecretStr(shlex.join(map(str, value)) if isinstance(value, list | tuple) else str(value))
 
 
 def _is_bare(secret: object) -> bool:

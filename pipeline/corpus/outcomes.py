@@ -1,5 +1,7 @@
 """What each outcome of a clip and each reason for dropping a window means. Cheap to import."""
 
+NOT_EXAMINED = "not_examined"
+
 # In the order that a window meets them. A clip that gives no chunk takes its commonest reason as its outcome.
 WINDOW_REASONS = {
     "shot_cut": "spans a cut or a dissolve",
@@ -17,6 +19,7 @@ WINDOW_REASONS = {
     "unstable": "the head moves more than --max-pose-std",
     "duplicate": "already in the corpus",
     "split_conflict": "its recording lies in a split that its pin, or another copy, rules out",
+    NOT_EXAMINED: "passed over, since the quota or the target was met",
     "over_quota": "beyond --chunks-per-video",
     "over_target": "beyond --chunks; a larger target takes it",
 }

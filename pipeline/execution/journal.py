@@ -19,7 +19,7 @@ from avgaze.pipeline.corpus.files import short_digest
 from avgaze.pipeline.corpus.manifest import Version
 from avgaze.pipeline.corpus.outcomes import WORKER_ERRORS
 from avgaze.pipeline.corpus.work_files import is_damaged, read_work_file, write_work_file
-from avgaze.pipeline.sources.clips import ClipError
+from avgaze.pipeline.sources.clips import ClipError, Segment
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Note(BaseModel, ser_json_inf_nan="constants"):
     windows_dropped: dict[str, int] = {}
     unstable_pose_std: dict[int, int] = {}
     examples: dict[str, DropExample] = {}  # by reason
+    continued: Segment | None = None  # where a listed face was at the end, if its segment goes on
     trial_samples: list[list[float]] = []
 
     @classmethod
@@ -61,7 +62,7 @@ class Journal:
             elif _NOTE not in read_work_file(path).schema.metadata or read_note(path).outcome in WORKER_ERRORS:
                 path.unlink()  # what stopped the last run may have caused the error
 
-    def entry(self, video_id: str, key: str, part: int = 0) -> Path:
+    def entry(self, video_id: str, key: str, part: int | str = 0) -> Path:
         """Return the path of one job's result, which exists once the job is done."""
         return self._folder / f"{video_id}.{short_digest(key)}.{part}.arrow"
 

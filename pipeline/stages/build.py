@@ -65,7 +65,7 @@ def build_corpus(
     with ExitStack() as stack:
         writer, records, executor = stack.enter_context(_open_build(inputs, out, settings, monitor, open_executor))
         corpus, version = writer.snapshot, writer.snapshot.manifest.version
-        terms = journal_terms(version, version.max_pose_std, corpus.manifest.recipe.speaker_check)
+        terms = journal_terms(version, version.max_pose_std, corpus.manifest.recipe.model_dump())
         journal = Journal(writer.root / JOURNAL, terms)
         journal.discard(key for key, record in records.items() if not may_have_work(record, settings, version))
         teacher_check = TeacherCheck(version, settings.weights, settings.teacher_check)

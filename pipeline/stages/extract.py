@@ -1,11 +1,11 @@
 """The extract stage, which cuts unlabelled chunks from a stretch of one file. It runs in the CPU workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from avgaze.pipeline.chunk import TARGET_FRAME, Chunk
+from avgaze.pipeline.chunk import FRAME_RATE_HZ, TARGET_FRAME, Chunk
 from avgaze.pipeline.crops import decode_jpeg, small_jpeg
 from avgaze.pipeline.execution.executor import Heartbeat, Models
 from avgaze.pipeline.extract.active_speaker import Choice, speakers
@@ -33,6 +33,7 @@ class ExtractTask:
     listed: Segment | None = None
     trial: Trial | None = None  # set while new teachers are being checked
     speaker_check: bool = True
+    wanted: int | None = None  # labelling stops at this many stable chunks
 
 
 def probe_job(path: Path, _: Models, heartbeat: Heartbeat) -> VideoInfo:
@@ -42,7 +43,7 @@ def probe_job(path: Path, _: Models, heartbeat: Heartbeat) -> VideoInfo:
 
 def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extracted:
     """Cut a chunk from each window of the piece in which one face clearly speaks, and count the others by reason."""
-    chunks, dropped = [], DroppedWindows()
+    chunks, dropped, continued = [], DroppedWindows(), None
     # A listed point holds for the segment's first frame, which mostly lies in the window before the first whole one.
     starts_early = piece.listed and piece.listed.start_seconds < window_start_seconds(piece.windows.start) - 0.02
     tracked, unseen = range(piece.windows.start - bool(starts_early), piece.windows.stop), len(piece.windows)
@@ -53,6 +54,8 @@ def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extract
             if features.index not in piece.windows:
                 continue
             unseen -= 1
+            if piece.listed and features.index == piece.windows[-1]:
+                continued = _continued(piece.listed, features)
             if choice.reason or not face_crop:
                 dropped.by_reason[reason := choice.reason or "face_lost"] += 1
                 if reason not in dropped.examples and (jpeg := _example(choice)):
@@ -62,12 +65,21 @@ def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extract
             else:
                 chunks.append(_chunk(piece, features, face_crop, choice.av_score))
     dropped.by_reason.update({"speaker_gone": unseen} if unseen else {})
-    return Extracted(chunks, dropped, piece.max_pose_std, piece.trial)
+    return Extracted(chunks, dropped, piece.max_pose_std, piece.trial, piece.wanted, continued)
 
 
 def extract_and_label(piece: ExtractTask, models: Models, heartbeat: Heartbeat = lambda: None) -> Labelled:
     """Run both stages in one worker, for labelers that need no GPU."""
     return label([extract(piece, models, heartbeat)], models, heartbeat)[0]
+
+
+def _continued(listed: Segment, last: WindowFeatures) -> Segment | None:
+    """The rest of a listed segment. It starts within this piece, so that a cut between the two is seen."""
+    for crop in last.face_crops.values():
+        (x0, y0, x1, y1), (width, height) = crop.crop_box, crop.frame_size_px
+        seconds = window_start_seconds(last.index) + TARGET_FRAME / FRAME_RATE_HZ
+        return replace(listed, start_seconds=seconds, point_xy=((x0 + x1) / 2 / width, (y0 + y1) / 2 / height))
+    return None
 
 
 def _example(choice: Choice) -> bytes | None:

@@ -1,17 +1,15 @@
 """The label stage, which runs the labelers on chunks. A build and a relabel share it, so their numbers agree."""
 
 import copy
-import itertools
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from avgaze.labelers.faces import Box, Face, Floats, Image
 from avgaze.labelers.gaze import find_gaze
-from avgaze.labelers.geometry import head_direction
 from avgaze.labelers.labelling import (
     find_confidence,
     find_head_pose,
@@ -20,12 +18,15 @@ from avgaze.labelers.labelling import (
     without_lost_landmarks,
 )
 from avgaze.labelers.roles import Labelers
-from avgaze.pipeline.chunk import FRAMES, Chunk, Labels, pose_std
+from avgaze.pipeline.chunk import FRAMES, TARGET_FRAME, Chunk, Labels, pose_std
 from avgaze.pipeline.corpus.columns import to_table
-from avgaze.pipeline.crops import decode_jpeg
+from avgaze.pipeline.corpus.outcomes import NOT_EXAMINED
+from avgaze.pipeline.crops import decode_jpeg, small_jpeg
 from avgaze.pipeline.execution.executor import Heartbeat, Models
 from avgaze.pipeline.quality.teacher_check import Sample, Trial
+from avgaze.pipeline.sources.clips import Segment
 from avgaze.pipeline.stages.dropped import DroppedWindows
+from avgaze.pipeline.stages.picking import spread
 
 BATCH_CHUNKS = 16
 
@@ -43,6 +44,8 @@ class Extracted:
     dropped: DroppedWindows
     max_pose_std: float
     trial: Trial | None = None  # set while new teachers are being checked
+    wanted: int | None = None  # labelling stops at this many stable chunks
+    continued: Segment | None = None  # the rest of a listed segment, with its face's new place
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Labelled:
     rows: pa.Table
     dropped: DroppedWindows
     trial_samples: list[Sample]
+    continued: Segment | None = None
 
 
 @dataclass(frozen=True)
@@ -66,23 +70,28 @@ class RelabelJob:
 
 
 def label(pieces: Sequence[Extracted], models: Models, heartbeat: Heartbeat) -> list[Labelled]:
-    """Label the chunks of these pieces, in batches that span them, and keep the stable ones."""
-    chunks, results = [chunk for piece in pieces for chunk in piece.chunks], list[Labels | float]()
-    for at in range(0, len(chunks), BATCH_CHUNKS):
-        heartbeat()
-        results += label_if_stable(models.labelers, chunks[at : at + BATCH_CHUNKS], pieces[0].max_pose_std)
-    remaining = iter(results)
+    """Label the chunks of these pieces, in batches that span them, and keep the stable ones.
+
+    Where only some are wanted, those are spread over the piece, and others take the place of the unstable.
+    """
+    results: list[dict[int, Labels | float]] = [{} for _ in pieces]  # by the chunk's place in its piece
+    while due := [(number, at) for number, piece in enumerate(pieces) for at in _due(piece, results[number])]:
+        for first in range(0, len(due), BATCH_CHUNKS):
+            heartbeat()
+            batch = due[first : first + BATCH_CHUNKS]
+            chunks = [pieces[number].chunks[at] for number, at in batch]
+            labels = label_if_stable(models.labelers, chunks, pieces[0].max_pose_std)
+            for (number, at), result in zip(batch, labels, strict=True):
+                results[number][at] = result
     return [
-        _keep_stable(
-            piece, list(itertools.islice(remaining, len(piece.chunks))), _trial_samples(piece, models, heartbeat)
-        )
-        for piece in pieces
+        _keep_stable(piece, found, _trial_samples(piece, models, heartbeat))
+        for piece, found in zip(pieces, results, strict=True)
     ]
 
 
 def empty_labelled(piece: Extracted) -> Labelled:
     """Return the result for a piece that has no chunks, and so needs no labeler."""
-    return _keep_stable(piece, [], [])
+    return _keep_stable(piece, {}, [])
 
 
 def relabel_chunks(job: RelabelJob, models: Models, heartbeat: Heartbeat) -> tuple[list[Labels], list[Sample]]:
@@ -104,9 +113,9 @@ def label_if_stable(labelers: Labelers, chunks: Sequence[Chunk], max_pose_std: f
         [chunk.crop_box for chunk in chunks],
         faces,
         poses,
-        [spread <= max_pose_std for spread in spreads],
+        [one <= max_pose_std for one in spreads],
     )
-    return [one or spread for one, spread in zip(labels, spreads, strict=True)]
+    return [one or std for one, std in zip(labels, spreads, strict=True)]
 
 
 def label_again(
@@ -140,17 +149,28 @@ def is_kept(labels: Labels, max_pose_std: float) -> bool:
     return all(map(shows_face, labels.faces, labels.head_pose)) and pose_std(labels.head_pose) <= max_pose_std
 
 
-def _keep_stable(piece: Extracted, results: list[Labels | float], samples: list[Sample]) -> Labelled:
+def _due(piece: Extracted, results: Mapping[int, Labels | float]) -> list[int]:
+    unlabelled = [at for at in range(len(piece.chunks)) if at not in results]
+    stable = sum(isinstance(result, Labels) for result in results.values())
+    return unlabelled if piece.wanted is None else spread(unlabelled, piece.wanted - stable)
+
+
+def _keep_stable(piece: Extracted, results: Mapping[int, Labels | float], samples: list[Sample]) -> Labelled:
     kept, labels, dropped = [], [], copy.deepcopy(piece.dropped)
-    for chunk, result in zip(piece.chunks, results, strict=True):
-        if isinstance(result, Labels):
+    for at, chunk in enumerate(piece.chunks):
+        if isinstance(result := results.get(at), Labels):
             kept.append(chunk)
             labels.append(result)
-        elif math.isnan(result):
-            dropped.by_reason["face_lost"] += 1
+        elif result is None:
+            dropped.by_reason[NOT_EXAMINED] += 1
         else:
-            dropped.add_unstable(result)
-    return Labelled(to_table(kept, labels), dropped, samples)
+            if (reason := "face_lost" if math.isnan(result) else "unstable") == "unstable":
+                dropped.add_unstable(result)
+            else:
+                dropped.by_reason[reason] += 1
+            if reason not in dropped.examples:
+                dropped.add_example(reason, chunk.start_seconds, small_jpeg(decode_jpeg(chunk.jpegs[TARGET_FRAME])))
+    return Labelled(to_table(kept, labels), dropped, samples, piece.continued)
 
 
 def _trial_samples(piece: Extracted, models: Models, heartbeat: Heartbeat) -> list[Sample]:
@@ -183,19 +203,12 @@ def _complete(
     wanted: Sequence[bool | np.bool_],
     confidences: list[float] | None = None,
 ) -> list[Labels | None]:
-    """Add gaze, and confidence unless it is given, to the wanted chunks. Gaze needs landmarks in every frame."""
-
-    def chosen(places: list[int]) -> tuple[list[list[Image]], list[list[Face]], list[Floats]]:
-        return [clips[at] for at in places], [faces[at] for at in places], [poses[at] for at in places]
-
+    """Add gaze, and confidence unless it is given, to the wanted chunks."""
     places = [at for at, is_wanted in enumerate(wanted) if is_wanted]
-    confidences = [confidences[at] for at in places] if confidences else find_confidence(labelers, *chosen(places))
+    chosen = [clips[at] for at in places], [faces[at] for at in places], [poses[at] for at in places]
+    gazes = find_gaze(labelers, *chosen, [crop_boxes[at] for at in places])
+    confidences = [confidences[at] for at in places] if confidences else find_confidence(labelers, *chosen)
     labels: list[Labels | None] = [None] * len(clips)
-    for at, confidence in zip(places, confidences, strict=True):
-        unmeasured = np.zeros(len(poses[at]), bool)
-        labels[at] = Labels(faces[at], poses[at], head_direction(poses[at]), unmeasured, confidence, 0.0)
-    rated = {at: one for at, one in enumerate(labels) if one and all(face.has_points for face in one.faces)}
-    gazes = find_gaze(labelers, *chosen(list(rated)), [crop_boxes[at] for at in rated])
-    for (at, one), gaze in zip(rated.items(), gazes, strict=True):
-        labels[at] = replace(one, gaze=gaze.gaze, gaze_measured=gaze.measured, gaze_confidence=gaze.confidence)
+    for at, gaze, confidence in zip(places, gazes, confidences, strict=True):
+        labels[at] = Labels(faces[at], poses[at], gaze.gaze, gaze.measured, confidence, gaze.confidence)
     return labels

@@ -5,30 +5,31 @@ import functools
 import logging
 import shutil
 import threading
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from avgaze.pipeline.corpus.layout import DOWNLOADS
-from avgaze.pipeline.corpus.ledger import CHANGED, FORGOTTEN, ClipRecord, read_ledger
+from avgaze.pipeline.corpus.ledger import FORGOTTEN, ClipRecord, read_ledger
+from avgaze.pipeline.corpus.outcomes import NOT_EXAMINED
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.download.downloader import Downloader, is_download_detail
 from avgaze.pipeline.download.errors import FAILED, NEEDS_ACCOUNT, THROTTLED, UNAVAILABLE, HostError
 from avgaze.pipeline.download.host import Host
 from avgaze.pipeline.execution.executor import Executor, Heartbeat, Models
-from avgaze.pipeline.execution.journal import Journal, Note, read_note, read_rows, write_entry
+from avgaze.pipeline.execution.journal import Journal, Note, read_note, write_entry
 from avgaze.pipeline.execution.monitor import Monitor
 from avgaze.pipeline.quality.teacher_check import TeacherCheck
 from avgaze.pipeline.sources.clips import WRONG_LENGTH, ClipError, Footage
 from avgaze.pipeline.sources.edges import Edges, read_edges
 from avgaze.pipeline.sources.placement import place
+from avgaze.pipeline.stages.clip_pieces import WHOLE_CLIP, ClipPieces
 from avgaze.pipeline.stages.extract import ExtractTask, extract, extract_and_label, probe_job
 from avgaze.pipeline.stages.inputs import Input
 from avgaze.pipeline.stages.label import Labelled
 from avgaze.pipeline.stages.label_batches import LabelBatcher
-from avgaze.pipeline.stages.pieces import pieces_of
+from avgaze.pipeline.stages.pieces import PIECE_WINDOWS, Piece, fill_quota, follow_listed, take_whole_pieces, windows_of
 from avgaze.pipeline.stages.progress import Progress
 from avgaze.pipeline.stages.settings import BuildJobSettings
 from avgaze.pipeline.stages.tasks import Clip, ClipResult, VideoTask
@@ -39,7 +40,6 @@ logger = logging.getLogger(__name__)
 
 _DOWNLOAD_THREADS = 3
 _WAITING_PER_LABEL_DEVICE = 8  # pieces that may wait for labels while the workers extract others
-_MOST_FAILED_PIECES = 3  # of one file; those after the third are not tried
 
 
 class VideoProcessor:
@@ -58,7 +58,7 @@ class VideoProcessor:
     ) -> None:
         self._executor, self._journal, self._teacher_check = executor, journal, teacher_check
         self._monitor, self._progress, self._max_pose_std = monitor, progress, corpus.manifest.version.max_pose_std
-        self._speaker_check = corpus.manifest.recipe.speaker_check is not False
+        self._recipe, self._target = corpus.manifest.recipe, settings.chunks
         self._batcher = LabelBatcher(executor, monitor) if executor.label_devices else None
         self.threads = executor.workers + 1 + _WAITING_PER_LABEL_DEVICE * len(executor.label_devices)
         self._piece_threads = ThreadPoolExecutor(self.threads)
@@ -135,27 +135,30 @@ class VideoProcessor:
             probe = functools.partial(self._executor.run, probe_job, footage.path)
             info = self._monitor.run_task(f"probe {record.video_id} ({record.source})", probe)
             record, footage = self._placed(clip, footage, info)
-            pieces = pieces_of(footage, info, clip.segment)
+            windows = windows_of(footage, info, clip.segment)
         except ClipError as error:
             self._progress.advance(task, share)
-            return _changed(record) if _has_changed(clip) else _failed(record, Note.of_error(error))
-        entries = [self._entry(record, number) for number in range(len(pieces))]
-        whole = ExtractTask(
-            footage, info, record.video_id or "", range(0), self._max_pose_std, clip.segment, None, self._speaker_check
-        )
-        failed: list[int] = []
+            return ClipResult.changed(record) if _has_changed(clip) else ClipResult.failed(record, Note.of_error(error))
+        whole = ExtractTask(footage, info, record.video_id or "", windows, self._max_pose_std, clip.segment)
+        whole = replace(whole, speaker_check=self._recipe.speaker_check is not False)
 
-        def process_piece(number: int) -> None:
-            entry = entries[number]
-            if not entry.exists() and sum(one < number for one in failed[:]) < _MOST_FAILED_PIECES:
-                piece = replace(whole, windows=pieces[number], trial=self._teacher_check.trial)
-                self._extract_and_label(clip, piece, entry)
-            if not entry.exists() or read_note(entry).outcome:
-                failed.append(number)
-            self._progress.advance(task, share / len(pieces), len(read_rows(entry)) if entry.exists() else 0)
+        def run_piece(piece: Piece, entry: Path) -> None:
+            self._extract_and_label(clip, replace(whole, **vars(piece), trial=self._teacher_check.trial), entry)
 
-        list(self._piece_threads.map(process_piece, range(len(pieces))))
-        return _changed(record) if _has_changed(clip) else _finished_pieces(record, entries, pieces)
+        def advance(share_of_clip: float, chunks: int) -> None:
+            self._progress.advance(task, share * share_of_clip, chunks)
+
+        pieces = ClipPieces(windows, functools.partial(self._entry, record), run_piece, advance, self._piece_threads)
+        # Balancing chooses among all of a video's poses.
+        quota, reason = None if self._recipe.balance else task.quota, NOT_EXAMINED
+        if clip.segment:
+            reason = reason if follow_listed(pieces.run, windows, clip.segment, quota) else "speaker_gone"
+        elif quota and quota <= PIECE_WINDOWS:
+            fill_quota(pieces.run, windows, (at + footage.offset_seconds for at in info.keyframe_seconds), quota)
+        else:
+            take_whole_pieces(pieces.run, windows, quota if task.quota else self._target)
+        result = pieces.finish(record, reason)
+        return ClipResult.changed(record) if _has_changed(clip) else result
 
     def _placed(self, clip: Clip, footage: Footage, info: VideoInfo) -> tuple[ClipRecord, Footage]:
         """Give the footage its true offset. An unlisted file that does not fit its name is a video of its own."""
@@ -187,11 +190,11 @@ class VideoProcessor:
         if not _has_changed(clip):  # or the entry would hold one file's footage under another's digest
             write_entry(entry, note, labelled.rows if labelled else None)
 
-    def _entry(self, record: ClipRecord, piece: int = 0) -> Path:
+    def _entry(self, record: ClipRecord, piece: str = WHOLE_CLIP) -> Path:
         return self._journal.entry(record.video_id or "", record.key, piece)
 
     def _recall(self, clip: Clip) -> ClipResult | None:
-        """Look in the journal for a listed clip, which is one piece, so that it need not be fetched again."""
+        """Look in the journal for a listed clip of one piece, so that it need not be fetched again."""
         if not clip.segment or not (entry := self._entry(clip.record)).exists():
             return None
         note = read_note(entry)
@@ -199,7 +202,7 @@ class VideoProcessor:
             entry.unlink()
             return None
         self._remember_download(clip.record, note.detail)
-        return _failed(clip.record, note) if note.outcome else ClipResult(clip.record, [entry])
+        return ClipResult.failed(clip.record, note) if note.outcome else ClipResult(clip.record, [entry])
 
     def _failed_download(self, record: ClipRecord, error: ClipError) -> ClipResult:
         assert self._downloader
@@ -207,7 +210,7 @@ class VideoProcessor:
         may_pass = (FAILED, THROTTLED) if self.proven_host() else (FAILED, THROTTLED, UNAVAILABLE, NEEDS_ACCOUNT)
         if note.outcome not in may_pass:
             write_entry(self._entry(record), note)
-        return _failed(record, note)
+        return ClipResult.failed(record, note)
 
 
 def _edges_job(file: tuple[Path, VideoInfo], _: Models, heartbeat: Heartbeat) -> Edges:
@@ -221,33 +224,10 @@ def _note_of(labelled: Labelled, detail: str) -> Note:
         windows_dropped=counts.by_reason,
         unstable_pose_std=counts.unstable_pose_std,
         examples=counts.examples,
+        continued=labelled.continued,
         trial_samples=labelled.trial_samples,
     )
 
 
-def _finished_pieces(record: ClipRecord, entries: list[Path], pieces: list[range]) -> ClipResult:
-    """The clip's finished pieces, up to its third failure. Its outcome is that of its first failure, if any."""
-    finished, failures, windows_failed = [], list[Note](), Counter[str]()
-    for entry, windows in zip(entries, pieces, strict=True):
-        if len(failures) == _MOST_FAILED_PIECES:
-            windows_failed[failures[-1].outcome or ""] += len(windows)
-        elif not entry.exists():
-            return _changed(record)  # and changed back
-        elif (note := read_note(entry)).outcome:
-            failures.append(note)
-            windows_failed[note.outcome] += len(windows)
-        else:
-            finished.append(entry)
-    return ClipResult(_failed(record, failures[0]).record if failures else record, finished, windows_failed)
-
-
 def _has_changed(clip: Clip) -> bool:
     return bool(clip.hashed and clip.hashed.has_changed())
-
-
-def _changed(record: ClipRecord) -> ClipResult:
-    return ClipResult(record.with_outcome(CHANGED))
-
-
-def _failed(record: ClipRecord, note: Note) -> ClipResult:
-    return ClipResult(record.model_copy(update={"outcome": note.outcome, "detail": note.detail, "host": note.host}))

@@ -11,6 +11,7 @@ from avgaze.pipeline.corpus.columns import with_groups
 from avgaze.pipeline.corpus.examples import ClipExample
 from avgaze.pipeline.corpus.ledger import CHANGED, DONE, DUPLICATE, SPLIT_CONFLICT, ClipRecord, recovered_key
 from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.outcomes import NOT_EXAMINED
 from avgaze.pipeline.corpus.recordings import recording_of
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.corpus.splits import pin_allows
@@ -126,7 +127,8 @@ class Selector:
         choice = SplitChoice(None)
         if stored or any(selection.taken for selection in selections):
             choice = self._splits.choose([clip.record for clip in clips], task.split_pin, lambda: _rows(clips))
-        is_cut_short = any(selection.over_target for selection in selections)
+        stopped_at_target = not task.quota and any(clip.windows_unread[NOT_EXAMINED] for clip in clips)
+        is_cut_short = stopped_at_target or any(selection.over_target for selection in selections)
         for clip, selection in zip(clips, selections, strict=True):
             record = self._record_of(clip, selection, choice, is_cut_short)
             yield record
@@ -175,7 +177,7 @@ class Selector:
         return holder.chunks - left
 
     def _counted(self, clip: ClipResult) -> ClipRecord:
-        dropped, spreads, detail = Counter(clip.windows_failed), Counter[int](), ""
+        dropped, spreads, detail = Counter(clip.windows_unread), Counter[int](), ""
         for note in map(read_note, clip.entries):
             dropped.update(note.windows_dropped)
             spreads.update(note.unstable_pose_std)

@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from avgaze.pipeline.corpus.ledger import ClipRecord
+from avgaze.pipeline.corpus.ledger import CHANGED, ClipRecord
+from avgaze.pipeline.execution.journal import Note
 from avgaze.pipeline.sources.clips import Footage, Segment
 from avgaze.pipeline.sources.digests import HashedFile
 
@@ -38,4 +39,14 @@ class ClipResult:
 
     record: ClipRecord  # with an outcome only if it failed, wholly or in some pieces
     entries: list[Path] = field(default_factory=list)  # in the journal, of the pieces that were finished
-    windows_failed: Counter[str] = field(default_factory=Counter)  # of the other pieces, by outcome
+    windows_unread: Counter[str] = field(default_factory=Counter)  # the others, by reason or failure
+
+    @classmethod
+    def changed(cls, record: ClipRecord) -> "ClipResult":
+        """Make the result of a file that changed while it was read."""
+        return cls(record.with_outcome(CHANGED))
+
+    @classmethod
+    def failed(cls, record: ClipRecord, note: Note) -> "ClipResult":
+        """Make the result of a clip that failed as the note says."""
+        return cls(record.model_copy(update={"outcome": note.outcome, "detail": note.detail, "host": note.host}))

@@ -37,6 +37,7 @@ class VideoInfo:
     audio_stream: int  # NO_STREAM only where `probe` was told that no audio is needed
     origin_seconds: float  # the timestamp that a player shows as 0
     duration_seconds: float
+    keyframe_seconds: tuple[float, ...] = ()  # as a player shows them, and at most one a second
 
 
 @contextmanager
@@ -84,6 +85,7 @@ def probe(path: Path, heartbeat: Callable[[], None] = lambda: None, needs_audio:
         chooser = SoundTrackChooser(tracks)
         first: dict[int, float] = {}
         last: dict[int, float] = {}
+        keyframes: list[float] = []
         decoded_at = {stream.index: float("-inf") for stream in (video, *tracks[:1])}
         for packet in container.demux():
             heartbeat()
@@ -96,6 +98,8 @@ def probe(path: Path, heartbeat: Callable[[], None] = lambda: None, needs_audio:
                 decoded_at[index] = packet.dts * tick
             first[index] = min(first.get(index, float("inf")), stamp * tick)
             last[index] = max(last.get(index, float("-inf")), (stamp + (packet.duration or 0)) * tick)
+            if index == video.index and packet.is_keyframe and not (keyframes and stamp * tick < keyframes[-1] + 1):
+                keyframes.append(stamp * tick)
             chooser.hear(packet, stamp * tick)
         audio = chooser.choice()
         streams = [video] if audio is None else [video, audio]
@@ -110,7 +114,8 @@ def probe(path: Path, heartbeat: Callable[[], None] = lambda: None, needs_audio:
         duration = max(last[stream.index] for stream in streams) - origin
         if duration > MAX_SECONDS:
             raise ClipError("too_long", f"{duration / 3600:.0f} hours; the limit is {MAX_SECONDS // 3600}")
-        return VideoInfo(video.index, NO_STREAM if audio is None else audio.index, origin, duration)
+        shown = tuple(seconds - origin for seconds in keyframes)
+        return VideoInfo(video.index, NO_STREAM if audio is None else audio.index, origin, duration, shown)
 
 
 def _usable_streams(container: InputContainer) -> tuple[Stream, list[Stream]]:

@@ -221,6 +221,22 @@ def test_a_gap_in_the_pictures_does_not_hide_a_cut(models, tmp_path):
     assert extract_and_label(piece, models).rows["start_seconds"].to_pylist() == [0, 0.28, 0.56]
 
 
+@pytest.mark.parametrize("cut_seconds, chunks", [(9, 5), (1.399, 0), (1.3, 0)])
+def test_a_listed_face_is_handed_from_piece_to_piece_but_not_across_a_cut(models, tmp_path, cut_seconds, chunks):
+    path = render_clip(LEFT, tmp_path / "clip.mp4", frame_at=cut_to(SAME_PLACE, cut_seconds))
+    piece = ExtractTask(Footage(path, ""), probe(path), "video", range(5), 0.1, Segment("video", 0, 3, LEFT.face_at, 1))
+    continued = extract_and_label(piece, models).continued
+    rest = continued and extract_and_label(replace(piece, windows=range(5, 10), listed=continued), models).rows
+    assert len(rest or []) == chunks
+
+
+def test_only_the_wanted_chunks_are_labelled_and_an_unstable_one_is_replaced(models, tmp_path):
+    path = render_clip(replace(RIGHT, poses=(Pose(1.4), Pose(1.68, 0, 22))), tmp_path / "clip.mp4")
+    got = extract_and_label(ExtractTask(Footage(path, ""), probe(path), "video", range(10), 0.1, wanted=3), models)
+    assert len(got.rows) == 3 and got.dropped.by_reason == {"unstable": 1, "not_examined": 6}
+    assert np.ptp(got.rows["start_seconds"].to_numpy()) > 1.5
+
+
 def test_two_cuts_in_one_window_do_not_mask_each_other(run):
     def inserted(scene, t):
         return render_frame(SAME_PLACE if 1.19 < t < 1.3 else scene, t)

@@ -18,7 +18,7 @@ from avgaze.pipeline.extract.active_speaker import Choice, speakers
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures, track_shots
 from avgaze.pipeline.filterbank import log_filterbank
 from avgaze.pipeline.sources.clips import Footage
-from avgaze.pipeline.stages.pieces import PIECE_WINDOWS
+from avgaze.pipeline.stages.pieces import PIECE_WINDOWS, divide
 from avgaze.pipeline.video.audio import to_int16
 from avgaze.pipeline.video.container import VideoInfo
 from avgaze.pipeline.video.windows import Window, read_windows, window_start_seconds, windows_within
@@ -57,8 +57,7 @@ def usable_inputs(checkpoint: Checkpoint, wanted: Inputs | None = None) -> set[I
 
 def window_ranges(info: VideoInfo) -> list[range]:
     """Split a video's windows into the ranges that a build would extract."""
-    windows = windows_within(0, info.duration_seconds)
-    return [windows[at : at + PIECE_WINDOWS] for at in range(0, len(windows), PIECE_WINDOWS)]
+    return divide(windows_within(0, info.duration_seconds), PIECE_WINDOWS)
 
 
 def predict(

@@ -86,7 +86,7 @@ def to_rgb(yuv: Plane, colours: Colours) -> Image:
     if not colours.is_hdr and colours.primaries not in _WIDE_GAMUTS:
         rgb = cv2.transform(yuv, _yuv_to_rgb(colours, 255))
         return cast(Image, rgb if colours.bits == 8 else cv2.convertScaleAbs(rgb))
-    levels = cv2.transform(yuv.astype(np.uint16, copy=False), _yuv_to_rgb(colours, _LEVELS - 1))
+    levels: Plane = cv2.transform(yuv.astype(np.uint16, copy=False), _yuv_to_rgb(colours, _LEVELS - 1))
     return _shown(_light_by_level(colours.transfer).take(levels, mode="clip"), colours)
 
 

@@ -90,23 +90,23 @@ def test_untagged_colours_go_by_the_size(upright, tmp_path, width, height, matri
 
 
 @pytest.mark.parametrize(
-    "transfer, primaries, pixels, most_levels",
+    "transfer, primaries, pixels",
     [
-        (PQ, "bt2020", "yuv420p10le", 2),
-        (PQ, "smpte432", "yuv444p10le", 2),
-        # The encoder applies HLG's gamma to each channel, where the standard applies it to luminance.
-        (HLG, "bt2020", "yuv420p10le", 7),
-        (HLG, "bt2020", "yuv420p", 7),
-        ("bt709", "bt2020", "yuv420p10le", 2),
-        ("bt709", "smpte432", "yuv420p", 2),
+        (PQ, "bt2020", "yuv420p10le"),
+        (PQ, "smpte432", "yuv444p10le"),
+        (HLG, "bt2020", "yuv420p10le"),
+        (HLG, "bt2020", "yuv420p"),
+        ("bt709", "bt2020", "yuv420p10le"),
+        ("bt709", "smpte432", "yuv420p"),
     ],
 )
-def test_hdr_and_wide_gamuts_look_like_their_sdr_source(upright, tmp_path, transfer, primaries, pixels, most_levels):
+def test_hdr_and_wide_gamuts_look_like_their_sdr_source(upright, tmp_path, transfer, primaries, pixels):
     picture, box = upright // 2 + 70, (0, 0, 960, 720)  # below the highlights
     converted = f"zscale=t=linear:npl=203,format=gbrpf32le,zscale=p={primaries}:t={transfer}:m=bt2020nc:r=tv:npl=203"
+    converted += ":agamma=0"  # or HLG's gamma is applied to each channel, against the standard
     plain = first_frame(picture, tmp_path, (*YUV, "-vf", AS_BT709))
     frame = first_frame(picture, tmp_path, (*YUV, "-vf", f"{AS_BT709},{converted},format={pixels}"))
-    assert np.abs(frame.view(box, 960, 720).astype(int) - picture).mean() < most_levels
+    assert np.abs(frame.view(box, 960, 720).astype(int) - picture).mean() < 2
     for grey, expected in (frame.thumbnail, plain.thumbnail), (frame.grey_view(box, 64), plain.grey_view(box, 64)):
         assert grey.dtype == np.uint8 and np.abs(grey.astype(int) - expected).mean() < 5
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx
 from prefect.artifacts import create_markdown_artifact
 
+from avgaze.flows.outage import server_is_away
 from avgaze.flows.pipeline_flow import current_run
 from avgaze.flows.redaction import sanitize
 from avgaze.pipeline.corpus.manifest import manifest_path
@@ -18,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 def leave_artifact(key: str, *paragraphs: str) -> None:
     """Attach Markdown to the running flow, if Prefect is recording it."""
-    if not current_run():
+    if not current_run() or server_is_away():
         return
     try:
         create_markdown_artifact(sanitize("\n\n".join(paragraphs)), key=key)

@@ -1,7 +1,7 @@
 """Stops a flow's work on Ctrl-C, on SIGTERM, or when its run is cancelled in Prefect."""
 
-import contextlib
 import contextvars
+import logging
 import signal
 import threading
 from types import FrameType
@@ -12,6 +12,10 @@ import httpx
 from prefect.context import FlowRunContext
 from prefect.exceptions import PrefectException
 
+from avgaze.flows.outage import few_retries, is_outage
+
+logger = logging.getLogger(__name__)
+
 _POLL_SECONDS = 3.0
 
 
@@ -20,12 +24,14 @@ class Cancellation:
 
     A signal also raises KeyboardInterrupt, which ends a wait that does not look at `cancelled`. Prefect itself stops
     only a deployment's runs, so a thread watches the state of this run and of those that it is a subflow of.
+    `server_away` is set while that thread gets no answer.
     """
 
     def __init__(self, cancelled: threading.Event, run: FlowRunContext | None, interrupt: bool) -> None:
         """With `interrupt`, a cancel in Prefect acts as SIGTERM does. That is for work that ignores `cancelled`."""
         self.cancelled, self._run, self._interrupt = cancelled, run, interrupt
         self.signal: int | None = None
+        self.server_away = threading.Event()
         self._in_prefect = False
         self._previous_handlers: dict[int, Any] = {}
         self._ended, self._ending = threading.Event(), threading.Lock()
@@ -73,14 +79,24 @@ class Cancellation:
         """Ask the server whether this run, or a flow that called it, is cancelled or being cancelled."""
         if not (self._run and self._run.flow_run):
             return False
-        client = self._run.client
-        # A server that is briefly away stops no work. RuntimeError: the run has ended, and closed its client.
-        with contextlib.suppress(httpx.HTTPError, PrefectException, RuntimeError):
-            next_id: UUID | None = self._run.flow_run.id
-            while next_id:
-                run: Any = client.read_flow_run(next_id)
-                if run.state and (run.state.is_cancelling() or run.state.is_cancelled()):
-                    return True
-                parent: Any = run.parent_task_run_id and client.read_task_run(run.parent_task_run_id)
-                next_id = parent.flow_run_id if parent else None
-        return False
+        try:
+            with few_retries():
+                is_cancelled = _is_cancelled(self._run.client, self._run.flow_run.id)
+        # RuntimeError: the run has ended, and closed its client.
+        except (httpx.HTTPError, PrefectException, RuntimeError) as error:
+            if is_outage(error) and not self.server_away.is_set():
+                self.server_away.set()
+                logger.warning("The Prefect server does not answer. The work goes on, unrecorded until it does.")
+            return False
+        if self.server_away.is_set():
+            self.server_away.clear()
+            logger.info("The Prefect server answers again.")
+        return is_cancelled
+
+
+def _is_cancelled(client: Any, flow_run_id: UUID) -> bool:
+    run = client.read_flow_run(flow_run_id)
+    if run.state and (run.state.is_cancelling() or run.state.is_cancelled()):
+        return True
+    parent = run.parent_task_run_id and client.read_task_run(run.parent_task_run_id)
+    return bool(parent and parent.flow_run_id) and _is_cancelled(client, parent.flow_run_id)

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 import httpx
@@ -19,6 +19,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from avgaze.flows import parameters
 from avgaze.flows.cancellation import Cancellation
+from avgaze.flows.outage import few_retries, server_is_away, wait_for_server
 from avgaze.flows.redaction import redact
 from avgaze.flows.run_log import logging_to_run
 from avgaze.flows.settings import FlowConfig, Settings, load_settings
@@ -33,6 +34,7 @@ R = TypeVar("R")
 class _Call:
     monitor: Monitor
     signal: int | None = None  # the one that stopped the run
+    until_return: ExitStack = field(default_factory=ExitStack)  # outlasts the flow's function
 
 
 _call: ContextVar[_Call] = ContextVar("call")
@@ -51,7 +53,8 @@ class PipelineFlow(Flow[..., R]):
         given = parameters.for_a_call(inspect.signature(self.fn).bind(*args, **kwargs).arguments)
         token = _call.set(call := _Call(monitor))
         try:
-            result: Any = super().__call__(**given, **options) if record else self.fn(**given)
+            with call.until_return:
+                result: Any = super().__call__(**given, **options) if record else self.fn(**given)
         except ParameterTypeError as error:
             raise UserError(redact(str(error))) from None
         except httpx.HTTPError as error:  # its text quotes the server's URL
@@ -132,11 +135,15 @@ def _run(body: Callable[[], Any], interrupt: bool) -> Any:
     cancellation = Cancellation(call.monitor.cancelled, run, interrupt)
     try:
         with ExitStack() as stack:
+            if run and not is_deployed:
+                stack.callback(_give_up_on_a_lost_server, call)
             stack.callback(_call.reset, _call.set(call))
             if run and run.flow_run:
-                call.monitor.run_task = PrefectTasks()
+                call.monitor.run_task = PrefectTasks(cancellation.server_away)
                 stack.enter_context(logging_to_run(run.flow_run.id))
             stack.enter_context(cancellation)
+            if run and not is_deployed:
+                stack.callback(wait_for_server, cancellation.cancelled)
             result = body()
         if not cancellation.is_requested():
             return result
@@ -158,6 +165,12 @@ def _run(body: Callable[[], Any], interrupt: bool) -> Any:
         run.client.set_flow_run_state(run.flow_run.id, state)
         raise Abort(str(stopped))
     return CancelledState(message=str(stopped), data=stopped)
+
+
+def _give_up_on_a_lost_server(call: _Call) -> None:
+    """Prefect would try for minutes to record how the run ended."""
+    if server_is_away():
+        call.until_return.enter_context(few_retries(0))
 
 
 def _pass_on(number: int) -> None:

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
@@ -30,10 +31,12 @@ class PrefectTasks:
     Results and errors go straight to the caller. Prefect sees neither, as they may be large or quote a secret.
     """
 
-    def __init__(self) -> None:
-        self._context = contextvars.copy_context()
+    def __init__(self, server_away: threading.Event) -> None:
+        self._context, self._server_away = contextvars.copy_context(), server_away
 
     def __call__(self, name: str, work: Callable[[], T]) -> T:
+        if self._server_away.is_set():  # Prefect would queue the task's events, and spend seconds failing on each
+            return work()
         outcome: Future[T] = Future()
 
         def attempt() -> State[None] | None:

@@ -1,6 +1,8 @@
 """Runs a flow for a command: on the user's Prefect server if there is one, and otherwise with no server."""
 
+import logging
 import os
+import threading
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
+_LAST_WORDS_SECONDS = 3
+
 
 def run_flow(flow: "PipelineFlow[R]", *args: Any, title: str | None = None) -> R:
     """Run the flow and return its result. With a `title`, show its progress."""
@@ -22,26 +26,44 @@ def run_flow(flow: "PipelineFlow[R]", *args: Any, title: str | None = None) -> R
     try:
         with progress_bar(title, monitor) if title else nullcontext():
             return flow.run_monitored(monitor, args, {}, record)
-    except (KeyboardInterrupt, SystemExit):
-        console.err.print("Stopped. Finished work is kept: run the same command to go on.")
+    except (KeyboardInterrupt, SystemExit, UserError) as error:
+        if not isinstance(error, UserError):
+            console.err.print("Stopped. Finished work is kept: run the same command to go on.")
+        if record:
+            _exit_soon_if_server_is_away(error)
         raise
+
+
+def _exit_soon_if_server_is_away(error: BaseException) -> None:
+    """Prefect holds up the exit until it has tried to send each queued event, which takes seconds for each."""
+    from avgaze.flows.outage import server_is_away
+
+    if server_is_away():
+        code = error.code if isinstance(error, SystemExit) else 130 if isinstance(error, KeyboardInterrupt) else 1
+        timer = threading.Timer(_LAST_WORDS_SECONDS, os._exit, [code if isinstance(code, int) else 1])
+        timer.daemon = True
+        timer.start()
 
 
 def quieten_prefect() -> None:
     """Keep Prefect's own log off the terminal. Call this before Prefect is imported."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("PREFECT_LOGGING_INTERNAL_LEVEL", "CRITICAL")
+    logging.raiseExceptions = False  # or it prints a line for each batch of records that the server did not take
 
 
 def has_server() -> bool:
     """Return whether the environment or a Prefect profile names a server. Raises UserError if that cannot be used."""
     import httpx
     from prefect import get_client
-    from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
+    from prefect.settings import get_current_settings
+
+    from avgaze.flows.outage import few_retries
 
     if not get_current_settings().api.url:
         return False
     try:
-        with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 1}), get_client(sync_client=True) as client:
+        with few_retries(), get_client(sync_client=True) as client:
             client.read_flows(limit=1)
     except (httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError) as error:
         # The error's own text quotes the URL, which may hold a password.

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.corpora import AVGAZE, avgaze, build, rows
-from tests.flows.server import ended, running, wait_for
+from tests.flows.server import PrefectServer, ended, running, wait_for
 from tests.trainer.corpora import small_corpus
 from tests.video_host import STALL, VideoHost
 
@@ -115,6 +115,22 @@ def test_a_cancelled_build_stops_and_loses_nothing(server, host, tmp_path, stop,
     host.requests.clear()
     build(corpus, listed, url_template=host.secret_template)
     assert set(host.requests) == {"speaker_001"} and len(rows(corpus)) == 10
+
+
+def test_a_build_outlasts_its_server_and_ctrl_c_ends_the_wait_for_it(host, tmp_path):
+    listed, corpus = write_list(tmp_path / "list.csv", "speaker_000", "speaker_001"), tmp_path / "c"
+    command = [AVGAZE, "build", listed, "--out", corpus, "--labelers", "embedded", "--workers", 1, "--no-speaker-check"]
+    with PrefectServer(tmp_path) as doomed:
+        environment = doomed.environment | {"AVGAZE_URL_TEMPLATE": host.secret_template}
+        with running(command, log := tmp_path / "build.log", env=environment) as process:
+            wait_for(lambda: host.requests)
+            doomed.close()
+            wait_for(lambda: "Added" in log.read_text() or process.poll() is not None)
+            process.send_signal(signal.SIGINT)
+            status, said = process.wait(100), log.read_text()
+    assert status == 130 and "Finished work is kept" in said, said
+    assert "Added 10 chunks" in said and len(rows(corpus)) == 10 and (corpus / "reports/v0001.html").exists()
+    assert not any(noise in said for noise in ("Traceback", "EventsWorker", "logging to API", SECRET)), said
 
 
 def test_prefect_yaml_deploys_a_build_that_can_be_cancelled_and_a_scheduled_relabel(server, host, tmp_path):

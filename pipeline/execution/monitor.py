@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
@@ -22,6 +23,23 @@ class TaskRunner(Protocol):
 
 def _call(name: str, work: Callable[[], T]) -> T:
     return work()
+
+
+def when_free(run_task: TaskRunner, processes: int) -> TaskRunner:
+    """Hold each task back until one of so many processes is free, so that its duration includes no wait for one."""
+    free = threading.Semaphore(processes)
+
+    def run(name: str, work: Callable[[], T]) -> T:
+        with ExitStack() as slot:
+            slot.enter_context(free)
+
+            def work_and_release() -> T:
+                with slot:  # the next job need not wait while this one's end is recorded
+                    return work()
+
+            return run_task(name, work_and_release)
+
+    return run
 
 
 @dataclass

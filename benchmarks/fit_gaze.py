@@ -3,7 +3,8 @@
 Usage: python benchmarks/fit_gaze.py STRIPS.csv FACES.csv VIDEO... [--weights DIR]
 
 The tables are those of `avgaze label`, with boxes and true gaze: Columbia Gaze's strips, and whole faces. A file's name
-begins with its person, as in 0002_, person01 or tablet. Everyone in the videos is taken to address the lens.
+begins with its person, as in 0002_, person01 or tablet. Everyone in the videos is taken to address the lens:
+the constants in the source come from 12 videos with 16 such speakers, five of them from GRID.
 The gaps to the mirror image come from the gains now in the source, so paste new gains in and run it once more.
 """
 

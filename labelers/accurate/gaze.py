@@ -65,7 +65,7 @@ class IntelIrisGaze(ReadingGazeEstimator):
         # The network always reads both eyes, so the iris estimate stands in where something covers one.
         network = (sight.gaze(terms, iris_gaze.GAINS)[:, None] @ sight.view)[:, 0]
         head_deg = head_angles_deg(rotation_vector(sight.head))
-        for i in np.flatnonzero(sight.measured & ~sight.one_covered):
+        for i in np.flatnonzero(sight.measured & ~sight.one_covered).tolist():
             network[i] = self._ask(crops[i], sight.meshes[i], head_deg[i])
         return terms | {"network": network[:, :2]}
 

@@ -97,7 +97,8 @@ def well_exposed(patch: Image) -> Image:
 def _blurred(grey: Floats, sigma_px: int) -> Floats:
     # One tall image takes one call. What is measured lies too far inside a patch to see its neighbours.
     tall = grey.reshape(-1, _PATCH_PX)
-    return cv2.GaussianBlur(tall, (6 * sigma_px + 1,) * 2, sigma_px).reshape(grey.shape) if len(grey) else grey
+    blurred = cv2.GaussianBlur(tall, (6 * sigma_px + 1,) * 2, sigma_px) if len(grey) else tall
+    return blurred.astype(np.float32, copy=False).reshape(grey.shape)
 
 
 def _dark_and_light_centres(grey: Floats, outlines: Floats) -> Floats:
@@ -130,9 +131,9 @@ def _cheek_colour(crop: Image, mesh: Face, eye: int) -> Floats:
     return np.sort(samples, 0)[len(samples) // 2].astype(float)
 
 
-def _against_cheek(below: Floats, cheek: Floats) -> tuple[Floats, Floats]:
+def _against_cheek(below_rgb: Image, cheek: Floats) -> tuple[Floats, Floats]:
     """A lens reaches below the eye, and what it reflects is seldom both as bright and as red as skin."""
-    below = below.astype(float)
+    below = below_rgb.astype(float)
     shade = np.sort(below.mean(2))[:, below.shape[1] // 4] / (cheek.mean(1) + 5)
     red, cheek_red = np.median(below[..., 0] - below[..., 2], axis=1), cheek[:, 0] - cheek[:, 2]
     return shade, np.where(cheek_red > 10, (red + 5) / (abs(cheek_red) + 5), 1)

@@ -68,7 +68,7 @@ def _score(title: str, true: Floats, found: Floats, errors: Floats, rating: str,
     groups["all"] = np.arange(len(labels))
     if true.shape[1] == 2:
         groups["eyes measured"] = np.flatnonzero([label.gaze_measured for label in labels])
-    confidences = np.float32([getattr(label, rating) for label in labels])  # as stored, so a filter keeps these rows
+    confidences = np.array([getattr(label, rating) for label in labels], np.float32)  # as they are stored
     for share in _KEPT_SHARES:
         if least := math.floor(100 * np.quantile(confidences, 1 - share, method="higher")) / 100:
             groups[f"{rating} ≥ {least:.2f}"] = np.flatnonzero(confidences >= least)

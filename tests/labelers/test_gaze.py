@@ -140,16 +140,24 @@ def test_a_region_with_no_face_has_no_gaze(labelers):
 
 
 @pytest.mark.parametrize("portrait", ["astronaut", "hopper"])
-def test_gaze_follows_rendered_eyes_and_mirrors_and_rolls_with_the_picture(labelers, portrait):
+def test_gaze_follows_rendered_eyes(labelers, portrait):
     [left], [right] = (crops_of([render_frame(Scene(portrait, eyes_deg=(0, yaw)), 0)]) for yaw in (15, -15))
-    gaze = gaze_in(labelers, left)
-    (_, to_left), (_, to_right) = geometry.gaze_angles_deg([gaze, gaze_in(labelers, right)])
+    gaze, other = gaze_in(labelers, left), gaze_in(labelers, right)
+    (_, to_left), (_, to_right) = geometry.gaze_angles_deg([gaze, other])
     assert to_left > 0 > to_right
     assert 12 < to_left - to_right < 36  # of 30; both labelers see about half of a rendered turn of the eyes
-    assert geometry.degrees_between(geometry.mirror_gaze(gaze_in(labelers, left[:, ::-1])), gaze) < 5
-    rolled = cv2.warpAffine(left, cv2.getRotationMatrix2D((127.5, 127.5), -40, 1), (256, 256))
-    roll = geometry.rotation_matrix([0, 0, np.radians(40)])
-    assert geometry.degrees_between(gaze_in(labelers, rolled), roll @ gaze) < 5
+
+
+def test_gaze_mirrors_and_rolls_with_the_picture(labelers, shared):
+    names = ("closeup_1.mp4", "grid_brbk7n.mpg", "square_glasses.mp4", "near_profile.mp4", "irregular_timing.mp4")
+    crops = [video_crops(shared / "data/video" / name, 2, 3)[0] for name in names]
+    turn = cv2.getRotationMatrix2D((127.5, 127.5), -40, 1)
+    plain, mirrored, rolled = (
+        np.array([gaze_in(labelers, change(crop)) for crop in crops])
+        for change in (np.copy, np.fliplr, lambda crop: cv2.warpAffine(crop, turn, (256, 256)))
+    )
+    assert geometry.degrees_between(geometry.mirror_gaze(mirrored), plain).mean() < 3.5
+    assert geometry.degrees_between(rolled @ geometry.rotation_matrix([0, 0, np.radians(40)]), plain).mean() < 3.5
 
 
 def test_whole_faces_meet_their_target_and_confidence_picks_the_better_half(labelers, shared):

@@ -91,13 +91,15 @@ def _create(entry: Entry, weights_dir: Path | None, device: str) -> Any:
 
 
 def _fingerprint(entry: Entry, weights_dir: Path | None) -> Fingerprint:
-    from avgaze.labelers import labelling
+    from avgaze.labelers import gaze, labelling
     from avgaze.labelers.paper.head_pose import pose_units
 
     cls, files = entry.load_class(), entry.files(weights_dir)
     settings: dict[str, float | int | str] = {}
     if entry.role == "head_pose":
         settings["confidence_revision"] = labelling.CONFIDENCE_REVISION
+    elif entry.role == "gaze":
+        settings["gaze_confidence_revision"] = gaze.GAZE_CONFIDENCE_REVISION
     if entry.name == "img2pose":
         pose_units(files)  # a wrong file fails now, not in a worker
         settings |= AFLW2000_SEARCH._asdict()

@@ -12,7 +12,6 @@ import pytest
 from numpy.testing import assert_allclose
 from pydantic import ValidationError
 
-from avgaze.labelers import labelling
 from avgaze.labelers.checked import CHECKED
 from avgaze.labelers.choice import PRESETS, ROLES, Fingerprint, LabelerChoice
 from avgaze.labelers.errors import UserError
@@ -68,7 +67,13 @@ def test_the_guides_labeler_loads_from_the_current_folder(module):
     [(gaze, measured, _)] = find_gaze(labelers, clips, faces, poses)
     assert_allclose(gaze, head_direction(poses[0]))
     assert measured.all()
-    wanted = {"name": "my_models:FollowsHead", "revision": 1, "weights_sha256": {}, "settings": {}, "licence": "MIT"}
+    wanted = {
+        "name": "my_models:FollowsHead",
+        "revision": 1,
+        "weights_sha256": {},
+        "settings": {"gaze_confidence_revision": 1},
+        "licence": "MIT",
+    }
     assert fingerprints(choice, None, "auto")["gaze"].model_dump() == wanted
 
 
@@ -155,14 +160,18 @@ def test_a_corpus_made_with_an_earlier_paper_preset_keeps_its_detector(detector)
     assert LabelerSettings(labelers="paper", detector="yunet").choice(old) == chosen(labelers="paper") != old
 
 
-def test_a_fingerprint_ignores_the_licence_and_follows_the_confidence_formula(monkeypatch):
+@pytest.mark.parametrize(
+    ("constant", "rated"), [("labelling.CONFIDENCE_REVISION", "head_pose"), ("gaze.GAZE_CONFIDENCE_REVISION", "gaze")]
+)
+def test_a_fingerprint_ignores_the_licence_and_follows_the_confidence_formula(monkeypatch, constant, rated):
     manifest = json.loads((ROOT / "tests/released/0.1.0/corpus/manifests/000002.json").read_text())
     stored = manifest["versions"]["v0001"]["fingerprints"]
     released = {role: Fingerprint(**stored[role] | {"licence": "reworded"}) for role in ROLES}
-    assert fingerprints(PRESETS["embedded"], None, "cpu") == released
-    monkeypatch.setattr(labelling, "CONFIDENCE_REVISION", labelling.CONFIDENCE_REVISION + 1)
+    now = fingerprints(PRESETS["embedded"], None, "cpu")
+    assert [role for role in ROLES if now[role] != released[role]] == ["gaze"]  # 0.1.0 did not rate it
+    monkeypatch.setattr(f"avgaze.labelers.{constant}", 99)
     revised = fingerprints(PRESETS["embedded"], None, "cpu")
-    assert [role for role in ROLES if revised[role] != released[role]] == ["head_pose"]
+    assert [role for role in ROLES if revised[role] != now[role]] == [rated]
 
 
 def answering(role, answer, images=1):

@@ -4,14 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from avgaze.labelers.blinks import in_blink
 from avgaze.labelers.faces import EYE_CORNERS, Box, Face, Floats, Image
 from avgaze.labelers.geometry import degrees_between, head_direction, mirror_gaze, mirror_pose
-from avgaze.labelers.labelling import Clip, _mirrored, flatten, spans_of
+from avgaze.labelers.labelling import Clip, flatten, locate_in_mirror, spans_of
 from avgaze.labelers.roles import GazeEstimator, Labelers
 
 GAZE_CONFIDENCE_REVISION = 1  # in the gaze labeler's fingerprint; raise it when `find_gaze` answers differently
@@ -91,11 +90,8 @@ def find_doubts(
     labelers: Labelers, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats, gaze: Floats, face_px: Floats
 ) -> dict[str, Floats]:
     """Measure what predicts the error of any labeler's gaze. `face_px` is from brow to chin in the source."""
-    mirrors = [cv2.flip(crop, 1).astype(np.uint8, copy=False) for crop in crops]
-    regions = [_mirrored(face.region(), len(crop)) for crop, face in zip(crops, faces, strict=True)]
-    other, measured, *_ = _read(
-        labelers.gaze, mirrors, labelers.landmarks.locate(mirrors, regions), mirror_pose(head_poses), True
-    )
+    mirrors, seen_mirrored = locate_in_mirror(labelers, crops, faces)
+    other, measured, *_ = _read(labelers.gaze, mirrors, seen_mirrored, mirror_pose(head_poses), True)
     return {
         "mirror_gap": np.where(measured, degrees_between(gaze, mirror_gaze(other)), _MIRROR_UNMEASURED_DEG),
         "face_lost": 1 - np.array([face.presence for face in faces]),

@@ -119,12 +119,19 @@ def find_confidence(
 
 
 def _error_by_mirror_deg(labelers: Labelers, crops: Sequence[Image], seen: Sequence[Face], poses: Floats) -> Floats:
-    mirrors = [cv2.flip(crop, 1).astype(np.uint8, copy=False) for crop in crops]
-    regions = [_mirrored(face.region(), len(crop)) for crop, face in zip(crops, seen, strict=True)]
-    seen_mirrored = labelers.landmarks.locate(mirrors, regions)
+    mirrors, seen_mirrored = locate_in_mirror(labelers, crops, seen)
     mirror_gap_deg = degrees_between_poses(poses, mirror_pose(labelers.head_pose.estimate(mirrors, seen_mirrored)))
     doubt = 1 - np.minimum([face.presence for face in seen], [face.presence for face in seen_mirrored])
     return 1.5 + 0.3 * mirror_gap_deg + (turn_deg(poses) / 40) ** 2 + 30 * doubt  # fitted on AFLW2000
+
+
+def locate_in_mirror(
+    labelers: Labelers, crops: Sequence[Image], faces: Sequence[Face]
+) -> tuple[Sequence[Image], list[Face]]:
+    """Flip the crops left to right, and locate their faces again."""
+    mirrors = [cv2.flip(crop, 1).astype(np.uint8, copy=False) for crop in crops]
+    regions = [_mirrored(face.region(), len(crop)) for crop, face in zip(crops, faces, strict=True)]
+    return mirrors, labelers.landmarks.locate(mirrors, regions)
 
 
 def cropped_region(side_px: int) -> Region:

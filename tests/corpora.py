@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from avgaze.flows.settings import Settings
 from avgaze.pipeline.corpus.ledger import read_ledger
-from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.corpus.snapshot import holds_corpus, open_corpus
 from avgaze.pipeline.execution.local import local_executor
 from avgaze.pipeline.relabel.run import relabel_corpus
 from avgaze.pipeline.stages.build import build_corpus
@@ -47,7 +47,12 @@ def logged(notes):
 
 
 def build(out, *inputs, executor=local_executor, monitor=None, **settings):
-    """The real build with real workers, less Prefect. Returns what it told the user."""
+    """The real build with real workers, less Prefect. Returns what it told the user.
+
+    A new corpus has no speaker check unless it is asked for, since most test clips are too short to judge.
+    """
+    if not holds_corpus(Path(out)):
+        settings.setdefault("speaker_check", False)
     with logged([]) as notes:
         build_corpus(inputs, out, Settings(**{"workers": 1} | settings), monitor, executor)
     return notes

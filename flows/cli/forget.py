@@ -100,6 +100,8 @@ def _intentions(deletion: "DeletionPlan", manifest: Manifest, has_damaged_files:
         yield f"  the ledger's records of {', '.join(sources[:_NAMED])}{more}"
     if deletion.reports:
         yield f"  every report ({len(deletion.reports):,}), which `avgaze report` and `avgaze diff` can write again"
+    if deletion.examples:
+        yield f"  {len(deletion.examples):,} pictures of dropped windows"
     if deletion.work:
         yield f"  {len(deletion.work):,} files of work in progress"
     yield from (f"  {path}" for path in deletion.downloads)

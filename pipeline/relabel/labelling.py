@@ -18,7 +18,7 @@ from avgaze.pipeline.corpus.shards import ShardWriter
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.execution.executor import OpenExecutor, WorkerSetup
 from avgaze.pipeline.execution.journal import Journal, Note, read_note, read_rows, write_entry
-from avgaze.pipeline.execution.monitor import Monitor
+from avgaze.pipeline.execution.monitor import Monitor, when_free
 from avgaze.pipeline.execution.ordered import InOrder
 from avgaze.pipeline.quality.teacher_check import Sample, TeacherCheck
 from avgaze.pipeline.relabel.plan import RelabelPlan, Source
@@ -47,6 +47,8 @@ def label_into(
         plan.draft.labelers, plan.weights, settings.device, settings.stall_seconds, settings.workers, True
     )
     with open_executor(setup) if plan.roles else nullcontext() as executor:
+        processes = len(executor.label_devices) or executor.workers if executor else 0
+        run_task, threads = when_free(monitor.run_task, processes), processes + 1
 
         def label(batch: _Batch) -> tuple[list[Labels], list[Sample]]:
             source, rows = batch
@@ -58,11 +60,10 @@ def label_into(
                     jpegs_of(rows), rows["crop_box"].to_pylist(), labels_of(rows), source.roles, teacher_check.trial
                 )
                 name = f"label {len(rows)} chunks from {rows['chunk_id'][0]}"
-                labels, samples = monitor.run_task(name, lambda: executor.run_labelers(relabel_chunks, job))
+                labels, samples = run_task(name, lambda: executor.run_labelers(relabel_chunks, job))
                 write_entry(entry, Note(trial_samples=samples), with_labels(rows, labels).select(_KEPT_COLUMNS))
             return labels_of(read_rows(entry)), read_note(entry).trial_samples
 
-        threads = (len(executor.label_devices) or executor.workers) + 1 if executor else 1
         ahead, interrupt = threads * _BATCHES_AHEAD_PER_THREAD, executor.close if executor else lambda: None
         with InOrder(_batches(corpus, plan.sources), label, threads, ahead, monitor.cancelled, interrupt) as loop:
             try:

@@ -19,7 +19,7 @@ from avgaze.pipeline.download.errors import FAILED, NEEDS_ACCOUNT, THROTTLED, UN
 from avgaze.pipeline.download.host import Host
 from avgaze.pipeline.execution.executor import Executor, Heartbeat, Models
 from avgaze.pipeline.execution.journal import Journal, Note, read_note, write_entry
-from avgaze.pipeline.execution.monitor import Monitor
+from avgaze.pipeline.execution.monitor import Monitor, when_free
 from avgaze.pipeline.quality.teacher_check import TeacherCheck
 from avgaze.pipeline.sources.clips import WRONG_LENGTH, ClipError, Footage
 from avgaze.pipeline.sources.edges import Edges, read_edges
@@ -63,6 +63,7 @@ class VideoProcessor:
         self.threads = executor.workers + 1 + _WAITING_PER_LABEL_DEVICE * len(executor.label_devices)
         self._piece_threads = ThreadPoolExecutor(self.threads)
         self._download_slots = threading.Semaphore(executor.workers + _DOWNLOAD_THREADS)
+        self._run_in_worker = when_free(monitor.run_task, executor.workers)
         self._downloader, self._scratch = None, Path(corpus.root.path, DOWNLOADS)
         if not settings.videos and any(one.is_list for one in inputs):
             host = Host(settings).digest
@@ -133,7 +134,7 @@ class VideoProcessor:
         record = clip.record
         try:
             probe = functools.partial(self._executor.run, probe_job, footage.path)
-            info = self._monitor.run_task(f"probe {record.video_id} ({record.source})", probe)
+            info = self._run_in_worker(f"probe {record.video_id} ({record.source})", probe)
             record, footage = self._placed(clip, footage, info)
             windows = windows_of(footage, info, clip.segment)
         except ClipError as error:
@@ -180,10 +181,10 @@ class VideoProcessor:
         name, labelled = f"extract {piece.video_id} {start:.1f}-{end:.1f} s", None
         try:
             if self._batcher:
-                extracted = self._monitor.run_task(name, lambda: self._executor.run(extract, piece))
+                extracted = self._run_in_worker(name, lambda: self._executor.run(extract, piece))
                 labelled = self._batcher.label(extracted)
             else:
-                labelled = self._monitor.run_task(name, lambda: self._executor.run(extract_and_label, piece))
+                labelled = self._run_in_worker(name, lambda: self._executor.run(extract_and_label, piece))
             note = _note_of(labelled, piece.footage.detail)
         except ClipError as error:
             note = Note.of_error(error)

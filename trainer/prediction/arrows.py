@@ -41,6 +41,7 @@ def write_arrows(
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
         container.metadata["comment"] = ARROWS_COMMENT
         video = container.add_stream("libx264", FRAME_RATE_HZ, {"preset": "veryfast"}, width=width, height=height)
+        video.codec_context.colorspace = 6  # BT.601, which the conversion uses; untagged HD is shown as BT.709
         audio = container.add_stream("aac", SAMPLE_RATE_HZ, layout="mono")
         shown = first
         for window, prediction in zip(windows(), predictions, strict=True):

@@ -25,7 +25,7 @@ import pyarrow.compute as pc
 from avgaze.labelers.embedded import load_embedded
 from avgaze.labelers.faces import Region
 from avgaze.labelers.labelling import refine_landmarks
-from avgaze.pipeline.chunk import CHUNK_SAMPLES, SAMPLE_RATE_HZ
+from avgaze.pipeline.chunk import PAPER_SHAPE, SAMPLE_RATE_HZ
 from avgaze.pipeline.copies import appearance
 from avgaze.pipeline.copies.appearance import LEAST_SIMILARITY, THUMBNAIL_PX, Thumbnails, thumbnail_of
 from avgaze.pipeline.copies.audio import LEAST_PROMINENCE, AudioMatcher
@@ -174,8 +174,10 @@ def report_other_words() -> None:
     for path in sorted((DATA / "video").iterdir()):
         audio = np.frombuffer(ffmpeg("-i", path, "-ac", 1, "-ar", SAMPLE_RATE_HZ, "-f", "s16le", "-"), np.int16)
         first, second = np.array_split(audio, 2)
-        matcher = AudioMatcher(np.lib.stride_tricks.sliding_window_view(first, CHUNK_SAMPLES)[::CHUNK_SAMPLES])
-        found += map(matcher.prominence, np.lib.stride_tricks.sliding_window_view(second, CHUNK_SAMPLES)[::1500])
+        matcher = AudioMatcher(
+            np.lib.stride_tricks.sliding_window_view(first, PAPER_SHAPE.samples)[:: PAPER_SHAPE.samples]
+        )
+        found += map(matcher.prominence, np.lib.stride_tricks.sliding_window_view(second, PAPER_SHAPE.samples)[::1500])
     print(f"Same voice, other words: at most {max(found):.2f} in {len(found):,} windows; limit {LEAST_PROMINENCE}")
 
 

@@ -16,7 +16,7 @@ from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.gaze import find_gaze
 from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks, refine_landmarks
 from avgaze.labelers.loading import load_labelers
-from avgaze.pipeline.chunk import FRAMES
+from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.crops import crop_image
 
 CHUNKS = 8
@@ -39,7 +39,7 @@ def main() -> None:
     cv2.setNumThreads(1)
     labelers, portrait = load_labelers(PRESETS[options.labelers], options.weights, "cpu"), data.astronaut()
     [face] = refine_landmarks(labelers.landmarks, [portrait], labelers.detector.detect([portrait], 60)[0])
-    clips = [[crop_image(portrait, face.crop_box_px())] * FRAMES] * CHUNKS
+    clips = [[crop_image(portrait, face.crop_box_px())] * PAPER_SHAPE.frames] * CHUNKS
     faces = find_landmarks(labelers, clips)
     poses = find_head_pose(labelers, clips, faces)
     steps = {

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from avgaze.labelers.embedded import load_embedded
-from avgaze.pipeline.chunk import FRAMES, SAMPLE_RATE_HZ
+from avgaze.pipeline.chunk import PAPER_SHAPE, SAMPLE_RATE_HZ
 from avgaze.pipeline.extract import av_sync_weights
 from avgaze.pipeline.extract.active_speaker import mouth_steps, speakers
 from avgaze.pipeline.extract.av_sync import (
@@ -28,7 +28,7 @@ from avgaze.pipeline.extract.shots import WindowFeatures, could_speak, track_sho
 from avgaze.pipeline.extract.speech import measure_sound
 from avgaze.pipeline.sources.clips import Footage
 from avgaze.pipeline.video.container import probe
-from avgaze.pipeline.video.windows import read_windows, windows_within
+from avgaze.pipeline.video.windows import read_windows
 
 MOUTH_RIDGE, SOUND_RIDGE = 0.5, 0.1
 SHOT_WINDOWS = {"1.4 s": 5, "2.8 s": 10, "4.8 s": 17}
@@ -46,7 +46,7 @@ class Speaker:
 
 def read_speaker(path, person, labelers):
     info = probe(path)
-    windows = read_windows(Footage(path, ""), info, windows_within(0, info.duration_seconds))
+    windows = read_windows(Footage(path, ""), info, PAPER_SHAPE.windows_within(0, info.duration_seconds))
     shot = max(track_shots(windows, labelers, max_pose_std=0), key=len)
     [(track, _)] = Counter(track for window in shot for track in window.motions).most_common(1)
     motions = [{1: window.motions[track]} if track in window.motions else {} for window in shot]
@@ -127,7 +127,10 @@ def measure(everyone, count, projections):
 
 
 def write_weights(projection, everyone):
-    people, seconds = len({one.person for one in everyone}), sum(len(one.windows) for one in everyone) * FRAMES / 25
+    people, seconds = (
+        len({one.person for one in everyone}),
+        sum(len(one.windows) for one in everyone) * PAPER_SHAPE.frames / 25,
+    )
     lines = [f'"""Written by benchmarks/speaker.py, from {seconds:.0f} s of speech by {people} people."""', ""]
     for name, weights in (("MOUTH", projection.mouth), ("SOUND", projection.sound)):
         lines += [f"{name} = [", *(f"    {row}," for row in weights.round(3).tolist()), "]"]

@@ -19,13 +19,13 @@ import ffmpeg
 import imageio_ffmpeg
 
 from avgaze.labelers.choice import PRESETS
+from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.execution.executor import Models, WorkerSetup
 from avgaze.pipeline.execution.local import usable_cores
 from avgaze.pipeline.sources.clips import Footage
 from avgaze.pipeline.stages.extract import ExtractTask, extract_and_label
 from avgaze.pipeline.video.container import probe
-from avgaze.pipeline.video.windows import windows_within
 
 FFMPEG = imageio_ffmpeg.get_ffmpeg_exe()
 
@@ -73,7 +73,7 @@ def shares_by_stage(paths):
     cv2.setNumThreads(1)
     models, profile = Models(WorkerSetup(PRESETS["embedded"], None, "cpu", 60)), cProfile.Profile()
     pieces = [
-        ExtractTask(Footage(path, ""), info, "", windows_within(0, info.duration_seconds), 0.1)
+        ExtractTask(Footage(path, ""), info, "", PAPER_SHAPE.windows_within(0, info.duration_seconds), 0.1)
         for path in paths
         for info in [probe(path)]
     ]

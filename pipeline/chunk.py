@@ -1,25 +1,74 @@
-"""The fixed sizes of a chunk, and the records that hold its media and its labels."""
+"""The shape of a chunk, and the records that hold its media and its labels."""
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avgaze.labelers.faces import Box, Face, Floats
 
-FRAMES = 7
-TARGET_FRAME = 3
 FRAME_RATE_HZ = 25
-CHUNK_SECONDS = FRAMES / FRAME_RATE_HZ
 SAMPLE_RATE_HZ = 16_000
-CHUNK_SAMPLES = FRAMES * SAMPLE_RATE_HZ // FRAME_RATE_HZ
-FBANK_SHAPE = (55, 40)
-CROP_PX = 256
+FRAME_SAMPLES = SAMPLE_RATE_HZ // FRAME_RATE_HZ
+FBANK_STEPS_PER_FRAME = 8
+FBANK_FILTERS = 40
 JPEG_QUALITY = 92
+ROUNDING_SECONDS = 1e-3  # Matroska's clock ticks in milliseconds
 
 # img2pose's deviations: the paper's "normalized label space".
 POSE_SCALE = np.array([0.2353, 0.5395, 0.1767, 0.1320, 0.1358, 0.3663])
+
+
+@dataclass(frozen=True)
+class ChunkShape:
+    """The length and size of a corpus's chunks, and what counts as a move of the head. The defaults are the paper's."""
+
+    frames: int = 7
+    crop_px: int = 256
+    stability: Literal["pose", "rotation"] = "pose"
+
+    @property
+    def middle_frame(self) -> int:
+        """The index of the frame that is the training target."""
+        return self.frames // 2
+
+    @property
+    def seconds(self) -> float:
+        """How long a chunk lasts."""
+        return self.frames / FRAME_RATE_HZ
+
+    @property
+    def samples(self) -> int:
+        """How many samples of audio a chunk has."""
+        return self.frames * FRAME_SAMPLES
+
+    @property
+    def fbank_shape(self) -> tuple[int, int]:
+        """The steps and filters of a chunk's filterbank."""
+        return self.frames * FBANK_STEPS_PER_FRAME - 1, FBANK_FILTERS
+
+    def start_seconds(self, window: int) -> float:
+        """Return the time in the whole video at which this window starts."""
+        return window * self.frames / FRAME_RATE_HZ
+
+    def windows_within(self, start_seconds: float, end_seconds: float) -> range:
+        """Return the indices of the windows that lie wholly inside this stretch of the whole video."""
+        first = math.ceil((start_seconds - ROUNDING_SECONDS) / self.seconds)
+        return range(first, max(first, math.floor((end_seconds + ROUNDING_SECONDS) / self.seconds)))
+
+    def pose_std(self, head_pose: Floats) -> float:
+        """Measure how much the head moves during a chunk.
+
+        It is the root mean square of the scaled pose's standard deviation across frames, over all six axes or over
+        the three of rotation.
+        """
+        variances = (np.asarray(head_pose, float) / POSE_SCALE).var(axis=0)
+        return float(np.sqrt(variances[: 3 if self.stability == "rotation" else 6].mean()))
+
+
+PAPER_SHAPE = ChunkShape()
 
 
 @dataclass(frozen=True)
@@ -49,9 +98,6 @@ class Labels:
     gaze_confidence: float = math.nan  # of its gaze; NaN in rows that were labelled without one
 
 
-def pose_std(head_pose: Floats) -> float:
-    """Measure how much the head moves during a chunk.
-
-    It is the root mean square, over the six axes, of the scaled pose's standard deviation across frames.
-    """
-    return float(np.sqrt((np.asarray(head_pose, float) / POSE_SCALE).var(axis=0).mean()))
+# Until the trainer takes the shape from its corpus.
+FRAMES, TARGET_FRAME, CROP_PX = PAPER_SHAPE.frames, PAPER_SHAPE.middle_frame, PAPER_SHAPE.crop_px
+CHUNK_SAMPLES, FBANK_SHAPE = PAPER_SHAPE.samples, PAPER_SHAPE.fbank_shape

@@ -1,11 +1,13 @@
 """Cutting the square face crop from an image, and converting it to and from JPEG."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from avgaze.labelers.faces import Box, Image
 from avgaze.labelers.patches import cut_patch, patch_to_image
-from avgaze.pipeline.chunk import CROP_PX, JPEG_QUALITY
+from avgaze.pipeline.chunk import JPEG_QUALITY, PAPER_SHAPE
 
 SMALL_PX = 128
 
@@ -13,7 +15,8 @@ SMALL_PX = 128
 def crop_image(image: Image, box: Box) -> Image:
     """Cut out the square box at 256 × 256 pixels. Whatever lies past the image's edge is black."""
     x0, y0, x1, y1 = box
-    return cut_patch(image, patch_to_image((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, 0.0, CROP_PX), CROP_PX)
+    side_px = PAPER_SHAPE.crop_px
+    return cut_patch(image, patch_to_image((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, 0.0, side_px), side_px)
 
 
 def padded_share(box: Box, width: float, height: float) -> float:
@@ -41,3 +44,8 @@ def decode_jpeg(data: bytes) -> Image:
     if image is None:
         raise ValueError("not a JPEG picture")
     return image.astype(np.uint8, copy=False)
+
+
+def middle_picture(jpegs: Sequence[bytes]) -> Image:
+    """Decode a chunk's middle frame."""
+    return decode_jpeg(jpegs[len(jpegs) // 2])

@@ -38,7 +38,7 @@ def draw_labels(frame: ArrayLike, pose: ArrayLike, gaze: ArrayLike, gaze_measure
     if image.ndim != 3 or 3 not in image.shape[::2] or image.dtype != np.uint8:
         raise ValueError(f"frame must be uint8, H × W × 3 or 3 × H × W, not {image.dtype} of shape {image.shape}.")
     if np.shape(pose) not in ((3,), (6,)) or np.shape(gaze) != (3,):
-        raise ValueError("pose and gaze must be one frame's, of 6 and 3 numbers. The middle frame of a chunk is [3].")
+        raise ValueError("pose and gaze must be one frame's, of 6 and 3 numbers. The middle of seven frames is [3].")
     image = np.array(image if image.shape[2] == 3 else np.moveaxis(image, 0, -1), order="C")
     height, width = image.shape[:2]
     thickness = max(1, round(width / 128))

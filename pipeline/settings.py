@@ -84,9 +84,23 @@ class BuildSettings(BaseModel):
         "Default: as before, or as a list's name says, or random.",
     )
     seed: int | None = Field(None, ge=0, description="Seeds the order of a list's videos. Default: the corpus's, or 0.")
+    chunk_frames: int | None = Field(
+        None, ge=3, le=25, description="Frames in a chunk, an odd number, at 25 a second. Default: the corpus's, or 7."
+    )
+    crop_px: int | None = Field(None, ge=128, le=512, description="A crop's side. Default: the corpus's, or 256.")
+    stability: Literal["pose", "rotation"] | None = Field(
+        None, description="What --max-pose-std measures: rotation and translation, or rotation. Default: pose."
+    )
     speaker_check: bool | None = Field(
         None, description="Drop a face that is still, dubbed or out of step. Default: the corpus's, or on."
     )
     videos: Path | None = Field(None, description="Take a list's videos from this folder and download nothing.")
     retry: list[str] = Field([], description="Try again the clips with this outcome. Repeatable.")
     stall_seconds: float = Field(60, gt=0, description="Give up a clip whose worker makes no progress for this long.")
+
+    @field_validator("chunk_frames")
+    @classmethod
+    def _odd_frames(cls, frames: int | None) -> int | None:
+        if frames and frames % 2 == 0:
+            raise ValueError("must be odd, so that a chunk has a middle frame")
+        return frames

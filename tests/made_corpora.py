@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from avgaze.labelers.choice import PRESETS, ROLES, Fingerprint
 from avgaze.labelers.faces import Face
 from avgaze.labelers.geometry import gaze_from_angles, rotation_from_head_angles
-from avgaze.pipeline.chunk import CHUNK_SAMPLES, CHUNK_SECONDS, FRAMES, Chunk, Labels
+from avgaze.pipeline.chunk import PAPER_SHAPE, Chunk, Labels
 from avgaze.pipeline.corpus.columns import to_table
 from avgaze.pipeline.corpus.ledger import DONE, ClipRecord, tally, write_ledger_file
 from avgaze.pipeline.corpus.manifest import FORMAT, Funnel, Manifest, Recipe
@@ -32,23 +32,27 @@ def rendered_jpeg(scene, t, alter=lambda frame: frame):
 
 @cache
 def _media(seed):
-    scene = Scene(("hopper", "astronaut")[seed % 2], seconds=CHUNK_SECONDS, seed=seed)
-    return tuple(rendered_jpeg(scene, frame / 25) for frame in range(FRAMES)), render_audio(scene)[:CHUNK_SAMPLES]
+    scene = Scene(("hopper", "astronaut")[seed % 2], seconds=PAPER_SHAPE.seconds, seed=seed)
+    return tuple(rendered_jpeg(scene, frame / 25) for frame in range(PAPER_SHAPE.frames)), render_audio(scene)[
+        : PAPER_SHAPE.samples
+    ]
 
 
 def video_rows(video_id, chunks=3, *, seed=0, source=None, angles=(0, 0, 0), confidence=0.8, measured=True, jpegs=None):
     """`angles` and `confidence` may differ by chunk; so may `jpegs`, which gives one picture a chunk."""
     frames, audio = _media(seed)
     first = Chunk("", video_id, source or f"{video_id}.mp4", 0, (10, 10, 230, 230), 0, frames, audio, 0.5)
-    records = [replace(first, chunk_id=f"{video_id}-{n}", start_seconds=n * CHUNK_SECONDS) for n in range(chunks)]
+    records = [replace(first, chunk_id=f"{video_id}-{n}", start_seconds=n * PAPER_SHAPE.seconds) for n in range(chunks)]
     if jpegs:
-        records = [replace(record, jpegs=(jpeg,) * FRAMES) for record, jpeg in zip(records, jpegs, strict=True)]
+        records = [
+            replace(record, jpegs=(jpeg,) * PAPER_SHAPE.frames) for record, jpeg in zip(records, jpegs, strict=True)
+        ]
     labels = [
         Labels(
-            faces=[Face(np.zeros((68, 3), np.float32), 1.0)] * FRAMES,
-            head_pose=np.tile([*rotation_from_head_angles(turn), 0, 0, 4], (FRAMES, 1)),
-            gaze=np.tile(gaze_from_angles(turn[:2]), (FRAMES, 1)),
-            gaze_measured=np.full(FRAMES, measured),
+            faces=[Face(np.zeros((68, 3), np.float32), 1.0)] * PAPER_SHAPE.frames,
+            head_pose=np.tile([*rotation_from_head_angles(turn), 0, 0, 4], (PAPER_SHAPE.frames, 1)),
+            gaze=np.tile(gaze_from_angles(turn[:2]), (PAPER_SHAPE.frames, 1)),
+            gaze_measured=np.full(PAPER_SHAPE.frames, measured),
             confidence=sure,
             gaze_confidence=sure / 2,
         )

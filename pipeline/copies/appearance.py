@@ -12,7 +12,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from avgaze.labelers.faces import Floats
-from avgaze.pipeline.chunk import CROP_PX
 
 REVISION = 1  # raise it when `thumbnail_of` changes, so that cached thumbnails are made again
 THUMBNAIL_PX = 24
@@ -22,7 +21,7 @@ LEAST_SUMMARY_SIMILARITY = 0.8
 
 Thumbnails = NDArray[np.uint8]  # … × 24 × 24 of brightness; 0 is outside the frame
 
-_DECODED_PX = CROP_PX // 4
+_DECODED_PX = 64
 _BLACK = 10  # padding and letterbox bars are no brighter, even after compression
 _FACE = (slice(None), slice(6, 18), slice(6, 17))  # of the gradients: brow to chin, which the tightest crop still shows
 _KNEE = 0.3  # of the face's mean gradient; stronger edges count alike, so that no caption outweighs a face
@@ -39,8 +38,9 @@ _WARP_FLAGS = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 def thumbnail_of(jpeg: bytes) -> Thumbnails:
     """Shrink a JPEG crop to a grey thumbnail, with its black borders set to 0. Raises ValueError if it is no crop."""
     grey = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_REDUCED_GRAYSCALE_4) if jpeg else None
-    if grey is None or grey.shape != (_DECODED_PX, _DECODED_PX):
+    if grey is None or grey.shape[0] != grey.shape[1]:
         raise ValueError("not a JPEG crop")
+    grey = cv2.resize(grey, (_DECODED_PX, _DECODED_PX), interpolation=cv2.INTER_AREA)
     down, across = _inside(grey.max(axis=1)), _inside(grey.max(axis=0))
     rows, columns = _blur(_DECODED_PX, THUMBNAIL_PX, 0.4) * down, _blur(_DECODED_PX, THUMBNAIL_PX, 0.4) * across
     seen = np.outer(rows.sum(axis=1), columns.sum(axis=1))

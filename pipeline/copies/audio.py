@@ -4,6 +4,8 @@ However a copy is shifted, the first or the last 128 ms of a stored chunk lie wi
 Spectrograms say which stored excerpts are worth trying, and the whitened waveforms decide.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import scipy.fft
 import scipy.signal
@@ -33,15 +35,18 @@ _PEAK_SAMPLES = 24
 class AudioMatcher:
     """Compares windows of audio with the stored audio of one video."""
 
-    def __init__(self, audio: NDArray[np.int16]) -> None:
-        changing = audio[[not _is_steady(window) for window in audio]]
-        self._excerpts = np.concatenate([changing[:, :_EXCERPT_SAMPLES], changing[:, -_EXCERPT_SAMPLES:]])
+    def __init__(self, audio: Iterable[NDArray[np.int16]]) -> None:
+        changing = [_padded(window) for window in audio if not _is_steady(window)]
+        self._excerpts = [
+            one[part] for part in (np.s_[:_EXCERPT_SAMPLES], np.s_[-_EXCERPT_SAMPLES:]) for one in changing
+        ]
         self._patterns = np.array([_patterns(excerpt)[0] for excerpt in self._excerpts])
 
     def prominence(self, window: NDArray[np.int16]) -> float:
         """Score from 0 to 1 how far the window's best alignment with a stored excerpt stands above all others."""
         if not len(self._excerpts):
             return 0.0
+        window = _padded(window)
         likeness = (self._patterns @ _patterns(window).T).max(axis=1)
         closest = np.argsort(-likeness, kind="stable")[:_CANDIDATES]
         candidates = closest[likeness[closest] > _LEAST_LIKENESS].tolist()
@@ -53,6 +58,11 @@ class AudioMatcher:
     def matches(self, audio: NDArray[np.int16]) -> bool:
         """Tell whether any of these windows repeats a stored excerpt."""
         return any(self.prominence(window) >= LEAST_PROMINENCE for window in audio)
+
+
+def _padded(window: NDArray[np.int16]) -> NDArray[np.int16]:
+    """Give a chunk of three frames, which is shorter than an excerpt, room to be shifted in."""
+    return np.pad(window, _FRAME_SAMPLES) if len(window) < _EXCERPT_SAMPLES else window
 
 
 def _band_powers(samples: NDArray[np.int16]) -> Floats:

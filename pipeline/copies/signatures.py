@@ -12,7 +12,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.chunk import TARGET_FRAME
 from avgaze.pipeline.copies import appearance
 from avgaze.pipeline.copies.appearance import THUMBNAIL_PX, Thumbnails, thumbnail_of
 from avgaze.pipeline.corpus.files import atomic_file
@@ -96,7 +95,7 @@ def _checksum(shard: Shard, payload: bytes) -> bytes:
 
 
 def _thumbnails(rows: pa.Table) -> list[Thumbnails]:
-    return [thumbnail_of(frames[TARGET_FRAME]["bytes"].as_py()) for frames in rows["frames"]]
+    return [thumbnail_of(frames[len(frames) // 2]["bytes"].as_py()) for frames in rows["frames"]]
 
 
 def _named(rows: pa.Table, thumbnails: list[Thumbnails]) -> Signatures:

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avgaze.pipeline.chunk import CHUNK_SAMPLES
 from avgaze.pipeline.copies.audio import AudioMatcher
 from avgaze.pipeline.copies.signatures import digests_of
 from avgaze.pipeline.corpus.columns import to_numpy
@@ -48,4 +47,4 @@ def matcher_of(stored: Iterable[pa.Table]) -> AudioMatcher:
         windows.update(zip(digests_of(rows).tolist(), map(np.copy, to_numpy(rows, "audio")), strict=True))
         if len(windows) > _MOST_CHUNKS:
             windows = {digest: windows[digest] for digest in sorted(windows)[:_MOST_CHUNKS]}
-    return AudioMatcher(np.array([windows[digest] for digest in sorted(windows)], np.int16).reshape(-1, CHUNK_SAMPLES))
+    return AudioMatcher([windows[digest] for digest in sorted(windows)])

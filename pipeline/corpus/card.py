@@ -15,24 +15,27 @@ COLUMNS = {
     "start_seconds": ("float64", "When the first frame is shown in the whole source video"),
     "crop_box": ("4 float32", "x0, y0, x1, y1 of the crop in the source frame, in pixels"),
     "padded_share": ("float32", "The share of the crop that lies outside the frame, and is black"),
-    "frames": ("7 × {bytes, path}", "JPEG, 256 × 256, 25 a second"),
-    "audio": ("4480 int16", "The same 280 ms; mono, 16 kHz"),
-    "fbank": ("55 × 40 float32", "Log mel filterbank of `audio`, scaled to zero mean and unit variance"),
+    "frames": ("{frames} × {{bytes, path}}", "JPEG, {crop_px} × {crop_px}, 25 a second"),
+    "audio": ("{samples} int16", "The same {ms} ms; mono, 16 kHz"),
+    "fbank": ("{steps} × 40 float32", "Log mel filterbank of `audio`, scaled to zero mean and unit variance"),
     "av_score": ("float32", "How well this face's lips follow the sound; higher is better"),
-    "landmarks": ("7 × N × 3 float32", "Pixels of the crop, then depth or NaN; the first 68 are in iBUG order"),
-    "face_presence": ("7 float32", "0..1, the landmarker's belief that it saw a face"),
-    "head_pose": ("7 × 6 float32", "A rotation vector in radians, then a translation"),
-    "gaze": ("7 × 3 float32", "A unit vector from the face outward"),
-    "gaze_measured": ("7 bool", "False where the eyes could not be read, and `gaze` is the head's direction"),
-    "confidence": ("float32", "0..1 for the fourth frame's head pose; expect larger errors where it is lower"),
+    "landmarks": (
+        "{frames} × N × 3 float32",
+        "Pixels of the crop, then depth or NaN; 68 in iBUG order come first. All NaN in some profiles",
+    ),
+    "face_presence": ("{frames} float32", "0..1, the landmarker's belief that it saw a face"),
+    "head_pose": ("{frames} × 6 float32", "A rotation vector in radians, then a translation"),
+    "gaze": ("{frames} × 3 float32", "A unit vector from the face outward"),
+    "gaze_measured": ("{frames} bool", "False where the eyes could not be read, and `gaze` is the head's direction"),
+    "confidence": ("float32", "0..1 for the middle frame's head pose; expect larger errors where it is lower"),
     "pose_std": ("float32", "How much the head moves during the chunk"),
     "group_id": ("string", "The source recording, with its pieces and copies; a group lies in one split"),
-    "head_pitch_deg": ("float32", "Of the fourth frame; positive looks up"),
-    "head_yaw_deg": ("float32", "Of the fourth frame; positive looks to the image's left"),
-    "head_roll_deg": ("float32", "Of the fourth frame; positive is clockwise"),
-    "gaze_pitch_deg": ("float32", "Of the fourth frame; positive looks up"),
-    "gaze_yaw_deg": ("float32", "Of the fourth frame; positive looks to the image's left"),
-    "gaze_confidence": ("float32", "0..1 for the fourth frame's gaze, or null if it was labelled without one"),
+    "head_pitch_deg": ("float32", "Of the middle frame; positive looks up"),
+    "head_yaw_deg": ("float32", "Of the middle frame; positive looks to the image's left"),
+    "head_roll_deg": ("float32", "Of the middle frame; positive is clockwise"),
+    "gaze_pitch_deg": ("float32", "Of the middle frame; positive looks up"),
+    "gaze_yaw_deg": ("float32", "Of the middle frame; positive looks to the image's left"),
+    "gaze_confidence": ("float32", "0..1 for the middle frame's gaze, or null if it was labelled without one"),
 }
 _COLUMN_COUNTS = {1: 17, 2: len(COLUMNS)}  # by format, each of which adds its columns at the end
 
@@ -47,8 +50,9 @@ tags: [gaze-estimation, head-pose-estimation, audio-visual]
 
 # Talking-head chunks with head pose and gaze, version {version.name}
 
-Each row is 280 ms of one speaker: seven crops of the face, the sound, and labels for every frame. The fourth frame is
-the training target. **Every label was made by a model**, so each carries that model's errors and biases.
+Each row is {ms} ms of one speaker: {frames} crops of the face, the sound, and labels for every frame.
+The middle frame is the training target.
+**Every label was made by a model**, so each carries that model's errors and biases.
 
 ```python
 import datasets
@@ -80,13 +84,14 @@ rendered, and stays under its owners' terms: this card grants no rights to it.
 
 ## Conventions
 
-- Labels are in the crop's camera: x right, y down, z away from the lens, a focal length of 512 px, and the principal
-  point at the centre.
+- Labels are in the crop's camera: x right, y down, z away from the lens, a focal length of {focal_px} px, and the
+  principal point at the centre.
 - A rotation of zero faces the lens, and the gaze (0, 0, −1) looks into it from the crop's centre.
 - Translation is in img2pose's units, in which the outer corners of the eyes are 0.83 apart.
-- One square serves all seven frames. It is centred between the eyes and the base of the nose in the fourth, and its
-  side is twice the distance from brow to chin.
-- `pose_std = sqrt(mean(var(head_pose / s, axis=0)))`, with s = (0.2353, 0.5395, 0.1767, 0.1320, 0.1358, 0.3663).
+- One square serves all frames. It is centred between the eyes and the base of the nose in the middle one, and
+  its side is twice the distance from brow to chin.
+- `pose_std = sqrt(mean(var(head_pose / s, axis=0)))`, with s = (0.2353, 0.5395, 0.1767, 0.1320, 0.1358, 0.3663).\
+{stability}
 
 ## Origin
 
@@ -117,14 +122,19 @@ def dataset_card(manifest: Manifest, version: Version) -> str:
         for role, used in version.fingerprints.items()
     ]
     columns = list(COLUMNS.items())[: _COLUMN_COUNTS[version.format]]
+    shape = manifest.recipe.shape
+    sizes = {"frames": shape.frames, "crop_px": shape.crop_px, "samples": shape.samples, "steps": shape.fbank_shape[0]}
+    sizes |= {"ms": round(1000 * shape.seconds), "focal_px": 2 * shape.crop_px}
     return _CARD.format(
+        **sizes,
+        stability="\n  Only the three components of rotation count." * (shape.stability == "rotation"),
         version=version,
         title=json.dumps(f"avgaze corpus, version {version.name}"),
         configs=_configs(version, version.folder),
         counts="\n".join(counts),
         notes="".join(f"\n{note}" for note in notes),
         labelers="\n".join(labelers),
-        columns="\n".join(f"| `{name}` | {kind} | {meaning} |" for name, (kind, meaning) in columns),
+        columns="\n".join(f"| `{name}` | {kind} | {meaning} |" for name, (kind, meaning) in columns).format(**sizes),
         parent=f" from the chunks of {version.parent}" if version.parent else "",
         libraries=", ".join(f"{name} {number}" for name, number in version.libraries.items()),
     )

@@ -1,11 +1,14 @@
 """The manifest: one numbered JSON file a commit, which describes the whole corpus. Cheap to import."""
 
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
 
 from avgaze.labelers.choice import Fingerprint, LabelerChoice
+
+if TYPE_CHECKING:
+    from avgaze.pipeline.chunk import ChunkShape
 
 FORMAT = 2
 
@@ -87,6 +90,16 @@ class Recipe(BaseModel):
     balance: bool = False
     seed: int = 0
     speaker_check: bool | None = None  # None: built before there was one, so the next build chooses
+    chunk_frames: int = 7
+    crop_px: int = 256
+    stability: Literal["pose", "rotation"] = "pose"
+
+    @property
+    def shape(self) -> "ChunkShape":
+        """The shape of the corpus's chunks."""
+        from avgaze.pipeline.chunk import ChunkShape  # brings NumPy, which `status` need not wait for
+
+        return ChunkShape(self.chunk_frames, self.crop_px, self.stability)
 
 
 class Manifest(BaseModel):

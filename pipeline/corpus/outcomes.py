@@ -9,7 +9,7 @@ WINDOW_REASONS = {
     "sound_missing": "the sound track has a gap there",
     "silent": "digitally silent",
     "no_face": "no face found",
-    "face_lost": "the face is not seen in all seven frames",
+    "face_lost": "the face is not seen in every frame",
     "speaker_gone": "after the listed face's shot",
     "still_picture": "a photo or a frozen picture",
     "no_speech": "the sound is a tone or noise, and not speech",

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus import snapshot
-from avgaze.pipeline.corpus.columns import SCHEMA, with_groups
+from avgaze.pipeline.corpus.columns import COLUMNS, schema_for, with_groups
 from avgaze.pipeline.corpus.groups import video_groups
 from avgaze.pipeline.corpus.ledger import read_ledger
-from avgaze.pipeline.corpus.manifest import SPLITS, Shard, Split
+from avgaze.pipeline.corpus.manifest import FORMAT, SPLITS, Shard, Split
 from avgaze.pipeline.corpus.reading import open_shard, read_table
 from avgaze.pipeline.corpus.snapshot import Snapshot, without_secrets
 
-_SCHEMA = SCHEMA.append(pa.field("split", pa.string()))
+_NAMES = [*COLUMNS[FORMAT], "split"]
 
 
 def open_corpus(path_or_url: str | os.PathLike[str], version: str | None = None) -> "Corpus":
@@ -68,7 +68,16 @@ class Corpus:
     @property
     def columns(self) -> list[str]:
         """The names of the columns, which are the same in every format, and `split`."""
-        return _SCHEMA.names
+        return _NAMES
+
+    def schema(self, columns: Sequence[str] | None = None) -> pa.Schema:
+        """Return the schema of these columns, or of all. Raises UserError for a name that is no column."""
+        names = _NAMES if columns is None else [columns] if isinstance(columns, str) else dict.fromkeys(columns)
+        if not names or (unknown := [name for name in names if name not in _NAMES]):
+            problem = f"There is no column {unknown[0]!r}" if names else "Name at least one column"
+            raise UserError(f"{problem}. The columns are {', '.join(_NAMES)}.")
+        whole = schema_for(self.snapshot.manifest.recipe.chunk_frames).append(pa.field("split", pa.string()))
+        return pa.schema([whole.field(name) for name in names])
 
     def read(
         self, columns: Sequence[str] | None = None, split: Split | None = None, where: str | None = None
@@ -79,18 +88,18 @@ class Corpus:
         and defaults to all three. `where` is a DuckDB SQL condition on one row, such as "confidence > 0.8".
         Raises UserError for an unknown column or split, a bad condition, or a shard that cannot be read.
         """
-        schema = schema_of(columns)
+        schema = self.schema(columns)
         return pa.concat_tables([schema.empty_table(), *(part.table for part in self.scan(columns, split, where))])
 
     def scan(
         self, columns: Sequence[str] | None = None, split: Split | None = None, where: str | None = None
     ) -> Iterator["ShardRows"]:
         """Yield what `read` would return, one shard at a time, so that memory stays flat."""
-        schema = schema_of(columns)
+        schema = self.schema(columns)
         if split is not None and split not in SPLITS:
             raise UserError(f"There is no split {split!r}. The splits are {', '.join(SPLITS)}.")
         splits = [split] if split else SPLITS
-        with _condition(where) as (needed, evaluate):
+        with _condition(where, self.schema()) as (needed, evaluate):
             corpus = refreshed(self.snapshot, splits)
             forgotten = pa.array(corpus.manifest.forgotten, pa.string())
             shards = [shard for name in splits for shard in corpus.manifest.version.shards_of(name)]
@@ -118,15 +127,6 @@ class ShardRows(NamedTuple):
     rows: NDArray[np.int64]  # within the row group
 
 
-def schema_of(columns: Sequence[str] | None) -> pa.Schema:
-    """Return the schema of these columns, or of all. Raises UserError for a name that is no column."""
-    names = _SCHEMA.names if columns is None else [columns] if isinstance(columns, str) else dict.fromkeys(columns)
-    if not names or (unknown := [name for name in names if name not in _SCHEMA.names]):
-        problem = f"There is no column {unknown[0]!r}" if names else "Name at least one column"
-        raise UserError(f"{problem}. The columns are {', '.join(_SCHEMA.names)}.")
-    return pa.schema([_SCHEMA.field(name) for name in names])
-
-
 def _unstored_groups(corpus: Snapshot, shards: list[Shard]) -> dict[str, str]:
     """Each video's `group_id`, if the version is of format 1 and so does not store it."""
     if corpus.manifest.version.format > 1:
@@ -143,14 +143,16 @@ def _read(
     row_groups: Sequence[int] | None = None,
 ) -> pa.Table:
     """Read these columns of a shard, with `video_id` and `split`."""
-    table = read_table(file, [name for name in SCHEMA.names if name in ("video_id", *columns)], row_groups)
+    table = read_table(file, [name for name in COLUMNS[FORMAT] if name in ("video_id", *columns)], row_groups)
     if group_ids and "group_id" in columns:
         table = with_groups(table, group_ids)
     return table.append_column("split", pa.repeat(shard.split, len(table)))
 
 
 @contextmanager
-def _condition(where: str | None) -> Iterator[tuple[list[str], Callable[[pa.Table], NDArray[np.bool_]]]]:
+def _condition(
+    where: str | None, schema: pa.Schema
+) -> Iterator[tuple[list[str], Callable[[pa.Table], NDArray[np.bool_]]]]:
     """Check a SQL condition. Yield the columns that it needs, and a function that tells which rows meet it."""
     if where is None:
         yield [], lambda table: np.ones(len(table), bool)
@@ -159,11 +161,11 @@ def _condition(where: str | None) -> Iterator[tuple[list[str], Callable[[pa.Tabl
 
     sandbox = {"enable_external_access": False, "autoinstall_known_extensions": False, "lock_configuration": True}
     sandbox |= {"autoload_known_extensions": False, "python_enable_replacements": False}
-    expression, empty = f"({where}\n)", _SCHEMA.empty_table()  # the line break ends any comment
+    expression, empty = f"({where}\n)", schema.empty_table()  # the line break ends any comment
 
     def refusal(problem: object) -> UserError:
         reason = str(problem).partition("\n")[0].rstrip(".!")
-        return UserError(f"Cannot select rows where {where!r}: {reason}. The columns are {', '.join(_SCHEMA.names)}.")
+        return UserError(f"Cannot select rows where {where!r}: {reason}. The columns are {', '.join(_NAMES)}.")
 
     def evaluate(table: pa.Table) -> NDArray[np.bool_]:
         try:
@@ -185,7 +187,7 @@ def _condition(where: str | None) -> Iterator[tuple[list[str], Callable[[pa.Tabl
         if problem := problem_without():
             raise refusal(problem)
         evaluate(empty)
-        yield [name for name in _SCHEMA.names if problem_without(name)], evaluate
+        yield [name for name in _NAMES if problem_without(name)], evaluate
 
 
 class ReadError(UserError):

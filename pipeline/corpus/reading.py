@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus.columns import ANGLES, SCHEMA, SCHEMAS, angles_of
-from avgaze.pipeline.corpus.manifest import Shard
+from avgaze.pipeline.corpus.columns import ANGLES, COLUMNS, angles_of, schema_for
+from avgaze.pipeline.corpus.manifest import FORMAT, Shard
 from avgaze.pipeline.corpus.snapshot import Snapshot
 
 
@@ -29,7 +29,7 @@ def open_shard(corpus: Snapshot, shard: Shard) -> Iterator[pq.ParquetFile]:
 def format_of(file: pq.ParquetFile) -> int | None:
     """Tell a shard's format by its columns, or return None if they are those of no format."""
     names = file.schema_arrow.names
-    return next((number for number, schema in SCHEMAS.items() if schema.names == names), None)
+    return next((number for number, columns in COLUMNS.items() if columns == names), None)
 
 
 def read_table(
@@ -40,14 +40,14 @@ def read_table(
     For format 1 the angles are worked out, and `gaze_confidence` and `group_id` are null: see `video_groups`.
     """
     groups = range(file.num_row_groups) if groups is None else groups
-    names = SCHEMA.names if columns is None else columns
+    names = COLUMNS[FORMAT] if columns is None else columns
     # No threads: one of Arrow's that still holds a Python file when Python exits aborts the process.
-    if set(names) <= set(SCHEMAS[1].names) or format_of(file) != 1:
+    if set(names) <= set(COLUMNS[1]) or format_of(file) != 1:
         return file.read_row_groups(groups, columns, use_threads=False)
     sources = [source for source, angles in ANGLES.items() if set(angles) & set(names)]
-    stored = [name for name in SCHEMAS[1].names if name in ("video_id", *names, *sources)]
+    stored = [name for name in COLUMNS[1] if name in ("video_id", *names, *sources)]
     table = file.read_row_groups(groups, stored, use_threads=False)
-    found = {name: pa.nulls(len(table), SCHEMA.field(name).type) for name in ("group_id", "gaze_confidence")}
+    found = {"group_id": pa.nulls(len(table), pa.string()), "gaze_confidence": pa.nulls(len(table), pa.float32())}
     found |= {name: table[name] for name in stored}
     for source in sources:
         found |= angles_of(table, source)
@@ -63,7 +63,8 @@ def row_groups(corpus: Snapshot, shard: Shard, columns: Sequence[str] | None = N
 
 def read_columns(corpus: Snapshot, shards: Iterable[Shard], columns: Sequence[str]) -> pa.Table:
     """Read some small columns of many shards into one table, with each row's `split` added."""
-    empty = SCHEMA.empty_table().select(columns).append_column("split", pa.array([], pa.string()))
+    schema = schema_for(corpus.manifest.recipe.chunk_frames)
+    empty = schema.empty_table().select(columns).append_column("split", pa.array([], pa.string()))
     tables = [empty]
     for shard in shards:
         with open_shard(corpus, shard) as file:

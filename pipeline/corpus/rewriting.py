@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus.columns import SCHEMAS, with_groups
+from avgaze.pipeline.corpus.columns import schema_for, with_groups
 from avgaze.pipeline.corpus.damage import require_intact
 from avgaze.pipeline.corpus.files import finish, unfinished
 from avgaze.pipeline.corpus.manifest import SPLITS, Manifest, Shard, Split
@@ -63,7 +63,11 @@ def rewrite_shards(
                 smaller
                 for at, shard in enumerate(version.shards)
                 if shard.path in paths
-                and (smaller := _shrink_in_place(writer, shard, at, moves, SCHEMAS[version.format]))
+                and (
+                    smaller := _shrink_in_place(
+                        writer, shard, at, moves, schema_for(manifest.recipe.chunk_frames, version.format)
+                    )
+                )
             ]
             for name, version in manifest.versions.items()
         }

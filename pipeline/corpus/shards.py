@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from avgaze.pipeline.corpus.columns import ANGLES, SCHEMAS
+from avgaze.pipeline.corpus.columns import ANGLES, COLUMNS, frames_in, schema_for
 from avgaze.pipeline.corpus.files import describe, finish, unfinished
 from avgaze.pipeline.corpus.manifest import FORMAT, SET_ASIDE, Shard, Split
 
@@ -57,7 +57,7 @@ class ShardWriter:
     """
 
     def __init__(self, root: Path, folder: str, manifest_number: int, format: int = FORMAT) -> None:
-        self._schema = SCHEMAS[format]
+        self._format = format
         self._root, self._folder, self._manifest_number = root, folder, manifest_number
         self._shards: list[_OpenShard] = []
         self._filling: dict[tuple[Split, bool], _OpenShard] = {}
@@ -68,9 +68,9 @@ class ShardWriter:
 
     def add(self, rows: pa.Table, split: Split, set_aside: bool = False) -> None:
         """Append rows to this split's open shard, and start a new shard whenever one is full."""
-        rows = rows.select(self._schema.names)
+        rows, schema = rows.select(COLUMNS[self._format]), schema_for(frames_in(rows), self._format)
         while len(rows):
-            shard = self._filling.get((split, set_aside)) or self._start(split, set_aside)
+            shard = self._filling.get((split, set_aside)) or self._start(split, set_aside, schema)
             taken = min(len(rows), SHARD_CHUNKS - shard.chunks)
             shard.waiting = pa.concat_tables([shard.waiting, rows.slice(0, taken)])
             shard.chunks += taken
@@ -99,10 +99,10 @@ class ShardWriter:
                 shard.writer.close()
             unfinished(shard.path).unlink(missing_ok=True)
 
-    def _start(self, split: Split, set_aside: bool) -> _OpenShard:
+    def _start(self, split: Split, set_aside: bool, schema: pa.Schema) -> _OpenShard:
         name = shard_name(self._manifest_number, len(self._shards))
         path = self._root / self._folder / (SET_ASIDE if set_aside else split) / name
-        writer = parquet_writer(unfinished(path), self._schema)
-        self._shards.append(shard := _OpenShard(path, split, set_aside, writer, self._schema.empty_table()))
+        writer = parquet_writer(unfinished(path), schema)
+        self._shards.append(shard := _OpenShard(path, split, set_aside, writer, schema.empty_table()))
         self._filling[split, set_aside] = shard
         return shard

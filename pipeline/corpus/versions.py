@@ -19,14 +19,14 @@ _LIBRARIES = [
     "pyarrow",
     "yt-dlp",
 ]
-_TORCH_LIBRARIES = ["face-alignment", "timm", "torch", "torchvision"]
+_EXTRA_LIBRARIES = ["openvino", "face-alignment", "timm", "torch", "torchvision"]
 
 
 def new_version(
     name: str, labelers: LabelerChoice, fingerprints: dict[str, Fingerprint], max_pose_std: float
 ) -> Version:
     """Make a version with no shards, recording its labelers and the versions of the libraries in use."""
-    names = _LIBRARIES + ([] if labelers == PRESETS["embedded"] else _TORCH_LIBRARIES)
+    names = _LIBRARIES + ([] if labelers == PRESETS["embedded"] else _EXTRA_LIBRARIES)
     return Version(
         name=name,
         format=FORMAT,

@@ -13,7 +13,8 @@ from pathlib import Path
 import pyarrow as pa
 from pydantic import BaseModel
 
-from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.chunk import PAPER_SHAPE
+from avgaze.pipeline.corpus.columns import schema_for
 from avgaze.pipeline.corpus.examples import DropExample
 from avgaze.pipeline.corpus.files import short_digest
 from avgaze.pipeline.corpus.manifest import Version
@@ -98,7 +99,7 @@ def journal_terms(version: Version, *others: object) -> str:
 
 def write_entry(path: Path, note: Note, rows: pa.Table | None = None) -> None:
     """Store a job's result durably."""
-    rows = SCHEMA.empty_table() if rows is None else rows
+    rows = schema_for(PAPER_SHAPE.frames).empty_table() if rows is None else rows
     write_work_file(path, rows.replace_schema_metadata({_NOTE: note.model_dump_json()}))
 
 
@@ -109,4 +110,4 @@ def read_note(path: Path) -> Note:
 
 def read_rows(path: Path) -> pa.Table:
     """Map an entry's rows into memory."""
-    return read_work_file(path).replace_schema_metadata(SCHEMA.metadata)
+    return read_work_file(path).replace_schema_metadata()

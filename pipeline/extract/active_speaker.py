@@ -1,5 +1,6 @@
 """Choosing, in each window of a shot, the live face whose own voice is heard."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,11 +9,11 @@ from numpy.typing import NDArray
 from scipy.ndimage import binary_dilation, binary_opening
 
 from avgaze.labelers.faces import Floats
-from avgaze.pipeline.chunk import FRAMES
+from avgaze.pipeline.chunk import FRAME_SAMPLES
 from avgaze.pipeline.extract.av_sync import FITTED, Evidence, Projection, weigh_evidence
 from avgaze.pipeline.extract.motion import MOUTH_FEATURES, Motion
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures
-from avgaze.pipeline.extract.speech import measure_sound
+from avgaze.pipeline.extract.speech import Sound, measure_sound
 
 PEER_SIZE_SHARE = 0.5  # a face smaller than this share of another is in its background
 
@@ -38,10 +39,10 @@ def speakers(
     shot: list[WindowFeatures], speaker_check: bool = True, projection: Projection = FITTED
 ) -> Iterator[Choice]:
     """Yield a choice for each window. Without `speaker_check`, a lone face is taken whatever it does."""
-    sound = measure_sound(np.concatenate([features.audio for features in shot]))
+    sound = measure_sound(np.concatenate([features.audio for features in shot]), len(shot[0].audio) // FRAME_SAMPLES)
     tracks = sorted({track for features in shot for track in features.motions})
     motions = {track: [features.motions.get(track) for features in shot] for track in tracks}
-    still = {track: _still_windows(motions[track], sound.loud_share) for track in tracks}
+    still = {track: _still_windows(motions[track], sound) for track in tracks}
     evidence = {track: weigh_evidence(mouth_steps(motions[track], still[track]), sound, projection) for track in tracks}
     # Everyone counts for the whole shot, since a speaker who turns away is lost for seconds on end.
     sizes_px = np.zeros((len(shot), max(len(features.face_sizes_px) for features in shot)))
@@ -75,7 +76,7 @@ def speakers(
 
 def mouth_steps(motions: Sequence[Motion | None], still: NDArray[np.bool_] | None = None) -> Floats:
     """Join a track's windows into one row a frame, which is NaN where the face is not seen or is a still picture."""
-    unseen = np.full((FRAMES, MOUTH_FEATURES), np.nan)
+    unseen = np.full_like(next(filter(None, motions)).mouth_steps, np.nan)
     steps = np.array([motion.mouth_steps if motion else unseen for motion in motions])
     if still is not None:
         steps[still] = np.nan
@@ -89,15 +90,20 @@ def _odds(evidence: Evidence, at: int, features: WindowFeatures, track: int) -> 
     return speaking / max(1 - speaking, 1e-9) * (_BACKGROUND_ODDS if in_background else 1)
 
 
-def _still_windows(motions: list[Motion | None], loud_share: Floats) -> NDArray[np.bool_]:
+def _still_windows(motions: list[Motion | None], sound: Sound) -> NDArray[np.bool_]:
     """Mark the windows that show a frozen picture or a photo, wholly or in part."""
-    repeats = np.concatenate([motion.repeats if motion else np.zeros(FRAMES, bool) for motion in motions])
+    frames = sound.window_frames
+    repeats = np.concatenate([motion.repeats if motion else np.zeros(frames, bool) for motion in motions])
     rigid = np.array([bool(motion and motion.is_rigid) for motion in motions])
     # A live face can be motionless through a short pause, even to the last bit once compressed, but not as it speaks.
-    is_voiced = loud_share > _VOICED_SHARE
-    frozen = binary_opening(repeats & is_voiced.repeat(FRAMES), np.ones(_FROZEN_FRAMES))
+    is_voiced = sound.loud_share > _VOICED_SHARE
+    frozen = binary_opening(repeats & is_voiced.repeat(frames), np.ones(_FROZEN_FRAMES))
     frozen |= binary_opening(repeats, np.ones(_PAUSE_FRAMES))
-    voiced = rigid & is_voiced
-    photo = binary_opening(rigid, np.ones(4)) | binary_opening(voiced, np.ones(2))
+
+    def lasting(flags: NDArray[np.bool_], least_frames: int) -> NDArray[np.bool_]:
+        return binary_opening(flags, np.ones(math.ceil(least_frames / frames)))
+
+    voiced = lasting(rigid & is_voiced, _PAUSE_FRAMES // 2)
+    photo = lasting(rigid, 2 * _PAUSE_FRAMES) | lasting(voiced, _PAUSE_FRAMES)
     # The windows on each side hold the start of the freeze and the jump that ends it.
-    return (frozen.reshape(-1, FRAMES).sum(1) > 1) | voiced | binary_dilation(photo)
+    return (frozen.reshape(-1, frames).sum(1) > 1) | voiced | binary_dilation(photo)

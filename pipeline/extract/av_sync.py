@@ -11,26 +11,25 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
 from avgaze.labelers.faces import Floats
-from avgaze.pipeline.chunk import FRAMES
 from avgaze.pipeline.extract import av_sync_weights
 from avgaze.pipeline.extract.speech import Sound
 
 LAGS_FRAMES = np.arange(-20, 21)  # by how much the sound is late
 IN_STEP = (LAGS_FRAMES >= -2) & (LAGS_FRAMES <= 3)  # −80 to 120 ms, which a viewer does not notice
 COMPONENT_SHARES = np.array([0.85, 0.48, 0.2])  # in proportion to their correlations in speech
-SCORE_WINDOWS = 11  # around a chunk, for its av_score
+SCORE_FRAMES = 77  # around a chunk, for its av_score
 
 _NEAR, _FAR = (np.exp(-0.5 * ((LAGS_FRAMES - 0.5) / spread) ** 2) for spread in (2, 10))
 _LAG_PRIOR = np.where(IN_STEP, 0.8 * _NEAR / _NEAR[IN_STEP].sum(), 0.2 * _FAR / _FAR[~IN_STEP].sum())
 _STRENGTHS = np.array([0.3, 0.55, 0.8])  # of the correlation: a covered mouth in a noisy room, up to a studio
 _SAMPLES_PER_FRAME = 0.6  # independent ones
-_TURN_CHANCE = 0.01  # that a face starts or stops being the speaker, from one window to the next
-_STRONG_EVIDENCE = 2.5  # of one window; more counts for less, as one jerk can make it
+_TURN_CHANCE = 0.0014  # that a face starts or stops being the speaker, from one frame to the next
+_STRONG_EVIDENCE = 0.36  # a frame; more in one window counts for less, as one jerk can make it
 
 # The lower lip's movement at the rate of syllables, in face heights.
 _STILL_LIPS = 0.0006
 _TALKING_LIPS = 0.002
-_STILL_LIPS_EVIDENCE = -1.5  # for a window in which a voice is heard throughout
+_STILL_LIPS_EVIDENCE = -0.21  # for each frame in which a voice is heard
 
 
 @dataclass(frozen=True)
@@ -68,32 +67,37 @@ def sound_signals(sound: Sound) -> Floats:
 
 def weigh_evidence(mouth_steps: Floats, sound: Sound, projection: Projection = FITTED) -> Evidence:
     """Judge one face over a whole shot. `mouth_steps` has a row a frame, and is NaN where the face is not seen."""
-    seen = ~np.isnan(mouth_steps[:, 0])
+    seen, frames = ~np.isnan(mouth_steps[:, 0]), sound.window_frames
+
+    def by_window(by_frame: Floats) -> Floats:
+        return by_frame.reshape(-1, frames, *by_frame.shape[1:]).sum(1)
+
     mouth = _standardised(mouth_signals(mouth_steps) @ projection.mouth)
     voice = np.pad(_standardised(sound_signals(sound) @ projection.sound), ((LAGS_FRAMES[-1],) * 2, (0, 0)))
     voices = sliding_window_view(voice, len(LAGS_FRAMES), axis=0) * seen[:, None, None]  # frames × components × lags
     heard = voices.any(1)
-    products = _by_window(np.einsum("fc,fcl->fl", mouth * COMPONENT_SHARES, voices))
-    mouth_energy = _by_window((mouth**2 @ COMPONENT_SHARES**2)[:, None] * heard)
-    voice_energy = _by_window(np.einsum("c,fcl->fl", COMPONENT_SHARES**2, voices**2))
+    products = by_window(np.einsum("fc,fcl->fl", mouth * COMPONENT_SHARES, voices))
+    mouth_energy = by_window((mouth**2 @ COMPONENT_SHARES**2)[:, None] * heard)
+    voice_energy = by_window(np.einsum("c,fcl->fl", COMPONENT_SHARES**2, voices**2))
     # Log-likelihood ratios of "it speaks" to "it does not": windows × lags × strengths.
     energy = (mouth_energy + voice_energy) / 2
     ratios = _SAMPLES_PER_FRAME * (products[..., None] * _STRENGTHS - energy[..., None] * _STRENGTHS**2 / 2)
 
-    lips = np.sqrt(_by_window(uniform_filter1d(_syllables(mouth_steps[:, :1], True)[:, 0] ** 2, 5)).clip(0) / FRAMES)
-    stillness = np.interp(lips, [_STILL_LIPS, _TALKING_LIPS], [1, 0]) * seen[::FRAMES]
-    ratios += (_STILL_LIPS_EVIDENCE * stillness * sound.loud_share)[:, None, None]
-    speaks = _posterior(np.arcsinh(ratios / _STRONG_EVIDENCE) * _STRONG_EVIDENCE).sum(2)
+    lips = np.sqrt(by_window(uniform_filter1d(_syllables(mouth_steps[:, :1], True)[:, 0] ** 2, 5)).clip(0) / frames)
+    stillness = np.interp(lips, [_STILL_LIPS, _TALKING_LIPS], [1, 0]) * seen[::frames]
+    ratios += (_STILL_LIPS_EVIDENCE * stillness * sound.loud_share * frames)[:, None, None]
+    strong = _STRONG_EVIDENCE * frames
+    speaks = _posterior(np.arcsinh(ratios / strong) * strong, _TURN_CHANCE * frames).sum(2)
 
     around = [
-        uniform_filter1d(x[:, IN_STEP], SCORE_WINDOWS, 0, mode="constant")
+        uniform_filter1d(x[:, IN_STEP], SCORE_FRAMES // frames | 1, 0, mode="constant")
         for x in (products, mouth_energy, voice_energy)
     ]
     scores = around[0] / (np.sqrt((around[1] * around[2]).clip(0)) * COMPONENT_SHARES.sum() + 1e-9)
     return Evidence(speaks[:, IN_STEP].sum(1), speaks[:, ~IN_STEP].sum(1), scores.max(1).clip(-1, 1), lips)
 
 
-def _posterior(log_ratios: Floats) -> Floats:
+def _posterior(log_ratios: Floats, turn_chance: float) -> Floats:
     """The probability, in each window, that the face speaks with each lag and strength, which hold for the shot.
 
     Speaking or not is a Markov chain of two states, solved forward and backward in odds.
@@ -101,16 +105,16 @@ def _posterior(log_ratios: Floats) -> Floats:
     ratios = np.exp(log_ratios)
     before, after = np.ones_like(ratios), np.ones_like(ratios)  # what the windows on each side say of this one
     for at in range(1, len(ratios)):
-        before[at] = _next_odds(before[at - 1] * ratios[at - 1])
-        after[-at - 1] = _next_odds(after[-at] * ratios[-at])
+        before[at] = _next_odds(before[at - 1] * ratios[at - 1], turn_chance)
+        after[-at - 1] = _next_odds(after[-at] * ratios[-at], turn_chance)
     log_fit = np.log((1 + before * ratios) / (1 + before)).sum(0)
     weights = _LAG_PRIOR[:, None] * np.exp(log_fit - log_fit.max())
     odds = before * ratios * after
     return odds / (1 + odds) * weights / weights.sum()
 
 
-def _next_odds(odds: Floats) -> Floats:
-    return (odds * (1 - _TURN_CHANCE) + _TURN_CHANCE) / (odds * _TURN_CHANCE + 1 - _TURN_CHANCE)
+def _next_odds(odds: Floats, turn_chance: float) -> Floats:
+    return (odds * (1 - turn_chance) + turn_chance) / (odds * turn_chance + 1 - turn_chance)
 
 
 def _syllables(signals: Floats, are_steps: bool = False) -> Floats:
@@ -128,7 +132,3 @@ def _standardised(signals: Floats) -> Floats:
 def _evened(signals: Floats) -> Floats:
     """Turn down the moments in which everything moves, as when a hand passes."""
     return signals / np.sqrt(0.5 + gaussian_filter1d((signals**2).mean(1), 4))[:, None]
-
-
-def _by_window(by_frame: Floats) -> Floats:
-    return by_frame.reshape(-1, FRAMES, *by_frame.shape[1:]).sum(1)

@@ -23,7 +23,7 @@ def last_cut(thumbnails: Sequence[Grey]) -> int | None:
     return len(thumbnails) - 1 if dissolves(thumbnails) else None
 
 
-def face_jumps(grey_crops: Sequence[Grey]) -> bool:
+def face_jumps(grey_crops: Grey) -> bool:
     """Tell whether there is a cut in these grey crops of one face.
 
     A jump cut, or a cut in one panel of a split screen, shows in a face and barely changes the whole frame.
@@ -32,7 +32,7 @@ def face_jumps(grey_crops: Sequence[Grey]) -> bool:
     return _last_jump(small, _FACE_JUMP) is not None
 
 
-def dissolves(frames: Sequence[Grey]) -> bool:
+def dissolves(frames: Sequence[Grey] | Grey) -> bool:
     """Tell whether the middle frame is a blend of a first and a last that differ. Motion makes no such frame."""
     first, middle, last = (frames[at].ravel().astype(np.float32) for at in (0, len(frames) // 2, -1))
     change, so_far = last - first, middle - first

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avgaze.labelers.faces import CHIN, NOSE_BRIDGE, Face, Floats
-from avgaze.pipeline.chunk import FRAMES, POSE_SCALE
+from avgaze.pipeline.chunk import POSE_SCALE
 
 GREY_CROP_PX = 80
 MOUTH_FEATURES = 21  # the first is the lower lip's height
@@ -47,7 +47,6 @@ _MIDDLE = _BETWEEN_LIPS / _BETWEEN_LIPS.sum()
 _INNER_FACE = np.s_[..., 28:64, 27:53]  # eyes, nose and mouth
 _INNER_Y, _INNER_X = np.mgrid[-1:1:36j, -1:1:26j].reshape(2, -1)
 _RIGID = 0.055  # of the face's contrast; a photo's deformation is mostly under 0.04, and a talking face's over 0.08
-_RIGID_PAIRS = ((0, 7), (0, 4), (2, 6))  # the ends alone would miss a mouth that opens and shuts again
 _REPEAT_LEVELS = 0.15  # a codec refines a frozen picture by less than this a frame
 
 
@@ -61,10 +60,9 @@ class Motion:
     repeats: NDArray[np.bool_]  # for each frame, whether it shows just what the one before did
 
 
-def measure_motion(grey_crops: GreyCrops, face: Face) -> Motion:
-    """Measure the motion in a face's grey crops: a window's seven, after the previous frame's if there is one."""
-    continues = len(grey_crops) > FRAMES
-    crops = grey_crops if continues else grey_crops[[0, *range(FRAMES)]]
+def measure_motion(grey_crops: GreyCrops, face: Face, continues: bool) -> Motion:
+    """Measure the motion in a face's grey crops: a window's, after the previous frame's if it `continues`."""
+    crops = grey_crops if continues else grey_crops[[0, *range(len(grey_crops))]]
     x0, y0, x1, _ = face.crop_box_px()
     landmarks = (face.points_px[:, :2] - (x0, y0)) * GREY_CROP_PX / (x1 - x0) - 0.5
     down = landmarks[CHIN] - landmarks[NOSE_BRIDGE]
@@ -90,7 +88,10 @@ def measure_motion(grey_crops: GreyCrops, face: Face) -> Motion:
     repeats = np.abs(np.diff(crops[_INNER_FACE].astype(np.int16), axis=0)).mean((1, 2)) < _REPEAT_LEVELS
     repeats[0] &= continues
     head_px = np.vstack([[0, 0], np.median(steps_px[:, _HEAD].cumsum(0), axis=1)])
-    is_rigid = all(_deformation(crops[a], crops[b], head_px[b] - head_px[a]) < _RIGID for a, b in _RIGID_PAIRS)
+    last = len(crops) - 1
+    # The ends alone would miss a mouth that opens and shuts again.
+    pairs = (0, last), (0, (last + 1) // 2), ((last + 1) // 4, last - 1)
+    is_rigid = all(_deformation(crops[a], crops[b], head_px[b] - head_px[a]) < _RIGID for a, b in pairs)
     return Motion(mouth_steps, float(np.sqrt(shifts.var(0).sum(1).min() / 6)), is_rigid, repeats)
 
 
@@ -111,7 +112,7 @@ def _mouth_patches(crops: GreyCrops, centres_px: Floats, axes: Floats) -> Floats
     places = (centres_px[:, None] + grid).clip(0, GREY_CROP_PX - 1)
     places[..., 1] += GREY_CROP_PX * np.arange(len(crops))[:, None]
     tall = crops.reshape(-1, GREY_CROP_PX).astype(np.float32)
-    return np.asarray(cv2.remap(tall, *places.astype(np.float32).transpose(2, 0, 1), cv2.INTER_LINEAR), np.float32)
+    return np.asarray(cv2.remap(tall, places.astype(np.float32), None, cv2.INTER_LINEAR), np.float32)
 
 
 def _appearance(mouths: Floats) -> Floats:

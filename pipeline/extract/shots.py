@@ -8,7 +8,7 @@ import numpy as np
 
 from avgaze.labelers.faces import Box, Image
 from avgaze.labelers.roles import Labelers
-from avgaze.pipeline.chunk import CHUNK_SECONDS, CROP_PX, FRAMES, TARGET_FRAME
+from avgaze.pipeline.chunk import PAPER_SHAPE, ChunkShape
 from avgaze.pipeline.crops import SMALL_PX, encode_jpeg, padded_share
 from avgaze.pipeline.extract.cuts import dissolves, face_jumps, last_cut
 from avgaze.pipeline.extract.motion import GREY_CROP_PX, GreyCrops, Motion, measure_motion
@@ -27,7 +27,7 @@ _SURELY_UNSTABLE = 1.25  # times the limit. On real footage, none that flow put 
 
 @dataclass(frozen=True)
 class FaceCrop:
-    """The crops of one face in all seven frames of a window."""
+    """The crops of one face in all the frames of a window."""
 
     crop_box: Box
     frame_size_px: tuple[float, float]
@@ -54,7 +54,11 @@ class WindowFeatures:
 
 
 def track_shots(
-    windows: Iterable[Window], labelers: Labelers, listed: Segment | None = None, max_pose_std: float = math.inf
+    windows: Iterable[Window],
+    labelers: Labelers,
+    listed: Segment | None = None,
+    max_pose_std: float = math.inf,
+    shape: ChunkShape = PAPER_SHAPE,
 ) -> Iterator[list[WindowFeatures]]:
     """Track the faces through these windows, and yield each shot as a list of its windows' features.
 
@@ -69,7 +73,7 @@ def track_shots(
         cut = _last_cut(frames)
         if cut is not None:
             _seek_point(tracker, _listed_frames(frames[bool(previous) : cut], listed)[:1], listed)
-        if cut is not None and not _a_face_stays(tracker, frames):
+        if cut is not None and not _a_face_stays(tracker, frames, shape):
             if shot:
                 yield shot
             if tracker.locked:
@@ -78,7 +82,7 @@ def track_shots(
             if previous and cut == 1:  # between two windows
                 cut, previous = None, None
         if cut is None:
-            features = _observe(window, previous, tracker, listed, max_pose_std)
+            features = _observe(window, previous, tracker, listed, max_pose_std, shape)
         else:
             features = WindowFeatures(window.index, window.audio, "shot_cut")
             _seek_point(tracker, frames[-1:], listed)
@@ -111,13 +115,13 @@ def _last_cut(frames: list[Frame]) -> int | None:
     return last_cut([frame.thumbnail for frame in frames])
 
 
-def _a_face_stays(tracker: FaceTracker, frames: list[Frame]) -> bool:
+def _a_face_stays(tracker: FaceTracker, frames: list[Frame], shape: ChunkShape) -> bool:
     """Drop the tracks that a cut ends, and tell whether any is left.
 
     A new slide or caption, or a cut in one panel, changes the frame but does not end the shot for the faces that stay.
     """
     for track in list(tracker.tracks):
-        in_view = frames[0].seconds - track.seen_seconds < CHUNK_SECONDS and frames[0].size_px == frames[-1].size_px
+        in_view = frames[0].seconds - track.seen_seconds < shape.seconds and frames[0].size_px == frames[-1].size_px
         if not in_view or face_jumps(views := _grey_crops(track, frames)) or dissolves(views):
             tracker.drop(track)
     tracker.search_afresh()
@@ -141,12 +145,17 @@ def _seek_point(tracker: FaceTracker, frames: list[Frame], listed: Segment | Non
 
 
 def _observe(
-    window: Window, previous: Frame | None, tracker: FaceTracker, listed: Segment | None, max_pose_std: float
+    window: Window,
+    previous: Frame | None,
+    tracker: FaceTracker,
+    listed: Segment | None,
+    max_pose_std: float,
+    shape: ChunkShape,
 ) -> WindowFeatures:
     frames = [frame for frame in window.frames if frame]
-    target = window.frames[TARGET_FRAME]
+    target = window.frames[shape.middle_frame]
     features = WindowFeatures(
-        window.index, window.audio, window.audio_error or ("picture_missing" if len(frames) < FRAMES else None)
+        window.index, window.audio, window.audio_error or ("picture_missing" if len(frames) < shape.frames else None)
     )
     inside = _listed_frames(frames, listed)
     _seek_point(tracker, inside[:1] + [frame for frame in inside[1:] if frame is target], listed)
@@ -159,8 +168,8 @@ def _observe(
     for track in tracks:
         if face_jumps(views := _grey_crops(track, watched)):
             tracker.drop(track)
-        elif len(frames) == FRAMES:
-            motions[track.number] = measure_motion(views, track.face)
+        elif len(frames) == shape.frames:
+            motions[track.number] = measure_motion(views, track.face, continues=bool(previous))
     if not motions:
         features.error = features.error or ("shot_cut" if tracks else "face_lost" if tracker.tracks else "no_face")
     for track in tracks if not features.error else []:
@@ -171,10 +180,11 @@ def _observe(
         track.resting = not speaking and rough < _RESTING
         if speaking and target and tracker.look_again(track, target):
             box = track.face.crop_box_px()
-            jpegs = _crop(frames, box) if rough <= _SURELY_UNSTABLE * max_pose_std else ()
+            may_be_stable = shape.stability == "rotation" or rough <= _SURELY_UNSTABLE * max_pose_std
+            jpegs = _crop(frames, box, shape.crop_px) if may_be_stable else ()
             features.face_crops[track.number] = FaceCrop(box, frames[0].size_px, jpegs, rough)
     return features
 
 
-def _crop(frames: list[Frame], box: Box) -> tuple[bytes, ...]:
-    return tuple(encode_jpeg(frame.view(box, CROP_PX, CROP_PX)) for frame in frames)
+def _crop(frames: list[Frame], box: Box, side_px: int) -> tuple[bytes, ...]:
+    return tuple(encode_jpeg(frame.view(box, side_px, side_px)) for frame in frames)

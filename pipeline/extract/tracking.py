@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from avgaze.labelers.faces import Face, Image, Region
 from avgaze.labelers.labelling import refine_landmarks
 from avgaze.labelers.roles import Labelers
-from avgaze.pipeline.chunk import CROP_PX
 from avgaze.pipeline.video.frame import Frame
 
 MAX_FACES = 6
@@ -15,6 +14,7 @@ MIN_FACE_PX = 20
 MIN_FACE_SHARE = 1 / 50  # of the frame's longer side
 
 _VIEW_FACES = 2.2  # the side of the square in which a face is looked for again
+_VIEW_PX = 256
 _SEARCH_FACE_PX = 26  # a frame is shrunk until the smallest face sought has this size
 _SEARCH_EVERY_SECONDS = 2.7
 _REST_SECONDS = 1.0
@@ -180,8 +180,8 @@ class FaceTracker:
         views, hints, placings = [], [], []
         for region in regions:
             (x, y), half = region.centre_px, _VIEW_FACES * region.size_px / 2
-            scale = 2 * half / CROP_PX
-            views.append(frame.view((x - half, y - half, x + half, y + half), CROP_PX, CROP_PX))
+            scale = 2 * half / _VIEW_PX
+            views.append(frame.view((x - half, y - half, x + half, y + half), _VIEW_PX, _VIEW_PX))
             hints.append(_placed(region, 1 / scale, (half - x) / scale, (half - y) / scale))
             placings.append((scale, (x - half, y - half, 0)))
         faces = [

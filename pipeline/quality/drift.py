@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from avgaze.labelers.comparison import FrameLabels, centred, correlation, difference, yaw_bands
 from avgaze.labelers.faces import Floats
 from avgaze.labelers.geometry import gaze_angles_deg, head_angles_deg, rotation_matrix
-from avgaze.pipeline.chunk import TARGET_FRAME
 from avgaze.pipeline.corpus.columns import to_numpy
 from avgaze.pipeline.corpus.manifest import Version
 from avgaze.pipeline.corpus.reading import read_columns
@@ -108,7 +107,7 @@ def measure_drift(corpus: Snapshot, old: Version, new: Version) -> Drift:
             for (low, high), held in yaw_bands(head_angles_deg(a.head_pose)[..., 1], _YAW_EDGES_DEG).items()
         ],
         axes=_axes(a, b, measured),
-        moved_most=_movers(names, head_deg[:, TARGET_FRAME], gaze_deg[:, TARGET_FRAME]),
+        moved_most=_movers(names, *(moved[:, moved.shape[1] // 2] for moved in (head_deg, gaze_deg))),
     )
 
 

@@ -9,13 +9,12 @@ import PIL.ImageDraw
 import PIL.ImageFont
 
 from avgaze.labelers.faces import Image
-from avgaze.pipeline.chunk import CROP_PX, TARGET_FRAME
 from avgaze.pipeline.corpus.columns import jpegs_of, labels_of
 from avgaze.pipeline.corpus.manifest import Version
 from avgaze.pipeline.corpus.reading import open_shard, read_table
 from avgaze.pipeline.corpus.reports import diff_sheet_path, save_report
 from avgaze.pipeline.corpus.snapshot import Snapshot
-from avgaze.pipeline.crops import decode_jpeg
+from avgaze.pipeline.crops import middle_picture
 from avgaze.pipeline.drawing import draw_labels
 from avgaze.pipeline.quality.drift import Drift
 
@@ -30,7 +29,8 @@ def write_drift_sheet(corpus: Snapshot, drift: Drift) -> Path | None:
         return None
     wanted = {mover.chunk_id for mover in movers}
     old, new = (_drawn(corpus, corpus.manifest.versions[name], wanted) for name in (drift.old, drift.new))
-    cell = np.array([2 * CROP_PX + _GAP_PX, CROP_PX + _CAPTION_PX + _GAP_PX])
+    side_px = corpus.manifest.recipe.crop_px
+    cell = np.array([2 * side_px + _GAP_PX, side_px + _CAPTION_PX + _GAP_PX])
     grid = min(len(movers), _PAIRS_ACROSS), -(-len(movers) // _PAIRS_ACROSS)
     sheet = PIL.Image.new("RGB", tuple((cell * grid + _GAP_PX).tolist()), "white")
     pen, font = PIL.ImageDraw.Draw(sheet), PIL.ImageFont.load_default(14)
@@ -38,7 +38,7 @@ def write_drift_sheet(corpus: Snapshot, drift: Drift) -> Path | None:
         x, y = (cell * (at % _PAIRS_ACROSS, at // _PAIRS_ACROSS) + _GAP_PX).tolist()
         sheet.paste(PIL.Image.fromarray(np.hstack([old[mover.chunk_id], new[mover.chunk_id]])), (x, y))
         moved = f"{drift.old} left, {drift.new} right: head {mover.head_deg}°, gaze {mover.gaze_deg}°"
-        pen.text((x, y + CROP_PX + 3), f"{mover.chunk_id}\n{moved}", "black", font)
+        pen.text((x, y + side_px + 3), f"{mover.chunk_id}\n{moved}", "black", font)
     path = diff_sheet_path(corpus, drift.old, drift.new)
     sheet.save(file := io.BytesIO(), "PNG")
     save_report(corpus, path, file.getvalue())
@@ -54,6 +54,6 @@ def _drawn(corpus: Snapshot, version: Version, chunk_ids: set[str]) -> dict[str,
                 if places := [at for at, name in enumerate(names) if name in chunk_ids]:
                     rows = read_table(file, None, [group]).take(places)
                     for at, jpegs, labels in zip(places, jpegs_of(rows), labels_of(rows), strict=True):
-                        shown = (one[TARGET_FRAME] for one in (labels.head_pose, labels.gaze, labels.gaze_measured))
-                        frames[names[at]] = draw_labels(decode_jpeg(jpegs[TARGET_FRAME]), *shown)
+                        shown = (one[len(one) // 2] for one in (labels.head_pose, labels.gaze, labels.gaze_measured))
+                        frames[names[at]] = draw_labels(middle_picture(jpegs), *shown)
     return frames

@@ -8,9 +8,9 @@ import pyarrow as pa
 from avgaze.labelers.faces import Face
 from avgaze.labelers.geometry import head_direction
 from avgaze.labelers.labelling import shows_face
-from avgaze.pipeline.chunk import POSE_SCALE
-from avgaze.pipeline.corpus.columns import SCHEMA, jpegs_of, to_numpy
-from avgaze.pipeline.corpus.manifest import Shard, Version
+from avgaze.pipeline.chunk import ChunkShape
+from avgaze.pipeline.corpus.columns import COLUMNS, frames_in, jpegs_of, to_numpy
+from avgaze.pipeline.corpus.manifest import FORMAT, Shard, Version
 from avgaze.pipeline.corpus.reading import row_groups
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.filterbank import log_filterbank
@@ -20,20 +20,20 @@ _FINITE = ("start_seconds", "crop_box", "fbank", "av_score", "confidence")
 
 def row_errors(corpus: Snapshot, version: Version, shard: Shard) -> Iterator[str]:
     """Yield a message for each rule that the shard's rows break."""
-    count = 0
+    count, shape = 0, corpus.manifest.recipe.shape
     for rows in row_groups(corpus, shard):
-        if rows.schema.names != SCHEMA.names:
+        if rows.schema.names != COLUMNS[FORMAT] or frames_in(rows) != shape.frames:
             yield "its columns are not a chunk's"
             return
         count += len(rows)
-        for rule, holds in _rules(rows, None if shard.set_aside else version.max_pose_std).items():
+        for rule, holds in _rules(rows, None if shard.set_aside else version.max_pose_std, shape).items():
             if not np.all(holds):
                 yield f"{rows['chunk_id'][int(np.argmin(holds))]}: {rule}"
     if count != shard.chunks:
         yield f"{count} rows, where the manifest says {shard.chunks}"
 
 
-def _rules(rows: pa.Table, max_pose_std: float | None) -> dict[str, np.ndarray | list[bool]]:
+def _rules(rows: pa.Table, max_pose_std: float | None, shape: ChunkShape) -> dict[str, np.ndarray | list[bool]]:
     """For each way in which a row can be wrong, whether each row is free of it."""
     rules: dict[str, np.ndarray | list[bool]] = {
         f"{name} is not finite": np.isfinite(to_numpy(rows, name)).reshape(len(rows), -1).all(1) for name in _FINITE
@@ -46,7 +46,7 @@ def _rules(rows: pa.Table, max_pose_std: float | None) -> dict[str, np.ndarray |
     if max_pose_std is None:
         return rules  # a labeler may have found no face in a chunk that is set aside
     pose, gaze, confidence = (to_numpy(rows, name).astype(float) for name in ("head_pose", "gaze", "confidence"))
-    spread = np.sqrt((pose / POSE_SCALE).var(axis=1).mean(axis=1))
+    spread = np.array([shape.pose_std(one) for one in pose])
     follows_head = np.isclose(gaze, head_direction(pose.reshape(-1, 6)).reshape(gaze.shape), atol=1e-3).all(2)
     points, presence = to_numpy(rows, "landmarks"), to_numpy(rows, "face_presence")
     has_points = np.isfinite(points[..., :2]).all((2, 3))

@@ -17,9 +17,8 @@ from avgaze.labelers.gaze import find_gaze
 from avgaze.labelers.labelling import find_head_pose, find_landmarks
 from avgaze.labelers.roles import Labelers
 from avgaze.labelers.teacher_check import check_teacher
-from avgaze.pipeline.chunk import TARGET_FRAME
 from avgaze.pipeline.corpus.manifest import Version
-from avgaze.pipeline.crops import decode_jpeg
+from avgaze.pipeline.crops import middle_picture
 
 # For one chunk's target frame: head pose, gaze and whether it was measured, from the teachers and then the reference.
 Sample = list[float]
@@ -44,7 +43,7 @@ class Trial:
 
     def sample(self, labelers: Labelers, jpegs: Sequence[Sequence[bytes]]) -> list[Sample]:
         """Label each chunk's target frame with these labelers and with the embedded ones."""
-        stills = [[decode_jpeg(frames[TARGET_FRAME])] for frames in jpegs]
+        stills = [[middle_picture(frames)] for frames in jpegs]
         ours, theirs = _label(labelers, stills), _label(_reference(self.weights_dir), stills)
         return [a + b for a, b in zip(ours, theirs, strict=True)]
 

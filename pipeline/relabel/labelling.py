@@ -43,6 +43,7 @@ def label_into(
     open_executor: OpenExecutor,
 ) -> None:
     """Label the plan's chunks, and write each to its split or, if it is no longer stable, set it aside."""
+    shape = corpus.manifest.recipe.shape
     setup = WorkerSetup(
         plan.draft.labelers, plan.weights, settings.device, settings.stall_seconds, settings.workers, True
     )
@@ -61,7 +62,7 @@ def label_into(
                 )
                 name = f"label {len(rows)} chunks from {rows['chunk_id'][0]}"
                 labels, samples = run_task(name, lambda: executor.run_labelers(relabel_chunks, job))
-                write_entry(entry, Note(trial_samples=samples), with_labels(rows, labels).select(_KEPT_COLUMNS))
+                write_entry(entry, Note(trial_samples=samples), with_labels(rows, labels, shape).select(_KEPT_COLUMNS))
             return labels_of(read_rows(entry)), read_note(entry).trial_samples
 
         ahead, interrupt = threads * _BATCHES_AHEAD_PER_THREAD, executor.close if executor else lambda: None
@@ -70,7 +71,10 @@ def label_into(
                 for (source, rows), (labels, samples) in loop:
                     for video_id, sample in zip(rows["video_id"].to_pylist(), samples, strict=False):
                         teacher_check.add_samples(video_id, [sample])
-                    rows, kept = with_labels(rows, labels), [is_kept(one, plan.draft.max_pose_std) for one in labels]
+                    rows, kept = (
+                        with_labels(rows, labels, shape),
+                        [is_kept(one, plan.draft.max_pose_std, shape) for one in labels],
+                    )
                     shards.add(rows.filter(kept), source.shard.split)
                     shards.add(rows.filter([not one for one in kept]), source.shard.split, set_aside=True)
                     monitor.chunks_done, monitor.share_done = shards.chunks, shards.chunks / plan.chunks

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from avgaze.pipeline.chunk import CHUNK_SECONDS
+from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.corpus.ledger import read_ledger
 from avgaze.pipeline.corpus.snapshot import holds_corpus, open_corpus
 from avgaze.pipeline.execution.local import usable_cores
@@ -32,6 +32,8 @@ def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> st
     inputs = read_inputs(paths)
     corpus = open_corpus(out) if holds_corpus(out) else None
     recipe = resolve_recipe(corpus.manifest if corpus else None, settings, inputs)
+    shape = recipe.shape
+    length, area = shape.frames / PAPER_SHAPE.frames, (shape.crop_px / PAPER_SHAPE.crop_px) ** 2
     records = list(read_ledger(corpus).values()) if corpus else []
     held = corpus.manifest.version.chunks if corpus else 0
     wanted = max(0, settings.chunks - held) if settings.chunks else math.inf
@@ -54,7 +56,7 @@ def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> st
                 each = sum(record.chunks for record in records if not record.content) / len(tried)
                 lines.append(f"The corpus's {len(tried):,} videos gave {each:.1f} chunks each, failures included.")
             else:
-                offered = rows.total_seconds / max(rows.video_count, 1) / CHUNK_SECONDS * _WINDOWS_KEPT
+                offered = rows.total_seconds / max(rows.video_count, 1) / shape.seconds * _WINDOWS_KEPT
                 each = available * min(quota, offered)
                 lines.append(f"Assuming that {available:.0%} can be had, each gives {each:.1f} chunks.")
             needed = videos if each * videos <= wanted - chunks else math.ceil((wanted - chunks) / each)
@@ -62,22 +64,22 @@ def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> st
             gained = min(needed * each, wanted - chunks)
             windows += 2 * gained / _WINDOWS_KEPT  # twice the quota is fetched, to be sure of filling it
         else:
-            lengths = [_windows(file.path) for file in rows if file.stamp not in stamps]
+            lengths = [_seconds(file.path) / shape.seconds for file in rows if file.stamp not in stamps]
             lines.append(
-                f"{one.name}: {len(lengths):,} new files, {sum(lengths) * CHUNK_SECONDS / 3600:.2f} hours long."
+                f"{one.name}: {len(lengths):,} new files, {sum(lengths) * shape.seconds / 3600:.2f} hours long."
             )
             offered = sum(min(quota, length * _WINDOWS_KEPT) for length in lengths)
             gained = min(offered, wanted - chunks)
             windows += sum(lengths) * gained / max(offered, 1e-9)
         chunks += gained
-    working = windows * _CORE_SECONDS_PER_WINDOW / (settings.workers or usable_cores())
+    working = windows * length * _CORE_SECONDS_PER_WINDOW / (settings.workers or usable_cores())
     hours = max(working, requests * max(settings.seconds_between_videos, _UNPACED_SECONDS_PER_VIDEO)) / 3600
     free = shutil.disk_usage(
         next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
     ).free
     lines.append(
         f"Estimate: {chunks:,.0f} new chunks, {requests:,} video requests, {hours:.1f} hours, "
-        f"and {chunks * _CHUNK_BYTES / 1e9:.2f} GB of disk ({free / 1e9:.0f} GB are free). "
+        f"and {chunks * _CHUNK_BYTES * length * area / 1e9:.2f} GB of disk ({free / 1e9:.0f} GB are free). "
         "Working time is that of the embedded labelers. Nothing was fetched or written."
     )
     if chunks < wanted < math.inf:
@@ -85,8 +87,8 @@ def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> st
     return "\n".join(lines)
 
 
-def _windows(path: Path) -> float:
+def _seconds(path: Path) -> float:
     try:
-        return probe(path).duration_seconds / CHUNK_SECONDS
+        return probe(path).duration_seconds
     except ClipError:
         return 0

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from avgaze.pipeline.chunk import FRAME_RATE_HZ, TARGET_FRAME, Chunk
-from avgaze.pipeline.crops import decode_jpeg, small_jpeg
+from avgaze.pipeline.chunk import FRAME_RATE_HZ, PAPER_SHAPE, Chunk, ChunkShape
+from avgaze.pipeline.crops import middle_picture, small_jpeg
 from avgaze.pipeline.execution.executor import Heartbeat, Models
 from avgaze.pipeline.extract.active_speaker import Choice, speakers
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures, track_shots
@@ -16,7 +16,7 @@ from avgaze.pipeline.stages.dropped import DroppedWindows
 from avgaze.pipeline.stages.label import Extracted, Labelled, label
 from avgaze.pipeline.video.audio import to_int16
 from avgaze.pipeline.video.container import VideoInfo, probe
-from avgaze.pipeline.video.windows import read_windows, window_start_seconds
+from avgaze.pipeline.video.windows import read_windows
 
 _FACE_GRID = 32
 
@@ -34,6 +34,7 @@ class ExtractTask:
     trial: Trial | None = None  # set while new teachers are being checked
     speaker_check: bool = True
     wanted: int | None = None  # labelling stops at this many stable chunks
+    shape: ChunkShape = PAPER_SHAPE
 
 
 def probe_job(path: Path, _: Models, heartbeat: Heartbeat) -> VideoInfo:
@@ -45,27 +46,27 @@ def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extract
     """Cut a chunk from each window of the piece in which one face clearly speaks, and count the others by reason."""
     chunks, dropped, continued = [], DroppedWindows(), None
     # A listed point holds for the segment's first frame, which mostly lies in the window before the first whole one.
-    starts_early = piece.listed and piece.listed.start_seconds < window_start_seconds(piece.windows.start) - 0.02
+    starts_early = piece.listed and piece.listed.start_seconds < piece.shape.start_seconds(piece.windows.start) - 0.02
     tracked, unseen = range(piece.windows.start - bool(starts_early), piece.windows.stop), len(piece.windows)
-    windows = read_windows(piece.footage, piece.info, tracked, heartbeat, only_heard=not piece.listed)
-    for shot in track_shots(windows, models.tracking, piece.listed, piece.max_pose_std):
+    windows = read_windows(piece.footage, piece.info, tracked, heartbeat, not piece.listed, piece.shape)
+    for shot in track_shots(windows, models.tracking, piece.listed, piece.max_pose_std, piece.shape):
         for choice in speakers(shot, piece.speaker_check):
             features, face_crop = choice.features, choice.face_crop
             if features.index not in piece.windows:
                 continue
             unseen -= 1
             if piece.listed and features.index == piece.windows[-1]:
-                continued = _continued(piece.listed, features)
+                continued = _continued(piece.listed, features, piece.shape)
             if choice.reason or not face_crop:
                 dropped.by_reason[reason := choice.reason or "face_lost"] += 1
                 if reason not in dropped.examples and (jpeg := _example(choice)):
-                    dropped.add_example(reason, window_start_seconds(features.index), jpeg)
+                    dropped.add_example(reason, piece.shape.start_seconds(features.index), jpeg)
             elif not face_crop.jpegs:
                 dropped.add_unstable(face_crop.rough_pose_std)
             else:
                 chunks.append(_chunk(piece, features, face_crop, choice.av_score))
     dropped.by_reason.update({"speaker_gone": unseen} if unseen else {})
-    return Extracted(chunks, dropped, piece.max_pose_std, piece.trial, piece.wanted, continued)
+    return Extracted(chunks, dropped, piece.max_pose_std, piece.trial, piece.wanted, continued, piece.shape)
 
 
 def extract_and_label(piece: ExtractTask, models: Models, heartbeat: Heartbeat = lambda: None) -> Labelled:
@@ -73,11 +74,11 @@ def extract_and_label(piece: ExtractTask, models: Models, heartbeat: Heartbeat =
     return label([extract(piece, models, heartbeat)], models, heartbeat)[0]
 
 
-def _continued(listed: Segment, last: WindowFeatures) -> Segment | None:
+def _continued(listed: Segment, last: WindowFeatures, shape: ChunkShape) -> Segment | None:
     """The rest of a listed segment. It starts within this piece, so that a cut between the two is seen."""
     for crop in last.face_crops.values():
         (x0, y0, x1, y1), (width, height) = crop.crop_box, crop.frame_size_px
-        seconds = window_start_seconds(last.index) + TARGET_FRAME / FRAME_RATE_HZ
+        seconds = shape.start_seconds(last.index) + shape.middle_frame / FRAME_RATE_HZ
         return replace(listed, start_seconds=seconds, point_xy=((x0 + x1) / 2 / width, (y0 + y1) / 2 / height))
     return None
 
@@ -85,7 +86,7 @@ def _continued(listed: Segment, last: WindowFeatures) -> Segment | None:
 def _example(choice: Choice) -> bytes | None:
     """A small picture of a dropped window, for the report."""
     if choice.face_crop and choice.face_crop.jpegs:
-        return small_jpeg(decode_jpeg(choice.face_crop.jpegs[TARGET_FRAME]))
+        return small_jpeg(middle_picture(choice.face_crop.jpegs))
     return None if choice.features.preview is None else small_jpeg(choice.features.preview)
 
 
@@ -94,7 +95,7 @@ def _chunk(piece: ExtractTask, features: WindowFeatures, face_crop: FaceCrop, av
     width, height = face_crop.frame_size_px
     # The face is named by its cell on a coarse grid, which does not hang on the order of detections.
     column, row = np.clip([(x0 + x1) / 2 / width * _FACE_GRID, (y0 + y1) / 2 / height * _FACE_GRID], 0, _FACE_GRID - 1)
-    start_seconds = window_start_seconds(features.index)
+    start_seconds = piece.shape.start_seconds(features.index)
     return Chunk(
         chunk_id=f"{piece.video_id}_{round(start_seconds * 1000):08d}_x{int(column):02d}y{int(row):02d}",
         video_id=piece.video_id,

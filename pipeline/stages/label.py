@@ -18,10 +18,10 @@ from avgaze.labelers.labelling import (
     without_lost_landmarks,
 )
 from avgaze.labelers.roles import Labelers
-from avgaze.pipeline.chunk import FRAMES, TARGET_FRAME, Chunk, Labels, pose_std
+from avgaze.pipeline.chunk import PAPER_SHAPE, Chunk, ChunkShape, Labels
 from avgaze.pipeline.corpus.columns import to_table
 from avgaze.pipeline.corpus.outcomes import NOT_EXAMINED
-from avgaze.pipeline.crops import decode_jpeg, small_jpeg
+from avgaze.pipeline.crops import decode_jpeg, middle_picture, small_jpeg
 from avgaze.pipeline.execution.executor import Heartbeat, Models
 from avgaze.pipeline.quality.teacher_check import Sample, Trial
 from avgaze.pipeline.sources.clips import Segment
@@ -46,6 +46,7 @@ class Extracted:
     trial: Trial | None = None  # set while new teachers are being checked
     wanted: int | None = None  # labelling stops at this many stable chunks
     continued: Segment | None = None  # the rest of a listed segment, with its face's new place
+    shape: ChunkShape = PAPER_SHAPE
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def label(pieces: Sequence[Extracted], models: Models, heartbeat: Heartbeat) -> 
             heartbeat()
             batch = due[first : first + BATCH_CHUNKS]
             chunks = [pieces[number].chunks[at] for number, at in batch]
-            labels = label_if_stable(models.labelers, chunks, pieces[0].max_pose_std)
+            labels = label_if_stable(models.labelers, chunks, pieces[0].max_pose_std, pieces[0].shape)
             for (number, at), result in zip(batch, labels, strict=True):
                 results[number][at] = result
     return [
@@ -101,12 +102,14 @@ def relabel_chunks(job: RelabelJob, models: Models, heartbeat: Heartbeat) -> tup
     return labels, job.trial.sample(models.labelers, job.jpegs) if job.trial else []
 
 
-def label_if_stable(labelers: Labelers, chunks: Sequence[Chunk], max_pose_std: float) -> list[Labels | float]:
+def label_if_stable(
+    labelers: Labelers, chunks: Sequence[Chunk], max_pose_std: float, shape: ChunkShape
+) -> list[Labels | float]:
     """Return each chunk's labels or, if it is unstable, its pose_std: NaN where a labeler lost the face."""
     clips = _decode([chunk.jpegs for chunk in chunks])
     faces, poses = _with_head_poses(labelers, clips, find_landmarks(labelers, clips))
-    found = [all(map(shows_face, seven, pose)) for seven, pose in zip(faces, poses, strict=True)]
-    spreads = [pose_std(pose) if seen else np.nan for pose, seen in zip(poses, found, strict=True)]
+    found = [all(map(shows_face, seen_faces, pose)) for seen_faces, pose in zip(faces, poses, strict=True)]
+    spreads = [shape.pose_std(pose) if seen else np.nan for pose, seen in zip(poses, found, strict=True)]
     labels = _complete(
         labelers,
         clips,
@@ -139,14 +142,14 @@ def label_again(
         labelers, clips, crop_boxes, faces, poses, [np.isfinite(pose).all() for pose in poses], confidences
     )
     return [
-        one or Labels(seven, pose, np.full((FRAMES, 3), np.nan), np.zeros(FRAMES, bool), 0.0, 0.0)
-        for one, seven, pose in zip(labels, faces, poses, strict=True)
+        one or Labels(seen_faces, pose, np.full((len(pose), 3), np.nan), np.zeros(len(pose), bool), 0.0, 0.0)
+        for one, seen_faces, pose in zip(labels, faces, poses, strict=True)
     ]
 
 
-def is_kept(labels: Labels, max_pose_std: float) -> bool:
+def is_kept(labels: Labels, max_pose_std: float, shape: ChunkShape) -> bool:
     """Tell whether a build would have stored a chunk with these labels."""
-    return all(map(shows_face, labels.faces, labels.head_pose)) and pose_std(labels.head_pose) <= max_pose_std
+    return all(map(shows_face, labels.faces, labels.head_pose)) and shape.pose_std(labels.head_pose) <= max_pose_std
 
 
 def _due(piece: Extracted, results: Mapping[int, Labels | float]) -> list[int]:
@@ -169,8 +172,8 @@ def _keep_stable(piece: Extracted, results: Mapping[int, Labels | float], sample
             else:
                 dropped.by_reason[reason] += 1
             if reason not in dropped.examples:
-                dropped.add_example(reason, chunk.start_seconds, small_jpeg(decode_jpeg(chunk.jpegs[TARGET_FRAME])))
-    return Labelled(to_table(kept, labels), dropped, samples, piece.continued)
+                dropped.add_example(reason, chunk.start_seconds, small_jpeg(middle_picture(chunk.jpegs)))
+    return Labelled(to_table(kept, labels, piece.shape), dropped, samples, piece.continued)
 
 
 def _trial_samples(piece: Extracted, models: Models, heartbeat: Heartbeat) -> list[Sample]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from avgaze.labelers.geometry import head_angles_deg
-from avgaze.pipeline.chunk import CHUNK_SECONDS, TARGET_FRAME
+from avgaze.pipeline.chunk import FRAME_RATE_HZ
 from avgaze.pipeline.corpus.columns import to_numpy
 
 T = TypeVar("T")
@@ -38,11 +38,13 @@ def candidates_of(table: pa.Table) -> list[Candidate]:
     """Describe each row of a table that has the CANDIDATE_COLUMNS."""
     if not len(table):
         return []
-    pitch, yaw, _ = head_angles_deg(to_numpy(table, "head_pose")[:, TARGET_FRAME]).T
+    poses = to_numpy(table, "head_pose")
+    seconds = poses.shape[1] / FRAME_RATE_HZ
+    pitch, yaw, _ = head_angles_deg(poses[:, poses.shape[1] // 2]).T
     bins = zip(np.digitize(yaw, _YAW_EDGES_DEG).tolist(), np.digitize(pitch, _PITCH_EDGES_DEG).tolist(), strict=True)
     columns = (table[name].to_pylist() for name in ("chunk_id", "video_id", "start_seconds", "crop_box"))
     return [
-        Candidate(chunk_id, round(start / CHUNK_SECONDS), ((x0 + x1) / 2, (y0 + y1) / 2), x1 - x0, pose_bin, video_id)
+        Candidate(chunk_id, round(start / seconds), ((x0 + x1) / 2, (y0 + y1) / 2), x1 - x0, pose_bin, video_id)
         for chunk_id, video_id, start, (x0, y0, x1, y1), pose_bin in zip(*columns, bins, strict=True)
     ]
 

@@ -8,13 +8,14 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from avgaze.pipeline.chunk import CHUNK_SECONDS
+from avgaze.pipeline.chunk import PAPER_SHAPE, ChunkShape
 from avgaze.pipeline.download.errors import PAST_END
 from avgaze.pipeline.sources.clips import ClipError, Footage, Segment
 from avgaze.pipeline.stages.picking import spread
 from avgaze.pipeline.video.container import VideoInfo
-from avgaze.pipeline.video.windows import MAX_FRAME_OFFSET_SECONDS, windows_within
+from avgaze.pipeline.video.windows import MAX_FRAME_OFFSET_SECONDS
 
+# These lengths count windows of seven frames.
 PIECE_WINDOWS = 200  # 56 s: bounds a worker's memory and what a kill can lose
 LISTED_PIECE_WINDOWS = 54  # 15 s, which holds any row of AVSpeech
 STRETCH_WINDOWS = 15  # 4.2 s: the least in which the speaker rule is at its best
@@ -46,22 +47,24 @@ class PieceResult:
 RunPieces = Callable[[list[Piece]], list[PieceResult]]
 
 
-def windows_of(footage: Footage, info: VideoInfo, listed: Segment | None) -> range:
+def windows_of(footage: Footage, info: VideoInfo, listed: Segment | None, shape: ChunkShape) -> range:
     """Return a clip's windows. Raises ClipError if it has none."""
     start, end = max(footage.offset_seconds, 0), footage.offset_seconds + info.duration_seconds
     if listed:
         if listed.start_seconds >= end:
             raise ClipError(PAST_END, f"{footage.source} ends at {end:.1f} s")
         start, end = max(start, listed.start_seconds), min(end, listed.end_seconds)
-    if not (windows := windows_within(start, end)):
+    if not (windows := shape.windows_within(start, end)):
         raise ClipError("too_short", f"{end - start:.2f} s hold no whole window")
     return windows
 
 
-def follow_listed(run: RunPieces, windows: range, listed: Segment, quota: int | None) -> bool:
+def follow_listed(
+    run: RunPieces, windows: range, listed: Segment, quota: int | None, shape: ChunkShape = PAPER_SHAPE
+) -> bool:
     """Run a listed segment from its start, where its face is known, until the quota is met. False if the face goes."""
     segment: Segment | None = listed
-    for part in divide(windows, LISTED_PIECE_WINDOWS):
+    for part in divide(windows, _scaled(LISTED_PIECE_WINDOWS, shape)):
         if not segment:
             return False
         [result] = run([Piece(part, quota, segment)])
@@ -71,21 +74,23 @@ def follow_listed(run: RunPieces, windows: range, listed: Segment, quota: int | 
     return True
 
 
-def take_whole_pieces(run: RunPieces, windows: range, needed: int | None) -> None:
+def take_whole_pieces(run: RunPieces, windows: range, needed: int | None, shape: ChunkShape = PAPER_SHAPE) -> None:
     """Run a file's pieces: all of them, or pieces spread over it until they have given the `needed` chunks."""
-    left, results = divide(windows, PIECE_WINDOWS), list[PieceResult]()
+    left, results = divide(windows, most := _scaled(PIECE_WINDOWS, shape)), list[PieceResult]()
     while left and (missing := _missing(needed or len(windows), results)):
-        at_least = max(math.ceil(missing / PIECE_WINDOWS), _MIN_PLACES - len(results))
+        at_least = max(math.ceil(missing / most), _MIN_PLACES - len(results))
         chosen = spread(left, _round_size(missing, at_least, results))
         results += run([Piece(part) for part in chosen])
         left = _without(left, chosen)
 
 
-def fill_quota(run: RunPieces, windows: range, keyframe_seconds: Iterable[float], quota: int) -> None:
+def fill_quota(
+    run: RunPieces, windows: range, keyframe_seconds: Iterable[float], quota: int, shape: ChunkShape = PAPER_SHAPE
+) -> None:
     """Take a few chunks from each of some short stretches, spread over a file, until the quota is met."""
-    at_keyframes, others = _stretches(windows, keyframe_seconds)
+    at_keyframes, others = _stretches(windows, keyframe_seconds, shape)
     places = min(quota, max(_MIN_PLACES, math.ceil(quota / CHUNKS_PER_STRETCH)))
-    if len(at_keyframes) + len(others) <= places + 1 and len(windows) <= PIECE_WINDOWS:
+    if len(at_keyframes) + len(others) <= places + 1 and len(windows) <= _scaled(PIECE_WINDOWS, shape):
         run([Piece(windows, quota)])
         return
     results: dict[range, PieceResult] = {}
@@ -107,16 +112,20 @@ def divide(windows: range, most: int) -> list[range]:
     return _equal_parts(windows, math.ceil(len(windows) / most))
 
 
-def _stretches(windows: range, keyframe_seconds: Iterable[float]) -> tuple[list[range], list[range]]:
+def _stretches(windows: range, keyframe_seconds: Iterable[float], shape: ChunkShape) -> tuple[list[range], list[range]]:
     """Divide windows into stretches: those that start at a keyframe, so no frame is decoded in vain, and the rest."""
-    starts = [windows.start]
+    starts, least = [windows.start], _scaled(STRETCH_WINDOWS, shape)
     for seconds in keyframe_seconds:
-        start = math.ceil((seconds + MAX_FRAME_OFFSET_SECONDS) / CHUNK_SECONDS)
-        if starts[-1] + STRETCH_WINDOWS <= start <= windows.stop - STRETCH_WINDOWS:
+        start = math.ceil((seconds + MAX_FRAME_OFFSET_SECONDS) / shape.seconds)
+        if starts[-1] + least <= start <= windows.stop - least:
             starts.append(start)
     spans = itertools.starmap(range, itertools.pairwise([*starts, windows.stop]))
-    groups = [_equal_parts(span, max(1, len(span) // STRETCH_WINDOWS)) for span in spans]
+    groups = [_equal_parts(span, max(1, len(span) // least)) for span in spans]
     return [group[0] for group in groups], [part for group in groups for part in group[1:]]
+
+
+def _scaled(paper_windows: int, shape: ChunkShape) -> int:
+    return math.ceil(paper_windows * PAPER_SHAPE.frames / shape.frames)
 
 
 def _missing(needed: int, results: Iterable[PieceResult]) -> int:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from avgaze.pipeline.chunk import CHUNK_SECONDS
 from avgaze.pipeline.corpus.files import short_digest
 from avgaze.pipeline.corpus.ledger import DUPLICATE, FORGOTTEN, SPLIT_CONFLICT, ClipRecord
 from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, Version
@@ -153,7 +152,12 @@ class Planner:
         fresh = [c for c, r in zip(task.clips, before, strict=True) if not r or r.host or r.outcome == SPLIT_CONFLICT]
         if not task.quota or not fresh:
             return
-        wanted_seconds = task.quota * _WINDOWS_FETCHED_PER_CHUNK * CHUNK_SECONDS * (1 + self._manifest.recipe.balance)
+        wanted_seconds = (
+            task.quota
+            * _WINDOWS_FETCHED_PER_CHUNK
+            * self._manifest.recipe.shape.seconds
+            * (1 + self._manifest.recipe.balance)
+        )
         lengths = [clip.segment.end_seconds - clip.segment.start_seconds for clip in fresh if clip.segment]
         choices = (spread(range(len(fresh)), count) for count in range(min(3, len(fresh)), len(fresh) + 1))
         chosen = next((choice for choice in choices if sum(lengths[at] for at in choice) >= wanted_seconds), None)

@@ -34,7 +34,6 @@ from avgaze.pipeline.stages.progress import Progress
 from avgaze.pipeline.stages.settings import BuildJobSettings
 from avgaze.pipeline.stages.tasks import Clip, ClipResult, VideoTask
 from avgaze.pipeline.video.container import VideoInfo
-from avgaze.pipeline.video.windows import window_start_seconds
 
 logger = logging.getLogger(__name__)
 
@@ -131,17 +130,17 @@ class VideoProcessor:
             yield list(zip(clips, fetched, strict=True))
 
     def _process_clip(self, task: VideoTask, clip: Clip, footage: Footage, share: float) -> ClipResult:
-        record = clip.record
+        record, shape = clip.record, self._recipe.shape
         try:
             probe = functools.partial(self._executor.run, probe_job, footage.path)
             info = self._run_in_worker(f"probe {record.video_id} ({record.source})", probe)
             record, footage = self._placed(clip, footage, info)
-            windows = windows_of(footage, info, clip.segment)
+            windows = windows_of(footage, info, clip.segment, shape)
         except ClipError as error:
             self._progress.advance(task, share)
             return ClipResult.changed(record) if _has_changed(clip) else ClipResult.failed(record, Note.of_error(error))
         whole = ExtractTask(footage, info, record.video_id or "", windows, self._max_pose_std, clip.segment)
-        whole = replace(whole, speaker_check=self._recipe.speaker_check is not False)
+        whole = replace(whole, speaker_check=self._recipe.speaker_check is not False, shape=shape)
 
         def run_piece(piece: Piece, entry: Path) -> None:
             self._extract_and_label(clip, replace(whole, **vars(piece), trial=self._teacher_check.trial), entry)
@@ -153,11 +152,12 @@ class VideoProcessor:
         # Balancing chooses among all of a video's poses.
         quota, reason = None if self._recipe.balance else task.quota, NOT_EXAMINED
         if clip.segment:
-            reason = reason if follow_listed(pieces.run, windows, clip.segment, quota) else "speaker_gone"
+            reason = reason if follow_listed(pieces.run, windows, clip.segment, quota, shape) else "speaker_gone"
         elif quota and quota <= PIECE_WINDOWS:
-            fill_quota(pieces.run, windows, (at + footage.offset_seconds for at in info.keyframe_seconds), quota)
+            keyframe_seconds = [seconds + footage.offset_seconds for seconds in info.keyframe_seconds]
+            fill_quota(pieces.run, windows, keyframe_seconds, quota, shape)
         else:
-            take_whole_pieces(pieces.run, windows, quota if task.quota else self._target)
+            take_whole_pieces(pieces.run, windows, quota if task.quota else self._target, shape)
         result = pieces.finish(record, reason)
         return ClipResult.changed(record) if _has_changed(clip) else result
 
@@ -177,7 +177,7 @@ class VideoProcessor:
 
     def _extract_and_label(self, clip: Clip, piece: ExtractTask, entry: Path) -> None:
         """The extract and label stages. With a labelling process, the worker is free again before labelling starts."""
-        start, end = (window_start_seconds(window) for window in (piece.windows.start, piece.windows.stop))
+        start, end = (piece.shape.start_seconds(window) for window in (piece.windows.start, piece.windows.stop))
         name, labelled = f"extract {piece.video_id} {start:.1f}-{end:.1f} s", None
         try:
             if self._batcher:

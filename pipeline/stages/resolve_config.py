@@ -1,5 +1,6 @@
 """Resolving a build's settings against the corpus: what is left out is inherited, and a conflict is refused."""
 
+import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -52,7 +53,7 @@ def resolve_recipe(stored: Manifest | None, settings: BuildJobSettings, inputs: 
 def resolve_manifest(
     stored: Manifest | None, settings: BuildJobSettings, inputs: Sequence[Input]
 ) -> tuple[Manifest, bool]:
-    """Return the manifest that this build continues from, and whether its current version must first be upgraded.
+    """Return the manifest that this build continues from, and whether a relabel must come first.
 
     Until a clip has an outcome, any setting may change.
     """
@@ -75,7 +76,10 @@ def resolve_manifest(
             f"The weights or code for {', '.join(changed)} differ from those that labelled version {stored.current}. "
             "Give the old weights with --weights, or run `avgaze relabel` first."
         )
-    return stored.model_copy(update={"recipe": recipe}), prints != before or stored.version.format < FORMAT
+    is_outdated = prints != before or stored.version.format < FORMAT
+    return stored.model_copy(update={"recipe": recipe}), is_outdated or (
+        settings.max_pose_std or 0
+    ) > stored.version.max_pose_std
 
 
 def _first_choice(settings: BuildJobSettings, inputs: Sequence[Input]) -> LabelerChoice:
@@ -83,7 +87,8 @@ def _first_choice(settings: BuildJobSettings, inputs: Sequence[Input]) -> Labele
     if not named and any(one.is_list for one in inputs):
         raise UserError(
             "A new corpus from a list must name its labelers. --labelers paper is the paper's teachers: more accurate "
-            "as published, for non-commercial use only, and slow without a GPU. --labelers embedded is Apache-2.0."
+            "as published, for non-commercial use only, and slow without a GPU. "
+            "--labelers accurate is the best on a CPU, and --labelers embedded the quickest."
         )
     return settings.choice()
 
@@ -92,7 +97,7 @@ def _refuse_conflicts(stored: Manifest, settings: BuildJobSettings, recipe_asked
     version = stored.version
     held = dict(version.labelers) | dict(stored.recipe) | {"max_pose_std": version.max_pose_std}
     asked = dict(settings.choice(version.labelers)) | recipe_asked
-    asked["max_pose_std"] = settings.max_pose_std or version.max_pose_std
+    asked["max_pose_std"] = min(settings.max_pose_std or math.inf, version.max_pose_std)  # a looser one is welcome
     lines = [
         f"  --{name.replace('_', '-')}: the corpus has {'the default' if held[name] is None else held[name]}, "
         f"and you gave {value}"
@@ -101,7 +106,7 @@ def _refuse_conflicts(stored: Manifest, settings: BuildJobSettings, recipe_asked
     ]
     if lines:
         hint = (
-            "Leave those out, or build in another folder. To change labelers or --max-pose-std, run `avgaze relabel` "
-            "with them, and then this build without them: it adds the windows that a looser limit keeps."
+            "Leave those out, or build in another folder. To change labelers or lower --max-pose-std, run "
+            "`avgaze relabel` with them."
         )
         raise UserError("\n".join(["These settings conflict with the corpus:", *lines, hint]))

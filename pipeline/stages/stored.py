@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from avgaze.pipeline.chunk import CHUNK_SECONDS
 from avgaze.pipeline.corpus.columns import to_numpy
 from avgaze.pipeline.corpus.ledger import RECOVERED, ClipRecord
 from avgaze.pipeline.corpus.reading import read_columns, read_video
@@ -68,7 +67,10 @@ class StoredChunks:
             return
         if record.video_id != record.content and (cut := parse_cut_name(Path(record.source))):
             # While it was too short for its name, it was stored as a video of its own, from 0 s.
-            self._became_piece[record.grew_from] = record.video_id, round(cut[1] / CHUNK_SECONDS)
+            self._became_piece[record.grew_from] = (
+                record.video_id,
+                round(cut[1] / self._corpus.manifest.recipe.shape.seconds),
+            )
         else:
             self.grew_from[record.video_id] = record.grew_from
 

@@ -9,7 +9,15 @@ import pyarrow as pa
 
 from avgaze.labelers.faces import Box, Image, Region
 from avgaze.labelers.gaze import find_gaze
-from avgaze.labelers.labelling import cropped_region, find_confidence, find_head_pose, find_landmarks, search
+from avgaze.labelers.labelling import (
+    cropped_region,
+    find_confidence,
+    find_head_pose,
+    find_landmarks,
+    search,
+    shows_face,
+    without_lost_landmarks,
+)
 from avgaze.labelers.roles import Labelers, SelfRatingHeadPoseEstimator
 from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg, padded_share
 from avgaze.pipeline.stills.images import UnusableStillError, read_image
@@ -121,5 +129,6 @@ def _crop_without_landmarks(labelers: Labelers, image: Image, region: Region) ->
     side = region.size_px / in_crop.size_px
     x0, y0 = (at - side * share for at, share in zip(region.centre_px, in_crop.centre_px, strict=True))
     clip = _clip(image, box := (x0, y0, x0 + side, y0 + side))
-    [faces] = find_landmarks(labelers, [clip])
-    return box if np.isfinite(labelers.head_pose.expected_error_deg(clip, faces)).all() else None
+    faces = find_landmarks(labelers, [clip])
+    [[face]], [[pose]] = without_lost_landmarks(labelers, [clip], faces, find_head_pose(labelers, [clip], faces))
+    return box if shows_face(face, pose) else None

@@ -1,1 +1,1 @@
-"""Decoding a file into windows, each of seven frames with their audio."""
+"""Decoding a file into windows, each with a chunk's frames and their audio."""

@@ -1,7 +1,7 @@
-"""Windows: the 280 ms steps of a video, each with seven frames and their own audio.
+"""Windows: the steps of a video, each as long as a chunk, with its frames and their own audio.
 
-Window k starts at k × 0.28 s of the whole video, wherever a file or a listed segment starts. So two
-inputs that overlap give the very same windows, and a repeat is easy to tell.
+Window k starts k chunks into the whole video, wherever a file or a listed segment starts. So two inputs that overlap
+give the very same windows, and a repeat is easy to tell.
 """
 
 import math
@@ -13,21 +13,19 @@ from pathlib import Path
 import av
 import numpy as np
 
-from avgaze.pipeline.chunk import CHUNK_SAMPLES, CHUNK_SECONDS, FRAME_RATE_HZ, FRAMES
+from avgaze.pipeline.chunk import FRAME_RATE_HZ, PAPER_SHAPE, ROUNDING_SECONDS, ChunkShape
 from avgaze.pipeline.sources.clips import ClipError, Footage
 from avgaze.pipeline.video.audio import Samples, read_audio
 from avgaze.pipeline.video.container import MAX_PIXELS, VideoInfo, open_container, packets_from
 from avgaze.pipeline.video.frame import Frame, Orientation
 
 MAX_FRAME_OFFSET_SECONDS = 0.04
-_ROUNDING_SECONDS = 1e-3  # Matroska's clock ticks in milliseconds
-_SILENT_RUN_SAMPLES = CHUNK_SAMPLES // 2
 _MOST_REORDERED = 16  # frames, in H.264 and HEVC
 
 
 @dataclass(frozen=True)
 class Window:
-    """One 280 ms step of a video, with its seven frames and its audio."""
+    """One step of a video, with its frames and its audio."""
 
     index: int
     frames: list[Frame | None]  # None where no frame lies near enough to the slot
@@ -35,7 +33,7 @@ class Window:
 
     @property
     def start_seconds(self) -> float:
-        return window_start_seconds(self.index)
+        return self.index * len(self.frames) / FRAME_RATE_HZ
 
     @property
     def audio_error(self) -> str | None:
@@ -45,18 +43,7 @@ class Window:
         # Codecs and dither turn digital silence into the lowest bit or so.
         audible = np.flatnonzero(np.abs(self.audio) >= 1.5)
         longest_silence = np.diff(audible, prepend=-1, append=len(self.audio)).max() - 1
-        return "silent" if longest_silence >= _SILENT_RUN_SAMPLES else None
-
-
-def window_start_seconds(index: int) -> float:
-    """Return the time in the whole video at which this window starts."""
-    return index * FRAMES / FRAME_RATE_HZ
-
-
-def windows_within(start_seconds: float, end_seconds: float) -> range:
-    """Return the indices of the windows that lie wholly inside this stretch of the whole video."""
-    first = math.ceil((start_seconds - _ROUNDING_SECONDS) / CHUNK_SECONDS)
-    return range(first, max(first, math.floor((end_seconds + _ROUNDING_SECONDS) / CHUNK_SECONDS)))
+        return "silent" if longest_silence >= len(self.audio) // 2 else None
 
 
 def read_windows(
@@ -65,6 +52,7 @@ def read_windows(
     indices: range,
     heartbeat: Callable[[], None] = lambda: None,
     only_heard: bool = False,
+    shape: ChunkShape = PAPER_SHAPE,
 ) -> Iterator[Window]:
     """Decode and yield these windows, calling `heartbeat` at each packet.
 
@@ -72,18 +60,19 @@ def read_windows(
 
     With `only_heard`, no frame is decoded before the first window that has audio, or after the last.
     """
-    start_seconds = window_start_seconds(indices.start)
-    audio = read_audio(footage.path, info, start_seconds - footage.offset_seconds, len(indices) * CHUNK_SAMPLES)
+    start_seconds = shape.start_seconds(indices.start)
+    audio = read_audio(footage.path, info, start_seconds - footage.offset_seconds, len(indices) * shape.samples)
     blind = [
-        Window(index, [None] * FRAMES, audio[at * CHUNK_SAMPLES :][:CHUNK_SAMPLES]) for at, index in enumerate(indices)
+        Window(index, [None] * shape.frames, audio[at * shape.samples :][: shape.samples])
+        for at, index in enumerate(indices)
     ]
     wanted = [window.index for window in blind if not (only_heard and window.audio_error)]
     seen = range(wanted[0], wanted[-1] + 1) if wanted else range(0)
-    from_seconds = window_start_seconds(seen.start) - MAX_FRAME_OFFSET_SECONDS
+    from_seconds = shape.start_seconds(seen.start) - MAX_FRAME_OFFSET_SECONDS
     frames = _decode(footage.path, info, footage.offset_seconds, from_seconds, heartbeat)
-    slots = _nearest(frames, range(seen.start * FRAMES, seen.stop * FRAMES))
+    slots = _nearest(frames, range(seen.start * shape.frames, seen.stop * shape.frames))
     for window in blind:
-        yield replace(window, frames=[next(slots) for _ in range(FRAMES)]) if window.index in seen else window
+        yield replace(window, frames=[next(slots) for _ in range(shape.frames)]) if window.index in seen else window
 
 
 def _nearest(frames: Iterator[Frame], slots: range) -> Iterator[Frame | None]:
@@ -95,7 +84,7 @@ def _nearest(frames: Iterator[Frame], slots: range) -> Iterator[Frame | None]:
         behind = seconds - before.seconds if before else math.inf
         ahead = after.seconds - seconds if after else math.inf
         # A tie goes to the frame on screen, whichever way its timestamp was rounded.
-        offset, frame = (behind, before) if behind <= ahead + _ROUNDING_SECONDS else (ahead, after)
+        offset, frame = (behind, before) if behind <= ahead + ROUNDING_SECONDS else (ahead, after)
         yield frame if round(offset, 6) <= MAX_FRAME_OFFSET_SECONDS else None
 
 
@@ -171,7 +160,7 @@ def _fills_a_slot(packet: av.Packet, shift_seconds: float, start_seconds: float)
         return True
     seconds, lasts = float(packet.pts * packet.time_base) + shift_seconds, float(packet.duration * packet.time_base)
     off_slot = abs(math.remainder(seconds, 1 / FRAME_RATE_HZ))
-    return seconds >= start_seconds - _ROUNDING_SECONDS and off_slot <= lasts / 2 + 2 * _ROUNDING_SECONDS
+    return seconds >= start_seconds - ROUNDING_SECONDS and off_slot <= lasts / 2 + 2 * ROUNDING_SECONDS
 
 
 def _restamp(frames: list[av.VideoFrame], slots: list[int], held_back: int) -> None:

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.corpus.columns import schema_for
 from avgaze.pipeline.corpus.files import describe
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.quality.verification import verify_corpus
@@ -45,7 +45,7 @@ def test_a_wrong_row_is_found_under_a_right_checksum(copy, corpus, column, value
     shard = copy.manifest.version.shards[0]
     rows = pq.read_table(corpus / shard.path).to_pylist()
     rows[0][column] = value
-    pq.write_table(pa.Table.from_pylist(rows, SCHEMA), corpus / shard.path)
+    pq.write_table(pa.Table.from_pylist(rows, schema_for(7)), corpus / shard.path)
     written = describe(corpus, corpus / shard.path)
     shard.sha256, shard.size_bytes = written.sha256, written.size_bytes
     assert error in verify_corpus(copy).errors[0]

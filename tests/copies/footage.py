@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
-from avgaze.pipeline.chunk import CHUNK_SAMPLES, CHUNK_SECONDS, SAMPLE_RATE_HZ
-from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.chunk import PAPER_SHAPE, SAMPLE_RATE_HZ
+from avgaze.pipeline.corpus.columns import schema_for
 from avgaze.pipeline.rendering import demo_scenes, render_audio
 from tests.made_corpora import rendered_jpeg, video_rows
 
@@ -25,14 +25,18 @@ def compressed(frame):
 
 def windows_of(audio, start_seconds=0.0):
     audio = audio[round(start_seconds * SAMPLE_RATE_HZ) :]
-    return audio[: len(audio) // CHUNK_SAMPLES * CHUNK_SAMPLES].reshape(-1, CHUNK_SAMPLES).astype(np.int16)
+    return (
+        audio[: len(audio) // PAPER_SHAPE.samples * PAPER_SHAPE.samples]
+        .reshape(-1, PAPER_SHAPE.samples)
+        .astype(np.int16)
+    )
 
 
 @cache
 def footage(video_id, scene, start=0.0, alter=unchanged, *, chunks=6, voice=None):
     """`voice` is another scene, whose sound replaces the scene's own."""
-    jpegs = [rendered_jpeg(scene, start + (n + 0.5) * CHUNK_SECONDS, alter) for n in range(chunks)]
+    jpegs = [rendered_jpeg(scene, start + (n + 0.5) * PAPER_SHAPE.seconds, alter) for n in range(chunks)]
     audio = pa.array(windows_of(render_audio(voice or scene), start)[:chunks].ravel())
-    column = pa.FixedSizeListArray.from_arrays(audio, CHUNK_SAMPLES)
+    column = pa.FixedSizeListArray.from_arrays(audio, PAPER_SHAPE.samples)
     rows = video_rows(video_id, chunks, jpegs=jpegs)
-    return rows.set_column(SCHEMA.get_field_index("audio"), SCHEMA.field("audio"), column)
+    return rows.set_column(schema_for(7).get_field_index("audio"), schema_for(7).field("audio"), column)

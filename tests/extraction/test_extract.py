@@ -8,12 +8,12 @@ import pytest
 
 from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.geometry import head_angles_deg
+from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.execution.executor import Models, WorkerSetup
 from avgaze.pipeline.rendering import Pose, Scene, draw_speaker, render_audio, render_clip, render_frame
 from avgaze.pipeline.sources.clips import ClipError, Footage, Segment
 from avgaze.pipeline.stages.extract import ExtractTask, extract_and_label
 from avgaze.pipeline.video.container import probe
-from avgaze.pipeline.video.windows import windows_within
 from tests.corpora import ffmpeg
 
 LEFT = Scene("hopper", seconds=3, size_px=(640, 360), face_at=(0.25, 0.45), face_px=80, seed=1)
@@ -30,7 +30,7 @@ def run(models, tmp_path):
     def run(scene, frame_at=render_frame, audio=None, point=None, start=0.0, speaker_check=True):
         path = render_clip(scene, tmp_path / "clip.mp4", frame_at=frame_at, audio=audio)
         listed = point and Segment("video", start, scene.seconds, point, 1)
-        windows = windows_within(start, scene.seconds)
+        windows = PAPER_SHAPE.windows_within(start, scene.seconds)
         got = extract_and_label(
             ExtractTask(Footage(path, "clip.mp4"), probe(path), "video", windows, 0.1, listed, None, speaker_check),
             models,
@@ -255,6 +255,8 @@ def test_the_listed_speakers_of_real_avspeech_clips(models, shared):
         start, end, x, y = map(float, numbers)
         [path] = (shared / "data/video").glob(f"{video_id}_*")
         listed = Segment(video_id, start, end, (x, y), 1)
-        piece = ExtractTask(Footage(path, "", start), probe(path), video_id, windows_within(start, end), 100, listed)
+        piece = ExtractTask(
+            Footage(path, "", start), probe(path), video_id, PAPER_SHAPE.windows_within(start, end), 100, listed
+        )
         x0, y0, x1, y1 = extract_and_label(piece, models).rows["crop_box"][0].as_py()
         assert x0 < x * 1280 < x1 and y0 < y * 720 < y1, video_id

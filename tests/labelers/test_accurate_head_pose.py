@@ -15,7 +15,7 @@ from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.faces import Region
 from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks, refine_landmarks
 from avgaze.labelers.loading import load_labelers
-from avgaze.pipeline.chunk import CHUNK_SAMPLES, FRAMES, Chunk, Labels
+from avgaze.pipeline.chunk import PAPER_SHAPE, Chunk, Labels
 from avgaze.pipeline.corpus.columns import labels_of, to_table
 from avgaze.pipeline.crops import crop_image, encode_jpeg
 from avgaze.pipeline.quality.row_checks import _rules
@@ -53,8 +53,10 @@ def crop_around(image, box):
 
 
 def chunk_of(crop):
-    jpegs = (encode_jpeg(crop),) * FRAMES
-    return Chunk("chunk", "video", "file", 0.0, (0, 0, 256, 256), 0.0, jpegs, np.ones(CHUNK_SAMPLES, np.int16), 0.0)
+    jpegs = (encode_jpeg(crop),) * PAPER_SHAPE.frames
+    return Chunk(
+        "chunk", "video", "file", 0.0, (0, 0, 256, 256), 0.0, jpegs, np.ones(PAPER_SHAPE.samples, np.int16), 0.0
+    )
 
 
 def broken_rules(chunk, labels):
@@ -163,13 +165,13 @@ def lost_profiles(photos):
     """Chunks of real profiles that Face Mesh loses, with their true angles."""
     profiles = [photo for photo in photos if abs(photo.true_head_deg[1]) > 60]
     chunks = [chunk_of(crop_around(read_image(photo.path), photo.box_px)) for photo in profiles]
-    results = label_if_stable(embedded(), [replace(chunk, jpegs=chunk.jpegs[:1]) for chunk in chunks], 0.1)
+    results = label_if_stable(embedded(), [replace(chunk, jpegs=chunk.jpegs[:1]) for chunk in chunks], 0.1, PAPER_SHAPE)
     pairs = zip(chunks, profiles, results, strict=True)
     return [(chunk, photo.true_head_deg) for chunk, photo, result in pairs if not isinstance(result, Labels)][:8]
 
 
 def test_a_profile_without_a_mesh_is_kept_with_no_landmarks_and_no_gaze(labelers, lost_profiles):
-    results = label_if_stable(labelers, [chunk for chunk, _ in lost_profiles], 0.1)
+    results = label_if_stable(labelers, [chunk for chunk, _ in lost_profiles], 0.1, PAPER_SHAPE)
     kept = [(*case, labels) for case, labels in zip(lost_profiles, results, strict=True) if isinstance(labels, Labels)]
     assert len(kept) >= 5
     for chunk, true_deg, labels in kept:
@@ -177,7 +179,7 @@ def test_a_profile_without_a_mesh_is_kept_with_no_landmarks_and_no_gaze(labelers
         assert not labels.gaze_measured.any()
         assert labels.gaze_confidence == 0
         assert geometry.degrees_between_poses(labels.head_pose[3], geometry.rotation_from_head_angles(true_deg)) < 20
-        assert is_kept(labels, 0.1)
+        assert is_kept(labels, 0.1, PAPER_SHAPE)
         assert broken_rules(chunk, labels) == []
 
     chunk, _, labels = kept[0]
@@ -193,13 +195,13 @@ def test_a_relabel_sets_such_a_profile_aside_for_the_mesh_fit_and_brings_it_back
         stored = labels_of(to_table([chunk], [stored]))
         return label_again(labelers, [chunk.jpegs], [chunk.crop_box], stored, roles)[0]
 
-    results = ((chunk, label_if_stable(labelers, [chunk], 0.1)[0]) for chunk, _ in lost_profiles)
+    results = ((chunk, label_if_stable(labelers, [chunk], 0.1, PAPER_SHAPE)[0]) for chunk, _ in lost_profiles)
     chunk, built = next((chunk, labels) for chunk, labels in results if isinstance(labels, Labels))
-    assert is_kept(again(labelers, built, "gaze"), 0.1)
+    assert is_kept(again(labelers, built, "gaze"), 0.1, PAPER_SHAPE)
     for roles in (["head_pose", "gaze"], ["landmarks", "head_pose", "gaze"]):
         aside = again(embedded(), built, *roles)
         back = again(labelers, aside, "head_pose", "gaze")
-        assert (is_kept(aside, 0.1), is_kept(back, 0.1)) == (False, True)
+        assert (is_kept(aside, 0.1, PAPER_SHAPE), is_kept(back, 0.1, PAPER_SHAPE)) == (False, True)
         assert (back.head_pose.tolist(), back.confidence) == (built.head_pose.tolist(), built.confidence)
 
 
@@ -209,4 +211,4 @@ def test_a_hand_the_back_of_a_head_and_a_covered_face_are_not_kept(shared, label
     covered = cv2.rectangle(astronaut_crop(), (50, 60), (206, 165), (200, 160, 140), -1)
     head_and_hands = [(920, 680, 1024, 784), (135, 475, 185, 525), (1670, 465, 1720, 515)]
     crops = [covered, *(crop_around(frame, box) for box in head_and_hands)]
-    assert np.isnan(label_if_stable(labelers, list(map(chunk_of, crops)), 0.1)).all()
+    assert np.isnan(label_if_stable(labelers, list(map(chunk_of, crops)), 0.1, PAPER_SHAPE)).all()

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from avgaze.labelers.geometry import gaze_from_angles, rotation_from_head_angles
-from avgaze.pipeline.chunk import FRAMES, Labels
+from avgaze.pipeline.chunk import PAPER_SHAPE, Labels
 from avgaze.pipeline.corpus.columns import labels_of, with_labels
 from avgaze.pipeline.quality.drift import measure_drift
 from avgaze.pipeline.quality.drift_gate import objections
@@ -30,9 +30,9 @@ def labelled(rows, values, measured=True):
     for at, (one, row) in enumerate(zip(labels, values, strict=True)):
         labels[at] = Labels(
             one.faces,
-            np.tile([*rotation_from_head_angles(row[:3]), row[5], 0, 4], (FRAMES, 1)),
-            np.tile(gaze_from_angles(row[3:5]), (FRAMES, 1)),
-            np.full(FRAMES, measured),
+            np.tile([*rotation_from_head_angles(row[:3]), row[5], 0, 4], (PAPER_SHAPE.frames, 1)),
+            np.tile(gaze_from_angles(row[3:5]), (PAPER_SHAPE.frames, 1)),
+            np.full(PAPER_SHAPE.frames, measured),
             one.confidence,
         )
     return with_labels(rows, labels)
@@ -81,7 +81,7 @@ def test_other_faults_fail_and_the_limits_can_be_set(tmp_path, blank, values, me
 
 def test_an_upgrade_may_move_gaze_by_some_degrees_and_measure_less(tmp_path, blank):
     unrelated = np.c_[TRUTH[:, :3], NOISE[:, 3:5], TRUTH[:, 5]]
-    drift = drift_to(tmp_path, blank, unrelated, measured=np.arange(FRAMES) < 3)
+    drift = drift_to(tmp_path, blank, unrelated, measured=np.arange(PAPER_SHAPE.frames) < 3)
     assert "Gaze yaw does not follow" in (said := " ".join(objections(drift, GateSettings()))) and "57% fewer" in said
     drift.is_upgrade = True
     assert objections(drift, GateSettings()) == []

@@ -7,7 +7,7 @@ import pytest
 
 from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.chunk import FRAMES
+from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.corpus.manifest import FORMAT, manifest_path
 from avgaze.pipeline.corpus.places import remember_places
 from avgaze.pipeline.corpus.snapshot import open_corpus
@@ -42,7 +42,7 @@ def test_the_same_labelers_give_the_builds_very_rows(corpus, built, teachers):
 def test_only_a_changed_role_and_those_after_it_run(corpus, built, teachers, role, in_full):
     teachers.revise(role)
     assert teachers.relabel(corpus).state == "promoted"
-    frames = FRAMES * len(rows(built))
+    frames = PAPER_SHAPE.frames * len(rows(built))
     assert {name for name, crops in teachers.crops.items() if crops >= frames} == in_full
     assert in_full or not teachers.crops  # otherwise each confidence looks at one mirrored frame
     assert rows(corpus) == rows(built)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from avgaze.pipeline.corpus.card import COLUMNS
-from avgaze.pipeline.corpus.columns import SCHEMA
+from avgaze.pipeline.corpus.columns import schema_for
 from avgaze.pipeline.corpus.publish import publish
 from avgaze.pipeline.corpus.writer import open_writer
 from tests.made_corpora import commit_version, commit_without, three_splits, video_rows
@@ -52,7 +52,7 @@ def test_every_recipe_is_tested_and_has_three_lines():
 def test_datasets_gives_three_splits_with_decoded_pictures(run):
     names = run("datasets")
     assert names["splits"].num_rows == {"train": 6, "validation": 3, "test": 3}
-    assert names["splits"]["test"].column_names == SCHEMA.names
+    assert names["splits"]["test"].column_names == schema_for(7).names
     assert names["picture"].size == (256, 256)
     assert names["splits"]["test"].with_format("numpy")[0]["fbank"].shape == (55, 40)
     streamed = next(iter(datasets.load_dataset("corpus/current", split="train", streaming=True)))
@@ -84,7 +84,7 @@ def test_datasets_follows_the_corpus_and_not_its_cache(tmp_path):
 def test_the_card_says_what_the_folder_holds(tmp_path):
     commit_version(tmp_path, three_splits(), set_aside=[("train", video_rows("rejected", 2))])
     card = (tmp_path / "versions/v1/README.md").read_text("utf-8")
-    assert list(COLUMNS) == SCHEMA.names
+    assert list(COLUMNS) == schema_for(7).names
     for fact in ("| train | 6 |", "holds 2 more", "| head pose | head_pose | MIT |", "Every label was made by a model"):
         assert fact in card
 

@@ -12,7 +12,7 @@ import avgaze
 from avgaze.labelers.choice import PRESETS, Fingerprint
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.loading import fingerprints
-from avgaze.pipeline.corpus.columns import SCHEMA, SCHEMAS
+from avgaze.pipeline.corpus.columns import schema_for
 from avgaze.pipeline.corpus.files import describe
 from avgaze.pipeline.corpus.publish import publish
 from avgaze.pipeline.corpus.shards import ShardWriter
@@ -30,7 +30,7 @@ from tests.made_corpora import commit_version, video_rows
 from tests.relabel.stand_ins import errors, forget, killed_at_each_step, manifest
 from tests.released.test_0_1_0 import RELEASED
 
-NEW_COLUMNS = [name for name in SCHEMA.names if name not in SCHEMAS[1].names]
+NEW_COLUMNS = [name for name in schema_for(7).names if name not in schema_for(7, 1).names]
 OTHER = RELEASED / "videos/c_other.mp4"  # a target left one of its two chunks out
 
 
@@ -87,7 +87,7 @@ def test_reading_format_1_gives_the_new_columns_and_writes_nothing(old, tmp_path
 def test_a_repair_and_a_takedown_leave_format_1_as_it_is(old):
     reader = avgaze.open_corpus(old)
     forget(old, "a_talk.mp4")
-    assert manifest(old).format == 1 and schemas(old, "v0001") == {tuple(SCHEMAS[1].names)} and errors(old) == []
+    assert manifest(old).format == 1 and schemas(old, "v0001") == {tuple(schema_for(7, 1).names)} and errors(old) == []
     assert "group_id" not in (old / "current/README.md").read_text()
     assert len(reader.read(["group_id"])) == 3
 
@@ -99,7 +99,7 @@ def test_unchanged_labels_are_migrated_as_they_read(old, extend):
     assert rows(old) == sorted(before, key=lambda row: row["chunk_id"])
     extend(old)
     assert sorted(row["gaze_confidence"] is None for row in rows(old)) == [False] + [True] * 5
-    assert schemas(old, "v0002") == {tuple(SCHEMA.names)} and manifest(old).format == 2 and errors(old) == []
+    assert schemas(old, "v0002") == {tuple(schema_for(7).names)} and manifest(old).format == 2 and errors(old) == []
 
 
 def test_a_build_relabels_first_and_the_old_version_stays_whole(old, extend, tmp_path):
@@ -119,7 +119,9 @@ def test_a_build_relabels_first_and_the_old_version_stays_whole(old, extend, tmp
         extend(old)
     assert rows(old) == before and manifest(old).format == 2
     forget(old, "b_upload.mkv")
-    assert [schemas(old, name) for name in ("v0001", "v0002")] == [{tuple(one.names)} for one in SCHEMAS.values()]
+    assert [schemas(old, name) for name in ("v0001", "v0002")] == [
+        {tuple(one.names)} for one in (schema_for(7, 1), schema_for(7))
+    ]
     assert errors(old) == []
 
 
@@ -217,7 +219,7 @@ def test_verify_checks_the_new_columns(corpus, column, value, error):
     shard = made.manifest.version.shards[0]
     path = corpus / shard.path
     changed = [row | {column: value} for row in pq.read_table(path).to_pylist()]
-    pq.write_table(pa.Table.from_pylist(changed, SCHEMA if column else SCHEMAS[1]), path)
+    pq.write_table(pa.Table.from_pylist(changed, schema_for(7) if column else schema_for(7, 1)), path)
     shard.sha256, shard.size_bytes = describe(corpus, path).sha256, path.stat().st_size
     assert error in verify_corpus(made).errors[0]
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.faces import Face
 from avgaze.labelers.geometry import head_angles_deg
-from avgaze.pipeline.chunk import CHUNK_SAMPLES, CROP_PX, FRAMES, SAMPLE_RATE_HZ, Chunk, Labels
+from avgaze.pipeline.chunk import PAPER_SHAPE, SAMPLE_RATE_HZ, Chunk, Labels
 from avgaze.pipeline.corpus.columns import to_table
 from avgaze.pipeline.corpus.manifest import FORMAT, Manifest, Recipe, Shard, Version, manifest_path
 from avgaze.pipeline.corpus.snapshot import manifest_numbers, open_corpus
@@ -39,7 +39,7 @@ def rendered_video(number, chunks=8):
     for seconds in range(chunks):
         x, y = scene.face_centre_px(seconds)
         box = (x - 64, y - 64, x + 64, y + 64)
-        jpegs = (encode_jpeg(crop_image(render_frame(scene, seconds), box)),) * FRAMES
+        jpegs = (encode_jpeg(crop_image(render_frame(scene, seconds), box)),) * PAPER_SHAPE.frames
         pose = np.r_[scene.head_rotation(seconds).as_rotvec(), 0, 0, 5]
         chunk = Chunk(f"{number}-{seconds}", f"video{number}", "", seconds, box, 0, jpegs, cue(pose, random), 0)
         rows.append((chunk, labels(pose, scene.gaze(seconds), (seconds + 0.5) / chunks, measured=seconds % 4 > 0)))
@@ -49,14 +49,20 @@ def rendered_video(number, chunks=8):
 def cue(pose, random):
     """Noise with two tones, whose pitches tell the head's yaw and pitch."""
     pitch, yaw, _ = head_angles_deg(pose)
-    turns = 2 * np.pi * np.arange(CHUNK_SAMPLES) / SAMPLE_RATE_HZ
+    turns = 2 * np.pi * np.arange(PAPER_SHAPE.samples) / SAMPLE_RATE_HZ
     tones = np.sin((1200 + 15 * yaw) * turns) + np.sin((4500 + 60 * pitch) * turns)
-    return (4000 * tones + random.normal(0, 300, CHUNK_SAMPLES)).astype(np.int16)
+    return (4000 * tones + random.normal(0, 300, PAPER_SHAPE.samples)).astype(np.int16)
 
 
 def labels(pose, gaze, confidence=1.0, measured=True):
-    faces = [Face(np.full((68, 3), CROP_PX / 2, np.float32), 1.0)] * FRAMES
-    return Labels(faces, np.tile(pose, (FRAMES, 1)), np.tile(gaze, (FRAMES, 1)), np.full(FRAMES, measured), confidence)
+    faces = [Face(np.full((68, 3), PAPER_SHAPE.crop_px / 2, np.float32), 1.0)] * PAPER_SHAPE.frames
+    return Labels(
+        faces,
+        np.tile(pose, (PAPER_SHAPE.frames, 1)),
+        np.tile(gaze, (PAPER_SHAPE.frames, 1)),
+        np.full(PAPER_SHAPE.frames, measured),
+        confidence,
+    )
 
 
 def rendered(numbers):

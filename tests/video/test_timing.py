@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.sources.clips import Footage
 from avgaze.pipeline.video.container import probe
-from avgaze.pipeline.video.windows import read_windows, window_start_seconds, windows_within
+from avgaze.pipeline.video.windows import read_windows
 from tests.corpora import ffmpeg
 
 SECONDS = 8
@@ -44,7 +45,7 @@ def heard_seconds(audio):
 
 def whole_windows(path, indices=None, offset=0.0):
     info = probe(path)
-    indices = indices or windows_within(offset, offset + info.duration_seconds)
+    indices = indices or PAPER_SHAPE.windows_within(offset, offset + info.duration_seconds)
     windows = read_windows(Footage(path, path.name, offset), info, indices)
     return [window for window in windows if all(window.frames) and not window.audio_error]
 
@@ -146,8 +147,8 @@ def test_a_cut_file_lies_on_the_whole_videos_grid(clock, tmp_path):
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.floats(0, 86_400), st.floats(0, 30))
 def test_windows_fill_a_stretch_without_leaving_it(start, length):
-    windows = windows_within(start, start + length)
+    windows = PAPER_SHAPE.windows_within(start, start + length)
     assert len(windows) >= length / 0.28 - 2
     if windows:
-        assert start - 0.0011 <= window_start_seconds(windows.start) < start + 0.28
-        assert start + length - 0.28 < window_start_seconds(windows.stop) <= start + length + 0.0011
+        assert start - 0.0011 <= PAPER_SHAPE.start_seconds(windows.start) < start + 0.28
+        assert start + length - 0.28 < PAPER_SHAPE.start_seconds(windows.stop) <= start + length + 0.0011

@@ -18,17 +18,17 @@ from torch.utils.data import Dataset
 from upath import UPath
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.chunk import FBANK_SHAPE, FRAMES
+from avgaze.pipeline.chunk import FBANK_FILTERS
 from avgaze.pipeline.corpus.columns import jpegs_of, to_numpy
 from avgaze.pipeline.corpus.manifest import Shard, Split, manifest_path
-from avgaze.pipeline.corpus.reader import Corpus, ReadError, as_read_error, open_corpus, reading_shard, schema_of
+from avgaze.pipeline.corpus.reader import Corpus, ReadError, as_read_error, open_corpus, reading_shard
 from avgaze.pipeline.crops import decode_jpeg
 
 # The columns that are too large to keep in memory: how Parquet stores each value, and a row's type and shape.
 _ARRAYS: dict[str, tuple[str, type, tuple[int, ...]]] = {
     "audio": ("<i4", np.int16, (-1,)),
-    "fbank": ("<f4", np.float32, FBANK_SHAPE),
-    "landmarks": ("<f4", np.float32, (FRAMES, -1, 3)),
+    "fbank": ("<f4", np.float32, (-1, FBANK_FILTERS)),
+    "landmarks": ("<f4", np.float32, (-1,)),
 }
 _LENGTH = struct.Struct("<I")  # precedes each JPEG in a Parquet page
 
@@ -52,7 +52,7 @@ class ChunkDataset(Dataset[dict[str, Any]]):
         columns: Sequence[str] | None = None,
     ) -> None:
         self._corpus = corpus if isinstance(corpus, Corpus) else open_corpus(corpus)
-        self._split, self._columns, self._pid = split, schema_of(columns).names, os.getpid()
+        self._split, self._columns, self._pid = split, self._corpus.schema(columns).names, os.getpid()
         self._large = [name for name in self._columns if name == "frames" or name in _ARRAYS]
         small = [name for name in self._columns if name not in self._large]
         table = self._corpus.read(["chunk_id", *small], split, where).combine_chunks()
@@ -127,6 +127,8 @@ class ChunkDataset(Dataset[dict[str, Any]]):
         }
         for column, name in enumerate(self._large):
             item[name] = _decode(name, self._read_value(position, column))
+        if "landmarks" in item:
+            item["landmarks"] = item["landmarks"].reshape(self._corpus.snapshot.manifest.recipe.chunk_frames, -1, 3)
         return {name: item[name] for name in self._columns}
 
     def _read_value(self, position: int, column: int) -> bytes:

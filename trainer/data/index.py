@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from avgaze.labelers.faces import Floats
 from avgaze.labelers.geometry import head_angles_deg
-from avgaze.pipeline.chunk import TARGET_FRAME
-from avgaze.pipeline.corpus.columns import SCHEMA, to_numpy
+from avgaze.pipeline.corpus.columns import middle_of, schema_for, to_numpy
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.reader import reading_shard
 from avgaze.pipeline.corpus.reading import read_table
@@ -51,7 +50,7 @@ class Index:
 
 def read_index(corpus: Snapshot, split: Split) -> Index:
     """Read the index of one split."""
-    tables = [SCHEMA.empty_table().select(_COLUMNS)]
+    tables = [schema_for(corpus.manifest.recipe.chunk_frames).empty_table().select(_COLUMNS)]
     places: list[tuple[int, int, int]] = []
     for number, shard in enumerate(corpus.manifest.version.shards_of(split)):
         with reading_shard(corpus, shard) as file:
@@ -59,7 +58,7 @@ def read_index(corpus: Snapshot, split: Split) -> Index:
             for group in range(file.num_row_groups):
                 places += [(number, group, row) for row in range(file.metadata.row_group(group).num_rows)]
     table = pa.concat_tables(tables)
-    labels = [to_numpy(table, name)[:, TARGET_FRAME].copy() for name in ("head_pose", "gaze", "gaze_measured")]
+    labels = [middle_of(table, name).copy() for name in ("head_pose", "gaze", "gaze_measured")]
     head_pose, gaze, measured = labels
     return Index(
         np.array(places, np.int64).reshape(-1, 3),

@@ -13,7 +13,7 @@ from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Box, Floats
 from avgaze.labelers.geometry import gaze_angles_deg, head_angles_deg
 from avgaze.labelers.roles import Labelers
-from avgaze.pipeline.chunk import FRAME_RATE_HZ, TARGET_FRAME
+from avgaze.pipeline.chunk import FRAME_RATE_HZ, PAPER_SHAPE, TARGET_FRAME
 from avgaze.pipeline.extract.active_speaker import Choice, speakers
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures, track_shots
 from avgaze.pipeline.filterbank import log_filterbank
@@ -21,7 +21,7 @@ from avgaze.pipeline.sources.clips import Footage
 from avgaze.pipeline.stages.pieces import PIECE_WINDOWS, divide
 from avgaze.pipeline.video.audio import to_int16
 from avgaze.pipeline.video.container import VideoInfo
-from avgaze.pipeline.video.windows import Window, read_windows, window_start_seconds, windows_within
+from avgaze.pipeline.video.windows import Window, read_windows
 from avgaze.trainer.checkpoint import Checkpoint, Inputs
 from avgaze.trainer.data.frames import decode_frames
 from avgaze.trainer.prediction.outputs import NUMBERS
@@ -57,7 +57,7 @@ def usable_inputs(checkpoint: Checkpoint, wanted: Inputs | None = None) -> set[I
 
 def window_ranges(info: VideoInfo) -> list[range]:
     """Split a video's windows into the ranges that a build would extract."""
-    return divide(windows_within(0, info.duration_seconds), PIECE_WINDOWS)
+    return divide(PAPER_SHAPE.windows_within(0, info.duration_seconds), PIECE_WINDOWS)
 
 
 def predict(
@@ -106,7 +106,9 @@ def to_table(predictions: list[WindowPrediction]) -> pa.Table:
     boxes = [each.crop_box or (np.nan,) * 4 for each in predictions]
     numbers = np.hstack([head_angles_deg(head_pose), gaze_angles_deg(gaze), head_pose, gaze, boxes]).astype(np.float32)
     columns = {
-        "seconds": [round(window_start_seconds(each.window) + TARGET_FRAME / FRAME_RATE_HZ, 2) for each in predictions],
+        "seconds": [
+            round(PAPER_SHAPE.start_seconds(each.window) + TARGET_FRAME / FRAME_RATE_HZ, 2) for each in predictions
+        ],
         "inputs": [each.inputs for each in predictions],
         "no_face": pa.array([each.no_face for each in predictions], pa.string()),
     }

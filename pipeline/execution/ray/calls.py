@@ -17,7 +17,7 @@ from avgaze.pipeline.sources.clips import ClipError
 
 # Those that decode, crop, encode or label: another version can change a row.
 _LIBRARIES = ("avgaze", "ai-edge-litert", "av", "numpy", "opencv-python-headless")
-_TORCH_LIBRARIES = ("timm", "torch", "torchvision")
+_EXTRA_LIBRARIES = ("openvino", "timm", "torch", "torchvision")
 _HEARTBEAT_SECONDS = 0.5
 
 
@@ -38,7 +38,7 @@ def _answer(function: Callable[..., object], args: tuple[object, ...], actor: An
 
 def library_versions(setup: WorkerSetup) -> dict[str, str]:
     """Look up this machine's versions of the libraries that decide a row."""
-    names = _LIBRARIES + (() if setup.choice == PRESETS["embedded"] else _TORCH_LIBRARIES)
+    names = _LIBRARIES + (() if setup.choice == PRESETS["embedded"] else _EXTRA_LIBRARIES)
     # Without the local part, so that a driver with torch for CPUs can lead nodes with torch for CUDA.
     return {name: found.version.partition("+")[0] for name in names for found in metadata.distributions(name=name)}
 

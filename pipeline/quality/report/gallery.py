@@ -11,7 +11,6 @@ import PIL.Image
 
 from avgaze.labelers.faces import Floats
 from avgaze.labelers.geometry import degrees_between, gaze_from_angles
-from avgaze.pipeline.chunk import CROP_PX
 from avgaze.pipeline.corpus.columns import jpegs_of, to_numpy
 from avgaze.pipeline.corpus.files import short_digest
 from avgaze.pipeline.corpus.reading import open_shard
@@ -56,7 +55,7 @@ def galleries(corpus: Snapshot, stats: CorpusStats) -> dict[str, list[Tile]]:
 
 def read_tiles(corpus: Snapshot, stats: CorpusStats, rows: Iterable[int]) -> dict[int, Tile]:
     """Read the media and labels of these rows of `stats`."""
-    tiles = {}
+    tiles, side_px = {}, corpus.manifest.recipe.crop_px
     for row in rows:
         shard, place = stats.places[row]
         with open_shard(corpus, shard) as file:
@@ -70,7 +69,7 @@ def read_tiles(corpus: Snapshot, stats: CorpusStats, rows: Iterable[int]) -> dic
             row=row,
             start_seconds=float(values["start_seconds"]),
             jpegs=[_base64(jpeg) for jpeg in jpegs_of(chunk)[0]],
-            lines_px=[np.nan_to_num(label_lines_px(*pair, CROP_PX, CROP_PX)).round(1).tolist() for pair in labels],
+            lines_px=[np.nan_to_num(label_lines_px(*pair, side_px, side_px)).round(1).tolist() for pair in labels],
             gaze_measured=values["gaze_measured"].tolist(),
             audio_pcm=_base64(values["audio"].astype("<i2").tobytes()),
             fbank_png=_base64(_filterbank_png(values["fbank"])),

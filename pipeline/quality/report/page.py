@@ -11,7 +11,6 @@ import jinja2
 import numpy as np
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.chunk import CROP_PX, TARGET_FRAME
 from avgaze.pipeline.copies.reuploads import Reupload, find_reuploads
 from avgaze.pipeline.corpus.columns import to_numpy
 from avgaze.pipeline.corpus.ledger import read_ledger
@@ -60,6 +59,9 @@ def _render(corpus: Snapshot, version: Version) -> str:
         name=corpus.root.name,
         manifest=corpus.manifest,
         version=version,
+        crop_px=corpus.manifest.recipe.crop_px,
+        chunk_ms=round(1000 * corpus.manifest.recipe.shape.seconds),
+        target_frame=corpus.manifest.recipe.shape.middle_frame,
         stats=stats,
         quality_warnings=list(quality_warnings(version, stats, reuploads)),
         galleries=galleries(corpus, stats),
@@ -94,8 +96,6 @@ def _template() -> jinja2.Template:
         signed=lambda degrees: f"{degrees:z.0f}".replace("-", "−"),
     )
     environment.globals.update(
-        crop_px=CROP_PX,
-        target_frame=TARGET_FRAME,
         turned_yaw_deg=TURNED_YAW_DEG,
         splits=SPLITS,
         most_videos=_MOST_VIDEOS,
@@ -115,4 +115,6 @@ def _lost_by_pose_std(corpus: Snapshot, version: Version) -> Counter[int]:
 def _stills(corpus: Snapshot, stats: CorpusStats, pairs: Sequence[Reupload]) -> dict[str, str]:
     """The frames that matched, by chunk ID."""
     rows = {stats.chunk_ids.index(side.chunk_id) for pair in pairs for side in (pair.one, pair.other)}
-    return {stats.chunk_ids[row]: tile.jpegs[TARGET_FRAME] for row, tile in read_tiles(corpus, stats, rows).items()}
+    return {
+        stats.chunk_ids[row]: tile.jpegs[len(tile.jpegs) // 2] for row, tile in read_tiles(corpus, stats, rows).items()
+    }

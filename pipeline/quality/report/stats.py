@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from avgaze.labelers.faces import Floats
 from avgaze.labelers.geometry import gaze_angles_deg, head_angles_deg
-from avgaze.pipeline.chunk import TARGET_FRAME
-from avgaze.pipeline.corpus.columns import to_numpy
+from avgaze.pipeline.corpus.columns import middle_of, to_numpy
 from avgaze.pipeline.corpus.manifest import SPLITS, Shard, Version
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.snapshot import Snapshot
@@ -81,9 +80,9 @@ def corpus_stats(corpus: Snapshot, version: Version) -> CorpusStats:
         chunk_ids=table["chunk_id"].to_pylist(),
         video_ids=table["video_id"].to_pylist(),
         sources=table["source"].to_pylist(),
-        head_deg=head_angles_deg(to_numpy(table, "head_pose")[:, TARGET_FRAME]),
-        gaze_deg=gaze_angles_deg(to_numpy(table, "gaze")[:, TARGET_FRAME]),
-        gaze_measured=to_numpy(table, "gaze_measured")[:, TARGET_FRAME],
+        head_deg=head_angles_deg(middle_of(table, "head_pose")),
+        gaze_deg=gaze_angles_deg(middle_of(table, "gaze")),
+        gaze_measured=middle_of(table, "gaze_measured"),
         face_px=(boxes[:, 2] - boxes[:, 0]) / 2,
         confidence=to_numpy(table, "confidence"),
         gaze_confidence=to_numpy(table, "gaze_confidence"),

@@ -81,15 +81,15 @@ def whitening(samples, ridge):
     return vectors / np.sqrt(values + ridge) / scales[:, None]
 
 
-def choices(faces, audio, projection):
-    """Run the rule on these faces side by side under this sound. Each crop is just the number of its face."""
+def taken(faces, audio, projection):
+    """Run the rule on these faces side by side under this sound. Returns the face taken in each window, or 0."""
     shot = []
     for windows, samples in zip(zip(*faces, strict=True), audio.reshape(len(faces[0]), -1), strict=True):
         motions = {face: window.motions[1] for face, window in enumerate(windows, 1) if window.motions}
         crops = {face: face for face in motions if could_speak(face, motions)}
         sizes = dict.fromkeys(motions, 100.0)
         shot.append(replace(windows[0], audio=samples, motions=motions, face_crops=crops, face_sizes_px=sizes))
-    return [choice for choice in speakers(shot, True, projection) if 1 in choice.features.motions]
+    return [0 if choice.reason else choice.face_crop for choice in speakers(shot, True, projection)]
 
 
 def shots_of(speaker, count):
@@ -99,9 +99,15 @@ def shots_of(speaker, count):
             yield windows, speaker.audio.reshape(len(speaker.windows), -1)[start : start + count].ravel()
 
 
+def voices_of(everyone, person, samples):
+    """Stretches of the others' speech, from three places in each video that is long enough."""
+    others = [one.audio for one in everyone if one.person != person and len(one.audio) >= samples]
+    return [np.roll(audio, -(len(audio) * third // 3))[:samples] for audio in others for third in range(3)]
+
+
 def measure(everyone, count, projections):
     """Return, for each case, the share of windows that are kept: the mean over videos."""
-    shares, random = defaultdict(list), np.random.default_rng(0)
+    shares, random, half = defaultdict(list), np.random.default_rng(0), count // 2
     for speaker in everyone:
         kept, projection = defaultdict(list), projections[speaker.person]
         strangers = [next(shots_of(one, count), None) for one in everyone if one.person != speaker.person]
@@ -113,14 +119,22 @@ def measure(everyone, count, projections):
                 ("300 ms early", np.pad(audio, (0, 4800))[4800:]),
                 ("tone or hiss", 3000 * np.sin(2 * np.pi * 440 * seconds)),
                 ("tone or hiss", random.normal(0, 1000, len(audio))),
-                *(("another's voice", other[1]) for other in strangers if other),
+                *(("another's voice", voice) for voice in voices_of(everyone, speaker.person, len(audio))),
             ]
             for case, sound in sounds:
-                kept[case] += [not choice.reason for choice in choices([windows], sound, projection)]
-            for other, _ in filter(None, strangers):
-                taken = [0 if one.reason else one.face_crop for one in choices([windows, other], audio, projection)]
-                kept["of two talkers, the right one"] += [face == 1 for face in taken]
-                kept["of two talkers, the wrong one"] += [face == 2 for face in taken]
+                kept[case] += [face == 1 for face in taken([windows], sound, projection)]
+            for other, voice in filter(None, strangers):
+                faces = taken([windows, other], audio, projection)
+                kept["of two talkers, the right one"] += [face == 1 for face in faces]
+                kept["of two talkers, the wrong one"] += [face == 2 for face in faces]
+                turn = half * PAPER_SHAPE.samples
+                in_turns = np.r_[audio[:turn], voice[turn:] * audio.std() / voice.std()]
+                heard, faces = [1] * half + [2] * (count - half), taken([windows, other], in_turns, projection)
+                kept["two talkers in turns, the right one"] += np.equal(faces, heard).tolist()
+                kept["two talkers in turns, the wrong one"] += np.equal(faces, np.subtract(3, heard)).tolist()
+                kept["another's voice from halfway"] += [
+                    face == 1 for face in taken([windows], in_turns, projection)[half:]
+                ]
         for case, flags in kept.items():
             shares[case].append(np.mean(flags))
     return shares

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import binary_dilation, binary_opening
+from scipy.ndimage import binary_dilation, binary_opening, uniform_filter1d
 
 from avgaze.labelers.faces import Floats
 from avgaze.pipeline.chunk import FRAME_SAMPLES
@@ -17,9 +17,15 @@ from avgaze.pipeline.extract.speech import Sound, measure_sound
 
 PEER_SIZE_SHARE = 0.5  # a face smaller than this share of another is in its background
 
-_MIN_ODDS = 1.3
+_MIN_ODDS = 2.0
+_SURE_ODDS = 20
+_MIN_LOCAL = -0.5  # the evidence around a window may not speak against it by more
+_LOCAL_LEAD = 2.0  # over anyone else who speaks in the shot
+_EVER_SPEAKS = 0.3
 _LEAD = 5  # times the odds of all others together
 _BACKGROUND_ODDS = 0.1  # before any evidence
+_REPEAT_LEVELS = 0.12  # a codec refines a frozen picture by less than this a frame
+_REFRESH_LEVELS = 1.0  # and a keyframe by less than this
 _FROZEN_FRAMES = 6  # video of 5 frames a second repeats each four times
 _PAUSE_FRAMES = 14
 _VOICED_SHARE = 0.3
@@ -33,6 +39,7 @@ class Choice:
     face_crop: FaceCrop | None  # of a dropped window too, if it has one to show
     reason: str | None = None
     av_score: float = 0.0
+    is_sure: bool = True  # enough so to stand in a video that is mostly dubbed
 
 
 def speakers(
@@ -44,6 +51,7 @@ def speakers(
     motions = {track: [features.motions.get(track) for features in shot] for track in tracks}
     still = {track: _still_windows(motions[track], sound) for track in tracks}
     evidence = {track: weigh_evidence(mouth_steps(motions[track], still[track]), sound, projection) for track in tracks}
+    talkers = {track for track in tracks if evidence[track].speaking.max() > _EVER_SPEAKS}
     # Everyone counts for the whole shot, since a speaker who turns away is lost for seconds on end.
     sizes_px = np.zeros((len(shot), max(len(features.face_sizes_px) for features in shot)))
     for at, features in enumerate(shot):
@@ -59,19 +67,22 @@ def speakers(
         unseen_peers = max(0, peers - len(odds))
         is_alone = len(odds) == 1 and not unseen_peers
         rivals = sum(odds.values()) - odds[track] + unseen_peers
+        local = evidence[track].local[at]
+        leads = all(local >= evidence[other].local[at] + _LOCAL_LEAD for other in talkers & odds.keys() - {track})
         if is_alone and not speaker_check:
             reason = None
         elif still[track][at]:
             reason = "still_picture"
         elif not sound.near_speech[at]:
             reason = "no_speech"
-        elif odds[track] >= max(_MIN_ODDS, _LEAD * rivals):
+        elif odds[track] >= max(_MIN_ODDS, _LEAD * rivals) and local >= _MIN_LOCAL and leads:
             reason = None if track in features.face_crops else "speaker_unclear"
-        elif evidence[track].out_of_step[at] > 0.5:
+        elif any(evidence[face].out_of_step[at] > 0.5 for face in odds):
             reason = "out_of_step"
         else:
             reason = "other_voice" if is_alone else "speaker_unclear"
-        yield Choice(features, features.face_crops.get(track), reason, float(evidence[track].av_score[at]))
+        is_sure = odds[track] >= _SURE_ODDS or not speaker_check
+        yield Choice(features, features.face_crops.get(track), reason, float(evidence[track].av_score[at]), is_sure)
 
 
 def mouth_steps(motions: Sequence[Motion | None], still: NDArray[np.bool_] | None = None) -> Floats:
@@ -93,12 +104,14 @@ def _odds(evidence: Evidence, at: int, features: WindowFeatures, track: int) -> 
 def _still_windows(motions: list[Motion | None], sound: Sound) -> NDArray[np.bool_]:
     """Mark the windows that show a frozen picture or a photo, wholly or in part."""
     frames = sound.window_frames
-    repeats = np.concatenate([motion.repeats if motion else np.zeros(frames, bool) for motion in motions])
+    changes = np.concatenate([motion.change_levels if motion else np.full(frames, np.inf) for motion in motions])
     rigid = np.array([bool(motion and motion.is_rigid) for motion in motions])
-    # A live face can be motionless through a short pause, even to the last bit once compressed, but not as it speaks.
+    # A live face can be motionless through a short pause, but not as it speaks.
     is_voiced = sound.loud_share > _VOICED_SHARE
-    frozen = binary_opening(repeats & is_voiced.repeat(frames), np.ones(_FROZEN_FRAMES))
-    frozen |= binary_opening(repeats, np.ones(_PAUSE_FRAMES))
+    mostly_repeats = uniform_filter1d((changes < _REPEAT_LEVELS).astype(float), _FROZEN_FRAMES + 1) > 0.7
+    frozen = binary_opening(
+        mostly_repeats & (changes < _REFRESH_LEVELS) | (changes < _REPEAT_LEVELS), np.ones(_FROZEN_FRAMES)
+    )
 
     def lasting(flags: NDArray[np.bool_], least_frames: int) -> NDArray[np.bool_]:
         return binary_opening(flags, np.ones(math.ceil(least_frames / frames)))

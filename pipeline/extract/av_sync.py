@@ -15,7 +15,7 @@ from avgaze.pipeline.extract import av_sync_weights
 from avgaze.pipeline.extract.speech import Sound
 
 LAGS_FRAMES = np.arange(-20, 21)  # by how much the sound is late
-IN_STEP = (LAGS_FRAMES >= -2) & (LAGS_FRAMES <= 3)  # −80 to 120 ms, which a viewer does not notice
+IN_STEP = (LAGS_FRAMES >= -3) & (LAGS_FRAMES <= 4)  # −120 to 160 ms, which real files stray by
 COMPONENT_SHARES = np.array([0.85, 0.48, 0.2])  # in proportion to their correlations in speech
 SCORE_FRAMES = 77  # around a chunk, for its av_score
 
@@ -23,7 +23,9 @@ _NEAR, _FAR = (np.exp(-0.5 * ((LAGS_FRAMES - 0.5) / spread) ** 2) for spread in 
 _LAG_PRIOR = np.where(IN_STEP, 0.8 * _NEAR / _NEAR[IN_STEP].sum(), 0.2 * _FAR / _FAR[~IN_STEP].sum())
 _STRENGTHS = np.array([0.3, 0.55, 0.8])  # of the correlation: a covered mouth in a noisy room, up to a studio
 _SAMPLES_PER_FRAME = 0.6  # independent ones
-_TURN_CHANCE = 0.0014  # that a face starts or stops being the speaker, from one frame to the next
+# That a face starts or stops being the speaker from one frame to the next: in a monologue or a dub, and in a talk.
+_TURN_CHANCES = np.array([0.0002, 0.012])
+_LOCAL_FRAMES = 10  # the standard deviation of the span over which a window's own evidence is summed
 _STRONG_EVIDENCE = 0.36  # a frame; more in one window counts for less, as one jerk can make it
 
 # The lower lip's movement at the rate of syllables, in face heights.
@@ -49,8 +51,8 @@ class Evidence:
 
     speaking: Floats  # the probability that the voice is this face's own, and in step
     out_of_step: Floats  # that it is its own, but early or late
+    local: Floats  # the log-likelihood ratio that it speaks, from the window and its neighbours alone
     av_score: Floats  # −1..1: the correlation around the window; 0 where it cannot be measured
-    lip_movement: Floats  # in face heights
 
 
 def mouth_signals(mouth_steps: Floats) -> Floats:
@@ -87,33 +89,38 @@ def weigh_evidence(mouth_steps: Floats, sound: Sound, projection: Projection = F
     stillness = np.interp(lips, [_STILL_LIPS, _TALKING_LIPS], [1, 0]) * seen[::frames]
     ratios += (_STILL_LIPS_EVIDENCE * stillness * sound.loud_share * frames)[:, None, None]
     strong = _STRONG_EVIDENCE * frames
-    speaks = _posterior(np.arcsinh(ratios / strong) * strong, _TURN_CHANCE * frames).sum(2)
+    ratios = np.arcsinh(ratios / strong) * strong
+    speaks = _posterior(ratios, _TURN_CHANCES * frames)
+    likely = speaks.sum(0) / (speaks.sum() + 1e-300)  # the lags and strengths that hold if it ever speaks
+    sigma = _LOCAL_FRAMES / frames
+    local = gaussian_filter1d((ratios * likely).sum((1, 2)), sigma, mode="constant") * sigma * np.sqrt(2 * np.pi)
+    by_lag = speaks.sum(2)
 
     around = [
         uniform_filter1d(x[:, IN_STEP], SCORE_FRAMES // frames | 1, 0, mode="constant")
         for x in (products, mouth_energy, voice_energy)
     ]
     scores = around[0] / (np.sqrt((around[1] * around[2]).clip(0)) * COMPONENT_SHARES.sum() + 1e-9)
-    return Evidence(speaks[:, IN_STEP].sum(1), speaks[:, ~IN_STEP].sum(1), scores.max(1).clip(-1, 1), lips)
+    return Evidence(by_lag[:, IN_STEP].sum(1), by_lag[:, ~IN_STEP].sum(1), local, scores.max(1).clip(-1, 1))
 
 
-def _posterior(log_ratios: Floats, turn_chance: float) -> Floats:
+def _posterior(log_ratios: Floats, turn_chance: Floats) -> Floats:
     """The probability, in each window, that the face speaks with each lag and strength, which hold for the shot.
 
-    Speaking or not is a Markov chain of two states, solved forward and backward in odds.
+    Speaking or not is a Markov chain of two states, solved forward and backward in odds for each chance of a turn.
     """
-    ratios = np.exp(log_ratios)
+    ratios = np.exp(log_ratios)[..., None].repeat(len(turn_chance), -1)
     before, after = np.ones_like(ratios), np.ones_like(ratios)  # what the windows on each side say of this one
     for at in range(1, len(ratios)):
         before[at] = _next_odds(before[at - 1] * ratios[at - 1], turn_chance)
         after[-at - 1] = _next_odds(after[-at] * ratios[-at], turn_chance)
     log_fit = np.log((1 + before * ratios) / (1 + before)).sum(0)
-    weights = _LAG_PRIOR[:, None] * np.exp(log_fit - log_fit.max())
+    weights = _LAG_PRIOR[:, None, None] * np.exp(log_fit - log_fit.max())
     odds = before * ratios * after
-    return odds / (1 + odds) * weights / weights.sum()
+    return (odds / (1 + odds) * weights).sum(-1) / weights.sum()
 
 
-def _next_odds(odds: Floats, turn_chance: float) -> Floats:
+def _next_odds(odds: Floats, turn_chance: Floats) -> Floats:
     return (odds * (1 - turn_chance) + turn_chance) / (odds * turn_chance + 1 - turn_chance)
 
 

@@ -46,8 +46,9 @@ _MIDDLE = _BETWEEN_LIPS / _BETWEEN_LIPS.sum()
 
 _INNER_FACE = np.s_[..., 28:64, 27:53]  # eyes, nose and mouth
 _INNER_Y, _INNER_X = np.mgrid[-1:1:36j, -1:1:26j].reshape(2, -1)
-_RIGID = 0.055  # of the face's contrast; a photo's deformation is mostly under 0.04, and a talking face's over 0.08
-_REPEAT_LEVELS = 0.15  # a codec refines a frozen picture by less than this a frame
+_RIGID = 0.05  # of the face's contrast; a photo's deformation is mostly under 0.04, and a talking face's over 0.07
+_RIGID_UNDER_GRAIN = 0.08
+_OVERLAY_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Motion:
     mouth_steps: Floats  # frames × MOUTH_FEATURES: the change of each into that frame. Lengths are in face heights
     rough_pose_std: float  # what the head's shift across the frame alone would make of pose_std
     is_rigid: bool  # it changes no more than a photo that is moved or zoomed
-    repeats: NDArray[np.bool_]  # for each frame, whether it shows just what the one before did
+    change_levels: Floats  # for each frame, its mean difference from the one before
 
 
 def measure_motion(grey_crops: GreyCrops, face: Face, continues: bool) -> Motion:
@@ -85,14 +86,11 @@ def measure_motion(grey_crops: GreyCrops, face: Face, continues: bool) -> Motion
     )
     # The steadiest of nose and eyes, so that a blink or a passing hand does not count.
     shifts = steps_px[:, _HEAD].cumsum(0) / _FACE_PX * _POSE_UNITS_PER_FACE / POSE_SCALE[3:5]
-    repeats = np.abs(np.diff(crops[_INNER_FACE].astype(np.int16), axis=0)).mean((1, 2)) < _REPEAT_LEVELS
-    repeats[0] &= continues
+    changes = np.abs(np.diff(crops[_INNER_FACE].astype(np.int16), axis=0)).reshape(len(crops) - 1, -1)
+    change_levels = _without_overlay(changes).mean(1)
+    change_levels[0] = change_levels[0] if continues else np.inf
     head_px = np.vstack([[0, 0], np.median(steps_px[:, _HEAD].cumsum(0), axis=1)])
-    last = len(crops) - 1
-    # The ends alone would miss a mouth that opens and shuts again.
-    pairs = (0, last), (0, (last + 1) // 2), ((last + 1) // 4, last - 1)
-    is_rigid = all(_deformation(crops[a], crops[b], head_px[b] - head_px[a]) < _RIGID for a, b in pairs)
-    return Motion(mouth_steps, float(np.sqrt(shifts.var(0).sum(1).min() / 6)), is_rigid, repeats)
+    return Motion(mouth_steps, float(np.sqrt(shifts.var(0).sum(1).min() / 6)), _is_rigid(crops, head_px), change_levels)
 
 
 def _flow(crops: GreyCrops, points_px: Floats) -> Floats:
@@ -137,6 +135,19 @@ def _appearance(mouths: Floats) -> Floats:
     )
 
 
+def _is_rigid(crops: GreyCrops, head_px: Floats) -> bool:
+    def between(a: int, b: int) -> float:
+        return _deformation(crops[a], crops[b], head_px[b] - head_px[a])
+
+    last = len(crops) - 1
+    if (most := between(0, last)) >= _RIGID_UNDER_GRAIN:
+        return False
+    # The ends alone would miss a mouth that opens and shuts again.
+    most = max(most, between(0, (last + 1) // 2), between((last + 1) // 4, last - 1))
+    # Grain differs as much between neighbouring frames as between any two.
+    return most < _RIGID or most < min(_RIGID_UNDER_GRAIN, 1.3 * between(1, 2), 1.3 * between(last - 1, last))
+
+
 def _deformation(first: NDArray[np.uint8], last: NDArray[np.uint8], shift_px: Floats) -> float:
     """What is left of the difference after the best affine map and change of brightness."""
     before, after = (
@@ -152,4 +163,10 @@ def _deformation(first: NDArray[np.uint8], last: NDArray[np.uint8], shift_px: Fl
     causes = [slope * place for slope in (across, down) for place in (1, _INNER_X, _INNER_Y)]
     basis, change = np.stack([*causes, level / 100, np.ones_like(level)]), (after - before)[_INNER_FACE].ravel()
     explained = np.linalg.solve(basis @ basis.T + 0.01 * np.eye(len(basis)), basis @ change) @ basis
-    return float((change - explained).std() / (level.std() + 2))
+    return float(np.sqrt(_without_overlay((change - explained) ** 2).mean()) / (level.std() + 2))
+
+
+def _without_overlay(changes: NDArray) -> NDArray:
+    """Leave out the few pixels that change most, which may be a pointer or a spinner on a frozen picture."""
+    kept = int(changes.shape[-1] * (1 - _OVERLAY_SHARE))
+    return np.partition(changes, kept)[..., :kept]

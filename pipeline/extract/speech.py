@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+from scipy.ndimage import uniform_filter1d
 
 from avgaze.labelers.faces import Floats
 from avgaze.pipeline.chunk import FRAME_RATE_HZ, FRAME_SAMPLES, PAPER_SHAPE
@@ -17,6 +18,9 @@ _PAUSE_FRAMES = 21  # a window this near to speech is a pause in it
 _MIN_MODULATION_DB = 2.6  # steady noise wanders by 1.5 dB, and speech by 4 dB or more
 _TONE_BINS = 3  # on each side of the peak
 _TONE_SHARE = 0.98
+_NOISE_FLATNESS = 0.48  # noise has 0.6, and a voice 0.3
+_FILLER_SHARE = 0.8
+_STEADY_DB = 1.5
 _LOUD_DB = 12  # below the shot's loud frames
 
 
@@ -45,9 +49,12 @@ def measure_sound(audio: Floats, window_frames: int = PAPER_SHAPE.frames) -> Sou
     tonal = _is_tone(power[:, edges[0] : edges[-1]], bands.sum(1))
     around = functools.partial(_around, window_frames=window_frames)
     is_tone = around(loud & tonal).sum(1) > 0.7 * around(loud).sum(1)
+    # A pause is quiet. A window that is loud and wholly a tone or steady noise is none.
+    is_filler = (loud & (tonal | _is_noise(power))).reshape(-1, window_frames).mean(1) > _FILLER_SHARE
+    is_filler &= np.median(np.abs(np.diff(voice_db.reshape(-1, window_frames))), axis=1) < _STEADY_DB
     return Sound(
         (bands / (bands.mean(0) + 1e-6 * bands.mean() + 1)) ** 0.25,
-        _modulated(bands[:, _VOICE_BANDS], window_frames) & ~is_tone,
+        _modulated(bands[:, _VOICE_BANDS], window_frames) & ~is_tone & ~is_filler,
         loud.reshape(-1, window_frames).mean(1),
     )
 
@@ -66,6 +73,13 @@ def _modulated(bands: Floats, window_frames: int) -> NDArray[np.bool_]:
 def _is_tone(power: Floats, total: Floats) -> NDArray[np.bool_]:
     near_peak = np.abs(np.arange(power.shape[1]) - power.argmax(1)[:, None]) <= _TONE_BINS
     return (power * near_peak).sum(1) > _TONE_SHARE * total
+
+
+def _is_noise(power: Floats) -> NDArray[np.bool_]:
+    """Whether each frame's spectrum has no harmonics: it is as flat about its own envelope as that of noise."""
+    voice = power[:, 8:120] + 1e-6
+    relative = voice / uniform_filter1d(voice, 15, axis=1).clip(1e-6)
+    return np.exp(np.log(relative).mean(1)) > _NOISE_FLATNESS
 
 
 def _around(by_frame: NDArray, window_frames: int) -> NDArray:

@@ -1,5 +1,6 @@
 """Rendered speakers, whose motion and voice are known, through the real networks."""
 
+import functools
 from dataclasses import replace
 
 import cv2
@@ -39,6 +40,12 @@ def run(models, tmp_path):
         return got.rows.to_pylist(), +got.dropped.by_reason
 
     return run
+
+
+@pytest.fixture
+def follow(run):
+    """For tests of shots, which are too short for the speaker rule."""
+    return functools.partial(run, speaker_check=False)
 
 
 def together(first, second):
@@ -105,6 +112,23 @@ def test_a_frozen_picture_gives_no_rows_while_it_lasts(run, zoom_per_second):
     assert min(starts) == 0 and max(starts) == 4.2
 
 
+def test_a_spinner_on_a_frozen_call_does_not_bring_it_to_life(run):
+    def buffering(scene, t):
+        frame = render_frame(scene, 1.8 if 1.8 < t < 2.9 else t)
+        dot = round(460 + 25 * np.cos(9 * t)), round(170 + 25 * np.sin(9 * t))
+        return cv2.circle(frame, dot, 5, (255, 255, 255), cv2.FILLED) if 1.8 < t < 2.9 else frame
+
+    starts = [row["start_seconds"] for row in run(replace(RIGHT, seconds=4.5), buffering)[0]]
+    assert starts and not any(1.8 < start < 2.6 for start in starts)
+
+
+def test_two_who_talk_throughout_are_each_taken_only_while_they_are_heard(run):
+    left, right = (replace(scene, seconds=8.4) for scene in (LEFT, RIGHT))
+    rows, _ = run(left, together(left, right), np.r_[render_audio(left)[:67200], render_audio(right)[67200:]])
+    assert on_left(row for row in rows if row["start_seconds"] < 3.9) == {True}
+    assert on_left(row for row in rows if row["start_seconds"] > 4.2) == {False}
+
+
 def test_a_face_is_dropped_while_someone_out_of_view_has_the_word(run):
     scene, other = replace(RIGHT, seconds=8.4), replace(LEFT, seconds=8.4)
     audio = np.r_[render_audio(scene)[:67200], render_audio(other)[67200:]]
@@ -112,13 +136,13 @@ def test_a_face_is_dropped_while_someone_out_of_view_has_the_word(run):
     assert len(starts) >= 13 and max(starts) < 4.6
 
 
-def test_a_new_slide_beside_the_listed_speaker_does_not_end_the_shot(run):
+def test_a_new_slide_beside_the_listed_speaker_does_not_end_the_shot(follow):
     def lecture(scene, t):
         frame = render_frame(scene, t)
         frame[:, 320:] = 255 if t > 1.2 else 0
         return frame
 
-    rows, dropped = run(LEFT, lecture, point=LEFT.face_at)
+    rows, dropped = follow(LEFT, lecture, point=LEFT.face_at)
     assert len(rows) == 9 and dropped == {"shot_cut": 1}
 
 
@@ -192,14 +216,14 @@ SAME_PLACE = replace(LEFT, portrait="astronaut")  # and the same room, so that o
 
 
 @pytest.mark.parametrize("seconds", [1.24, 1.4], ids=["inside a window", "between windows"])
-def test_a_listed_face_is_followed_to_the_end_of_its_shot(run, seconds):
-    rows, dropped = run(LEFT, cut_to(SAME_PLACE, seconds - 0.001), point=LEFT.face_at)
+def test_a_listed_face_is_followed_to_the_end_of_its_shot(follow, seconds):
+    rows, dropped = follow(LEFT, cut_to(SAME_PLACE, seconds - 0.001), point=LEFT.face_at)
     assert len(rows) == int(seconds / 0.28 + 1e-6) and list(dropped) == ["speaker_gone"]
 
 
 @pytest.mark.parametrize("over", [0.4, 1.0])
-def test_a_dissolve_ends_the_listed_faces_shot(run, over):
-    rows, _ = run(LEFT, cut_to(replace(SAME_PLACE, seed=5), 1.12, over), point=LEFT.face_at)
+def test_a_dissolve_ends_the_listed_faces_shot(follow, over):
+    rows, _ = follow(LEFT, cut_to(replace(SAME_PLACE, seed=5), 1.12, over), point=LEFT.face_at)
     assert rows and max(row["start_seconds"] for row in rows) + 0.12 < 1.12 + over / 2
 
 
@@ -218,7 +242,8 @@ def test_a_gap_in_the_pictures_does_not_hide_a_cut(models, tmp_path):
     piece = ExtractTask(
         Footage(path, ""), probe(path), "video", range(10), 0.1, Segment("video", 0, 3, LEFT.face_at, 1)
     )
-    assert extract_and_label(piece, models).rows["start_seconds"].to_pylist() == [0, 0.28, 0.56]
+    got = extract_and_label(replace(piece, speaker_check=False), models)
+    assert got.rows["start_seconds"].to_pylist() == [0, 0.28, 0.56]
 
 
 @pytest.mark.parametrize("cut_seconds, chunks", [(9, 5), (1.399, 0), (1.3, 0)])
@@ -237,15 +262,15 @@ def test_only_the_wanted_chunks_are_labelled_and_an_unstable_one_is_replaced(mod
     assert np.ptp(got.rows["start_seconds"].to_numpy()) > 1.5
 
 
-def test_two_cuts_in_one_window_do_not_mask_each_other(run):
+def test_two_cuts_in_one_window_do_not_mask_each_other(follow):
     def inserted(scene, t):
         return render_frame(SAME_PLACE if 1.19 < t < 1.3 else scene, t)
 
-    assert run(LEFT, inserted)[1] == {"shot_cut": 1}
+    assert follow(LEFT, inserted)[1] == {"shot_cut": 1}
 
 
-def test_no_chunk_spans_a_cut(run):
-    rows, dropped = run(LEFT, cut_to(SAME_PLACE, 1.23))
+def test_no_chunk_spans_a_cut(follow):
+    rows, dropped = follow(LEFT, cut_to(SAME_PLACE, 1.23))
     assert dropped == {"shot_cut": 1} and 1.12 not in [row["start_seconds"] for row in rows]
 
 

@@ -35,6 +35,12 @@ def test_these_are_speech(audio):
     assert measure_sound(audio).near_speech.all()
 
 
+@pytest.mark.parametrize("filler", [3 * NOISE, 4000 * np.sin(2 * np.pi * 1000 * SECONDS)], ids=["hiss", "bleep"])
+def test_a_loud_gap_in_speech_is_no_pause(filler):
+    audio = np.where((SECONDS > 1.35) & (SECONDS < 2.3), filler, SPEECH)
+    assert np.flatnonzero(~measure_sound(audio).near_speech).tolist() == [5, 6, 7]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_evidence_is_a_probability_whatever_is_unseen_and_a_random_mouth_seldom_convinces(seed):
     random = np.random.default_rng(seed)

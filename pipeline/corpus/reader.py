@@ -21,6 +21,7 @@ from avgaze.pipeline.corpus.reading import open_shard, read_table
 from avgaze.pipeline.corpus.snapshot import Snapshot, without_secrets
 
 _NAMES = [*COLUMNS[FORMAT], "split"]
+_IDS = ("chunk_id", "video_id")  # a takedown may name either
 
 
 def open_corpus(path_or_url: str | os.PathLike[str], version: str | None = None) -> "Corpus":
@@ -41,7 +42,7 @@ def open_corpus(path_or_url: str | os.PathLike[str], version: str | None = None)
 class Corpus:
     """One label version of a corpus, as `open_corpus` returns it.
 
-    It stays on its version when another becomes current, and it leaves out videos that are forgotten later.
+    It stays on its version when another becomes current, and it leaves out videos and chunks that are forgotten later.
     """
 
     def __init__(self, opened: Snapshot) -> None:
@@ -107,7 +108,8 @@ class Corpus:
             for shard in shards:
                 with reading_shard(corpus, shard) as file:
                     tested = _read(file, shard, needed, group_ids)
-                    kept = ~pc.is_in(tested["video_id"], forgotten).to_numpy() & evaluate(tested)
+                    is_forgotten = pc.or_(*(pc.is_in(tested[name], forgotten) for name in _IDS))
+                    kept = ~is_forgotten.to_numpy() & evaluate(tested)
                     sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
                     groups = np.repeat(np.arange(len(sizes)), sizes)
                     wanted = np.unique(groups[kept])
@@ -142,8 +144,8 @@ def _read(
     group_ids: Mapping[str, str],
     row_groups: Sequence[int] | None = None,
 ) -> pa.Table:
-    """Read these columns of a shard, with `video_id` and `split`."""
-    table = read_table(file, [name for name in COLUMNS[FORMAT] if name in ("video_id", *columns)], row_groups)
+    """Read these columns of a shard, with the IDs and `split`."""
+    table = read_table(file, [name for name in COLUMNS[FORMAT] if name in (*_IDS, *columns)], row_groups)
     if group_ids and "group_id" in columns:
         table = with_groups(table, group_ids)
     return table.append_column("split", pa.repeat(shard.split, len(table)))

@@ -1,4 +1,4 @@
-"""Replacing shards with ones that lack some videos, or hold them in another split."""
+"""Replacing shards with ones that lack some videos or chunks, or hold them in another split."""
 
 import contextlib
 import hashlib
@@ -19,14 +19,15 @@ from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.corpus.staging import open_stage
 from avgaze.pipeline.corpus.writer import CorpusWriter
 
-Moves = Mapping[str, Split | None]  # by video: its new split, or None to delete its rows
+Moves = Mapping[str, Split | None]  # by the ID of a video or a chunk: its new split, or None to delete its rows
 
 
-def count_rows_of(corpus: Snapshot, video_ids: Collection[str]) -> dict[str, int]:
-    """Count the rows of these videos in each shard, by path. Shards that hold none are left out."""
+def count_rows_of(corpus: Snapshot, ids: Collection[str]) -> dict[str, int]:
+    """Count the rows of these videos and chunks in each shard, by path. Shards that hold none are left out."""
     counts = {}
     for shard in corpus.manifest.shards:
-        if count := sum(one in video_ids for one in read_columns(corpus, [shard], ["video_id"])[0].to_pylist()):
+        rows = _ids_of(read_columns(corpus, [shard], ["chunk_id", "video_id"]))
+        if count := sum(chunk_id in ids or video_id in ids for chunk_id, video_id in rows):
             counts[shard.path] = count
     return counts
 
@@ -75,10 +76,14 @@ def rewrite_shards(
         version.shards = [shard for shard in version.shards if shard.path not in paths] + new[name]
 
 
+def _ids_of(rows: pa.Table) -> Iterator[tuple[str, str]]:
+    return zip(rows["chunk_id"].to_pylist(), rows["video_id"].to_pylist(), strict=True)
+
+
 def _moved_rows(corpus: Snapshot, shard: Shard, moves: Moves) -> Iterator[tuple[pa.Table, Split]]:
     require_intact(corpus, shard)
     for rows in row_groups(corpus, shard):
-        targets = [moves.get(video_id, shard.split) for video_id in rows["video_id"].to_pylist()]
+        targets = [moves.get(chunk_id, moves.get(video_id, shard.split)) for chunk_id, video_id in _ids_of(rows)]
         yield from ((rows.filter([one == split for one in targets]), split) for split in SPLITS if split in targets)
 
 

@@ -6,6 +6,7 @@
     corpus = avgaze.open_corpus("corpus")
     table = corpus.read(["gaze"], where="confidence > 0.8")
     dataset = avgaze.ChunkDataset(corpus, split="train")   # for torch
+    avgaze.export(corpus, "sure", where="confidence > 0.8")
 
 Each name is imported when it is first used, so `import avgaze` loads no Prefect, torch or pyarrow.
 """
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from avgaze.pipeline.corpus.reader import Corpus as Corpus
     from avgaze.pipeline.corpus.reader import open_corpus as open_corpus
     from avgaze.pipeline.drawing import draw_labels as draw_labels
+    from avgaze.pipeline.export.run import ExportResult as ExportResult
+    from avgaze.pipeline.export.run import export as export
     from avgaze.pipeline.relabel.run import RelabelResult as RelabelResult
     from avgaze.pipeline.stages.build import BuildResult as BuildResult
     from avgaze.trainer.checkpoint import load_model as load_model
@@ -51,6 +54,7 @@ else:  # hidden from type checkers, which would otherwise accept any misspelt na
         "labelers.roles": ["Detector", "GazeEstimator", "HeadPoseEstimator", "Landmarker"],
         "pipeline.corpus.reader": ["Corpus", "open_corpus"],
         "pipeline.drawing": ["draw_labels"],
+        "pipeline.export.run": ["ExportResult", "export"],
         "pipeline.relabel.run": ["RelabelResult"],
         "pipeline.stages.build": ["BuildResult"],
         "trainer.checkpoint": ["load_model"],

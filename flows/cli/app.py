@@ -10,6 +10,7 @@ from avgaze.flows.cli.console import err
 from avgaze.flows.cli.demo import demo
 from avgaze.flows.cli.diff import diff
 from avgaze.flows.cli.evaluate import ablate, evaluate
+from avgaze.flows.cli.export import export
 from avgaze.flows.cli.forget import forget
 from avgaze.flows.cli.label import label
 from avgaze.flows.cli.parser import Command, Group, Verbose, takes_verbose
@@ -51,7 +52,7 @@ def about(
 
 # In the order that --help shows them.
 for command in (
-    *(demo, build, status, verify, repair, report, publish),
+    *(demo, build, status, verify, repair, report, export, publish),
     *(relabel, diff, versions, schedule, forget, label, weights),
     *(train, evaluate, ablate, predict),
 ):

@@ -1,5 +1,7 @@
 """The manifest: one numbered JSON file a commit, which describes the whole corpus. Cheap to import."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
@@ -19,6 +21,8 @@ SET_ASIDE = "_set_aside"  # Arrow's readers skip a folder that starts with an un
 
 POSE_STD_BIN = 0.01
 POSE_STD_LAST_BIN = 100
+
+_ID_END_LETTERS = len("00000280_x16y14")  # a chunk's time and its face's cell
 
 
 class StoredFile(BaseModel):
@@ -44,6 +48,24 @@ class PinFile(StoredFile):
     place: str  # digest of the input's path
 
 
+class ExportSource(BaseModel):
+    """A version of another corpus that an export took chunks from."""
+
+    name: str  # the last part of its path or URL, since the rest is private
+    version: str
+    created: datetime  # of the version, by which the corpus is known wherever it lies
+    manifest: int
+    chunks: int  # that it gave
+    export: "Export | None" = None  # if it began as an export itself
+
+
+class Export(BaseModel):
+    """The export that a corpus began as."""
+
+    where: str | None = None
+    sources: list[ExportSource]
+
+
 class Version(BaseModel):
     """One set of labels over the stored chunks."""
 
@@ -58,6 +80,7 @@ class Version(BaseModel):
     teachers_checked: bool = False  # compared with the embedded labelers, axis by axis
     held_back: str | None = None  # why the drift gate did not make it current
     rolled_back: bool = False  # a person went back from it, so no relabel makes it current again unasked
+    export: Export | None = None
     shards: list[Shard] = []
 
     @property
@@ -114,7 +137,8 @@ class Manifest(BaseModel):
     pruned: list[Version] = []  # without shards; their names are never used again
     ledger: list[StoredFile] = []  # the outcome of every clip
     funnel: Funnel = Funnel()
-    forgotten: list[str] = []  # video IDs and digests of files that no build may bring back
+    forgotten: list[str] = []  # IDs of videos and chunks, and digests of files, that no build may bring back
+    left_out: dict[str, str] = {}  # see `leave_out`
     input_splits: dict[str, str] = {}  # by the digest of an input's path: train, test, random, or any if unasked
     pins: list[PinFile] = []
     proven_hosts: list[str] = []  # digests of the URL templates from which a download has worked
@@ -135,6 +159,20 @@ class Manifest(BaseModel):
     def files(self) -> list[StoredFile]:
         """Every file that this manifest lists."""
         return [*self.ledger, *self.pins, *self.shards]
+
+    def leave_out(self, chunk_ids: Iterable[str]) -> None:
+        """Record the chunks that an export did not select, so that no build adds them.
+
+        They may be many, so IDs that begin alike share a key, and their ends are joined by spaces.
+        """
+        ends = defaultdict(list)
+        for chunk_id in sorted(chunk_ids):
+            ends[chunk_id[:-_ID_END_LETTERS]].append(chunk_id[-_ID_END_LETTERS:])
+        self.left_out = {start: " ".join(own) for start, own in ends.items()}
+
+    def left_out_chunks(self) -> list[str]:
+        """List the IDs that `leave_out` recorded."""
+        return [start + end for start, ends in self.left_out.items() for end in ends.split()]
 
 
 def manifest_path(number: int) -> str:

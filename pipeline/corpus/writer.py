@@ -24,7 +24,7 @@ from avgaze.pipeline.corpus.reserve import fill_reserve, unless_disk_full
 from avgaze.pipeline.corpus.snapshot import Snapshot, holds_corpus, open_corpus
 from avgaze.pipeline.corpus.spares import delete_unlisted_spares, write_spares
 
-_LITTER = {"lost+found", ".DS_Store"}
+LITTER = {"lost+found", ".DS_Store"}
 _MARKER_TEXT = b"This folder is a corpus written by avgaze. `avgaze status` describes it.\n"
 
 
@@ -184,7 +184,7 @@ def _claim(folder: Path, create: bool) -> None:
     if not (has_ledger or read_manifest_copy(folder)) or (folder / COPY_MARKER).exists():
         if not create:
             raise UserError(f"{folder} is not a corpus that can be written to.")
-        if folder.exists() and (not folder.is_dir() or {path.name for path in folder.iterdir()} - _LITTER - {MARKER}):
+        if folder.exists() and (not folder.is_dir() or {path.name for path in folder.iterdir()} - LITTER - {MARKER}):
             raise UserError(f"{folder} exists and is not a corpus, so it is left alone. Choose a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARKER).write_bytes(_MARKER_TEXT)

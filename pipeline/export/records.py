@@ -1,0 +1,100 @@
+"""The ledger and the pins of an export, which are those of its sources brought together."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from avgaze.pipeline.corpus.files import describe, write_if_changed
+from avgaze.pipeline.corpus.ledger import DONE, DUPLICATE, RECOVERED, ClipRecord
+from avgaze.pipeline.corpus.manifest import PinFile
+from avgaze.pipeline.corpus.reader import as_read_error
+from avgaze.pipeline.export.placement import Place
+from avgaze.pipeline.export.selection import Selection
+from avgaze.pipeline.export.sources import Source
+from avgaze.pipeline.takedown.removed_chunks import REMOVED, records_without
+
+NOT_SELECTED = "not_selected"
+
+_DETAILS = {NOT_SELECTED: "the export left out its chunks", DUPLICATE: "the export has its chunks from another clip"}
+_PINS_FIRST_TO_LAST = ("test", "train", "random", "any")
+
+
+def merged_ledger(
+    sources: Sequence[Source], selection: Selection, places: Mapping[str, Place], copies: Iterable[tuple[str, str]]
+) -> list[ClipRecord]:
+    """Make one record for each clip of any source, which counts the chunks that the export holds of it.
+
+    Clips that were closed stay closed, so a build into the export does not read them again.
+    """
+    records = _one_of_each(record for source in sources for record in source.records)
+    # What is left of a clip's count without the selected chunks is what it loses. True clips claim theirs first.
+    untaken = records_without(sorted(records.values(), key=lambda one: one.outcome == RECOVERED), selection.chunks)
+    by_video = defaultdict(list)
+    for record in records.values():
+        if record.chunks:
+            by_video[record.video_id or ""].append(record)
+    stored = Counter(chunk.video_id for chunk in selection.chunks)
+    for video_id, clips in by_video.items():
+        lost = [untaken.get(clip.key, clip).chunks for clip in clips]
+        for clip, count in zip(clips, lost, strict=True):
+            clip.chunks -= count
+        # Two sources may have taken different chunks from one clip.
+        clips[0].chunks += stored[video_id] - sum(clip.chunks for clip in clips)
+        reasons = [REMOVED] * len(selection.forgotten.get(video_id, ()))
+        reasons += [NOT_SELECTED] * len(selection.left_out.get(video_id, ()))
+        reasons += [DUPLICATE if selection.duplicates[video_id] else NOT_SELECTED] * sum(lost)
+        for clip, count in zip(clips, lost, strict=True):
+            _count_dropped(clip, Counter(reasons[:count]))
+            del reasons[:count]
+            if not clip.chunks and stored[video_id] and clip.key.startswith(f"{RECOVERED}:"):
+                del records[clip.key]  # another source has the clips that it stood for
+    originals = {copy: original for original, copy in copies}
+    for record in records.values():
+        if record.split and (place := places.get(record.video_id or record.copy_of)):
+            record.split, record.copy_of = place.split, record.copy_of or originals.get(record.video_id or "", "")
+    return list(records.values())
+
+
+def _one_of_each(records: Iterable[ClipRecord]) -> dict[str, ClipRecord]:
+    """Copy, for each key, the record of the source that got furthest with the clip."""
+    chosen: dict[str, ClipRecord] = {}
+    for record in records:
+        key, other = record.key, chosen.get(record.key)
+        if other and other.chunks and record.chunks and other.video_id != record.video_id:
+            other = chosen.get(key := f"{key}#{record.video_id}")
+        if not other or _progress(record) > _progress(other):
+            chosen[key] = record.model_copy(update={"key": key})
+    return chosen
+
+
+def _progress(record: ClipRecord) -> tuple[int, bool, bool]:
+    return record.chunks, bool(record.split), not record.open
+
+
+def _count_dropped(record: ClipRecord, reasons: Counter[str]) -> None:
+    record.windows_dropped = dict(Counter(record.windows_dropped) + reasons)
+    if not record.chunks and record.outcome in (DONE, RECOVERED):
+        [(record.outcome, _)] = reasons.most_common(1)
+        record.detail = _DETAILS.get(record.outcome, "")
+
+
+def merged_input_splits(sources: Sequence[Source]) -> dict[str, str]:
+    """Return the pin of each input of any source. Where they differ, a pin to test comes first."""
+    pairs = [pair for source in sources for pair in source.corpus.snapshot.manifest.input_splits.items()]
+    return dict(sorted(pairs, key=lambda pair: -_PINS_FIRST_TO_LAST.index(pair[1])))
+
+
+def copy_pins(root: Path, number: int, sources: Sequence[Source]) -> list[PinFile]:
+    """Write the sources' pin files for this commit. Those to test come first, since a video's first pin counts."""
+    snapshots = [source.corpus.snapshot for source in sources]
+    distinct = {(file.pin, file.place, file.sha256): (one, file) for one in snapshots for file in one.manifest.pins}
+    files = list(distinct.values())
+    if len(sources) > 1:
+        files.sort(key=lambda pair: pair[1].pin != "test")
+    copied = []
+    for at, (snapshot, file) in enumerate(files):
+        with as_read_error(snapshot):
+            data = (snapshot.root / file.path).read_bytes()
+        write_if_changed(path := root / "pins" / f"{number:06d}-{at:04d}.txt", data)
+        copied.append(file.model_copy(update=dict(describe(root, path))))
+    return copied

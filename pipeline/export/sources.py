@@ -1,0 +1,66 @@
+"""Reading what the sources of an export know of their videos, with the takedowns of each applied to all."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from avgaze.pipeline.corpus.damage import require_no_evident_damage
+from avgaze.pipeline.corpus.groups import video_groups
+from avgaze.pipeline.corpus.layout import is_local
+from avgaze.pipeline.corpus.ledger import RECOVERED, ClipRecord, read_ledger, recovered_key
+from avgaze.pipeline.corpus.places import Places, read_places
+from avgaze.pipeline.corpus.reader import Corpus, as_read_error
+from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.sources.digests import is_digest
+from avgaze.pipeline.stages.pins import Pins
+from avgaze.pipeline.takedown.deletion_plan import wiped
+from avgaze.pipeline.takedown.names import Names
+
+
+@dataclass
+class Source:
+    """One version of a corpus that is exported from."""
+
+    corpus: Corpus
+    records: list[ClipRecord]  # its ledger, and a `recovered` record for chunks that it does not count
+    groups: dict[str, str]  # by video
+    pins: Pins
+    places: Places
+
+
+def read_source(corpus: Corpus) -> Source:
+    """Read a corpus's ledger, groups and pins. Raises UserError if it has lost a file."""
+    snapshot, shards = corpus.snapshot, corpus.snapshot.manifest.version.shards
+    with as_read_error(snapshot):
+        require_no_evident_damage(snapshot)
+        records = list(read_ledger(snapshot).values())
+        groups, pins = video_groups(snapshot, records, shards), Pins(snapshot)
+        rows = read_columns(snapshot, shards, ["video_id", "source"])
+    counted = Counter[str | None]()
+    for record in records:
+        counted[record.video_id] += record.chunks
+    # A published copy has no ledger.
+    parts = [("source", "first"), ("split", "first"), ("source", "count")]
+    for video in rows.group_by("video_id", use_threads=False).aggregate(parts).to_pylist():
+        if (chunks := video["source_count"] - counted[video_id := video["video_id"]]) > 0:
+            holder = {"key": recovered_key(video_id), "outcome": RECOVERED, "video_id": video_id, "chunks": chunks}
+            holder |= {"source": video["source_first"], "split": video["split_first"]}
+            records.append(ClipRecord(**holder, content=video_id if is_digest(video_id) else ""))
+    places = read_places(Path(snapshot.root.path)) if is_local(snapshot.root) else Places()
+    return Source(corpus, records, groups, pins, places)
+
+
+def apply_takedowns(sources: Sequence[Source]) -> list[str]:
+    """Wipe in every source the records of what any has forgotten. Returns all the names that the export must bar.
+
+    One corpus may know a video by its ID and another by a file's digest, so names are followed through all ledgers.
+    """
+    barred = list(dict.fromkeys(name for source in sources for name in source.corpus.snapshot.manifest.forgotten))
+    if not barred:
+        return []
+    known = Names([record for source in sources for record in source.records], [(name, "") for name in barred])
+    names = known.with_aliases(barred)
+    for source in sources:
+        source.records = [wiped(record) if known.of(record) & names else record for record in source.records]
+    return barred + sorted(names - set(barred))

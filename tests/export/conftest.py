@@ -1,0 +1,1 @@
+from tests.safety.conftest import build, pool, rendered  # noqa: F401

@@ -1,0 +1,53 @@
+"""An export of real builds, and the builds that follow it."""
+
+import shutil
+
+import pytest
+
+import avgaze
+from avgaze.pipeline.corpus.publish import publish
+from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.quality.report import write_report
+from tests.corpora import outcomes, rows
+from tests.relabel.stand_ins import errors, forget
+
+LATER = "start_seconds > 0.5"
+
+
+@pytest.fixture(scope="module")
+def clips(rendered):
+    return sorted(rendered.iterdir())
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory, build, clips):
+    """Two corpora. The second has the first one's clip under another name, pinned to test."""
+    folder = tmp_path_factory.mktemp("sources")
+    build(folder / "one", clips[0], clips[1], split="train")
+    build(folder / "other", shutil.copyfile(clips[1], folder / "renamed.mp4"), split="test")
+    return folder / "one", folder / "other"
+
+
+def ids(corpus):
+    return {row["chunk_id"] for row in rows(corpus)}
+
+
+def test_a_merge_is_extended_without_what_it_left_out_and_keeps_its_pins(sources, clips, build, tmp_path):
+    result = avgaze.export(sources, out := tmp_path / "out", LATER)
+    assert (result.chunks, result.splits["test"], result.duplicates) == (6, 3, 3)
+    assert outcomes(out)["renamed.mp4"] == "duplicate"
+    selected = ids(out)
+    build(out, *clips[:3])
+    assert (errors(out), len(ids(out) - selected)) == ([], 5)
+    assert write_report(open_corpus(out), None, None).exists()
+    forget(out, "renamed.mp4")
+    assert (errors(out), len(ids(out))) == ([], 8)
+    pins = [(pin.pin, pin.sha256) for source in sources[::-1] for pin in open_corpus(source).manifest.pins]
+    assert [(pin.pin, pin.sha256) for pin in open_corpus(out).manifest.pins] == pins
+
+
+def test_an_export_of_a_published_copy_meets_its_clips_again(sources, clips, build, tmp_path):
+    publish(open_corpus(sources[0]), str(tmp_path / "copy"))
+    avgaze.export(tmp_path / "copy", out := tmp_path / "out")
+    build(out, *clips[:2])
+    assert (errors(out), ids(out), outcomes(out)) == ([], ids(sources[0]), outcomes(sources[0]))

@@ -11,7 +11,9 @@ from avgaze.flows.cli import console
 
 def publish(
     corpus: Annotated[Path, typer.Argument(help="A corpus's folder.")],
-    url: Annotated[str, typer.Argument(help="An empty folder or fsspec URL, or an earlier copy of this corpus.")],
+    url: Annotated[
+        str, typer.Argument(help="An empty folder, fsspec URL or hf://datasets/OWNER/NAME, or an earlier copy.")
+    ],
     version: Annotated[str | None, typer.Option(help="The version to publish. Default: the current one.")] = None,
     drop_lost: Annotated[
         bool, typer.Option("--drop-lost", help="Remove from the copy the chunks that the corpus has lost.")
@@ -38,6 +40,11 @@ def publish(
     )
     for name in done.withdrawn:
         console.out.print(
-            f"Withdrew {name}: it held a forgotten video or lacked a shard, and was pruned from the corpus."
+            f"Withdrew {name}: it held something forgotten or lacked a shard, and was pruned from the corpus."
+        )
+    if done.is_in_history:
+        console.out.print(
+            "The repository's earlier commits still hold the removed shards. "
+            "After a takedown, erase them with huggingface_hub's `super_squash_history`."
         )
     console.out.print(f"Next: avgaze verify {shlex.quote(shown)}")

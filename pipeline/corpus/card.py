@@ -7,6 +7,7 @@ from avgaze.pipeline.corpus.manifest import SET_ASIDE, SPLITS, Manifest, Version
 
 CARD_NAME = "README.md"
 ROOT_CARD_NAME = ".huggingface.yaml"  # `datasets` reads it as a card, and the root's README.md stays the user's
+HUB_CARD_MARK = "<!-- `avgaze publish` rewrites this file. Delete this line to keep your own text. -->"
 
 COLUMNS = {
     "chunk_id": ("string", "Made from the video, the time and the face; the same on every run"),
@@ -44,6 +45,7 @@ _CARD = """\
 pretty_name: {title}
 annotations_creators: [machine-generated]
 license: other
+license_name: terms-of-the-footage-and-the-labelers
 tags: [gaze-estimation, head-pose-estimation, audio-visual]
 {configs}
 ---
@@ -99,8 +101,8 @@ Labelled on {version.created:%Y-%m-%d}{parent} by avgaze, with {libraries}.
 """
 
 
-def dataset_card(manifest: Manifest, version: Version) -> str:
-    """Write the Markdown of a version's dataset card.
+def dataset_card(manifest: Manifest, version: Version, folder: str | None = None) -> str:
+    """Write the Markdown of a version's dataset card, which lies in `folder`, by default the version's own.
 
     Its front matter names the committed shards, which are all that `datasets.load_dataset` then reads.
     """
@@ -130,7 +132,7 @@ def dataset_card(manifest: Manifest, version: Version) -> str:
         stability="\n  Only the three components of rotation count." * (shape.stability == "rotation"),
         version=version,
         title=json.dumps(f"avgaze corpus, version {version.name}"),
-        configs=_configs(version, version.folder),
+        configs=_configs(version, folder or version.folder),
         counts="\n".join(counts),
         notes="".join(f"\n{note}" for note in notes),
         labelers="\n".join(labelers),
@@ -138,6 +140,11 @@ def dataset_card(manifest: Manifest, version: Version) -> str:
         parent=f" from the chunks of {version.parent}" if version.parent else "",
         libraries=", ".join(f"{name} {number}" for name, number in version.libraries.items()),
     )
+
+
+def hub_card(manifest: Manifest) -> str:
+    """Write the card of a repository on the Hugging Face Hub, which describes the current version."""
+    return f"{dataset_card(manifest, manifest.version, '.')}\n{HUB_CARD_MARK}\n"
 
 
 def root_card(manifest: Manifest) -> str:

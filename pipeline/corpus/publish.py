@@ -1,11 +1,9 @@
 """Copying versions of a corpus to an fsspec store, where they read as a corpus."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from upath import UPath
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.card import CARD_NAME, ROOT_CARD_NAME, dataset_card, root_card
@@ -15,8 +13,7 @@ from avgaze.pipeline.corpus.layout import COPY_MARKER, commit_number
 from avgaze.pipeline.corpus.manifest import Manifest, Shard, Version, manifest_path
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.snapshot import Damage, DamagedCorpus, Snapshot, open_corpus, without_secrets
-
-_UNFINISHED = ".part"
+from avgaze.pipeline.corpus.stores import UNFINISHED, Store, open_store
 
 
 @dataclass
@@ -28,6 +25,7 @@ class Published:
     bytes_copied: int = 0
     shards_removed: int = 0
     withdrawn: list[str] = field(default_factory=list)  # versions that are pruned here, and unfit to stay there
+    is_in_history: bool = False  # the store's earlier commits still hold the removed shards
 
 
 def publish(
@@ -45,7 +43,7 @@ def publish(
     chosen = version_named(corpus.manifest, version)
     require_no_evident_damage(corpus)
     try:
-        return _publish(corpus, _Store(url), chosen, progress, drop_lost)
+        return _publish(corpus, open_store(url), chosen, progress, drop_lost)
     except UserError as error:
         raise UserError(without_secrets(str(error), url)) from None
     except Exception as error:  # each store has errors of its own, and any of them may quote the URL
@@ -63,38 +61,8 @@ def version_named(manifest: Manifest, name: str | None) -> Version:
     return manifest.versions[name or manifest.current]
 
 
-class _Store:
-    def __init__(self, url: str) -> None:
-        self.url = url
-        self.root = UPath(url) if "://" in url else UPath(Path(url).resolve())
-        self._fs, self._base = self.root.fs, self.root.path.rstrip("/")
-
-    def sizes(self, folder: str = "", depth: int | None = None) -> dict[str, int]:
-        """List the files' sizes, by path from the root. With a depth, folders are listed too."""
-        self._fs.invalidate_cache()
-        found = self._fs.find(f"{self._base}/{folder}".rstrip("/"), depth, withdirs=bool(depth), detail=True)
-        return {path[len(self._base) + 1 :]: info["size"] for path, info in found.items() if self._is_entry(path, info)}
-
-    def _is_entry(self, path: str, info: dict[str, object]) -> bool:
-        return path.rstrip("/") != self._base or bool(info["type"] == "file" and info["size"])
-
-    def write(self, path: str, data: bytes) -> None:
-        target = f"{self._base}/{path}"
-        if self._fs.async_impl:  # an object store: objects appear whole, and making a folder would make a bucket
-            self._fs.pipe_file(target, data)
-        else:
-            folder, _, name = target.rpartition("/")
-            self._fs.makedirs(folder, exist_ok=True)
-            hidden = f"{folder}/.{name}{_UNFINISHED}"  # or pandas, reading the folder, would take it for a shard
-            self._fs.pipe_file(hidden, data)
-            self._fs.mv(hidden, target)
-
-    def remove(self, path: str) -> None:
-        self._fs.rm_file(f"{self._base}/{path}")
-
-
 def _publish(
-    corpus: Snapshot, store: _Store, chosen: Version, progress: Callable[[int, int], None], drop_lost: bool
+    corpus: Snapshot, store: Store, chosen: Version, progress: Callable[[int, int], None], drop_lost: bool
 ) -> Published:
     _claim(corpus, store)
     before = open_corpus(store.root) if manifest_numbers(store.root) else None
@@ -128,20 +96,22 @@ def _publish(
 
     # Judged by the listing and not by the last manifest, so that a run which was stopped here is finished by the next.
     for path in there.keys() - cards.keys() - {shard.path for shard in manifest.shards}:
-        ours = path.endswith((_UNFINISHED, f"/{CARD_NAME}")) or commit_number(path.rpartition("/")[2])
+        ours = path.endswith((UNFINISHED, f"/{CARD_NAME}")) or commit_number(path.rpartition("/")[2])
         if ours and (store.root / path).exists():
             store.remove(path)
             result.shards_removed += path.endswith(".parquet")
+    store.finish(manifest)
+    result.is_in_history = store.keeps_history and bool(result.shards_removed)
     return result
 
 
-def _claim(corpus: Snapshot, store: _Store) -> None:
+def _claim(corpus: Snapshot, store: Store) -> None:
     """Mark an empty destination as this corpus's copy, and refuse one that is anything else."""
     if store.root.protocol in ("", "file", "local") and Path(store.root.path).is_relative_to(corpus.root.path):
         raise UserError(f"{store.url} is inside the corpus. Publish to a place of its own.")
     # A corpus is known by the times at which its versions were made, which outlast moving, extending and pruning it.
     births = {one.created.isoformat() for one in [*corpus.manifest.versions.values(), *corpus.manifest.pruned]}
-    if entries := store.sizes(depth=1).keys() - {f".{COPY_MARKER}{_UNFINISHED}"}:
+    if entries := store.sizes(depth=1).keys() - store.bystanders:
         if COPY_MARKER not in entries:
             raise UserError(f"{store.url} is not empty and is not a published copy. Choose an empty place.")
         if births.isdisjoint((store.root / COPY_MARKER).read_text().split()):
@@ -156,8 +126,8 @@ def _plan(corpus: Snapshot, before: Snapshot | None, chosen: Version, there: dic
     if before:
         if set(before.manifest.forgotten) - set(local.forgotten):
             raise UserError(
-                "The copy has forgotten videos that this corpus has not, so publishing would bring them back. "
-                "Publish from the newest state of the corpus, or forget them here too."
+                "The copy has forgotten videos or chunks that this corpus has not, so publishing would bring them "
+                "back. Publish from the newest state of the corpus, or forget them here too."
             )
         forgotten = set(local.forgotten) - set(before.manifest.forgotten)
         for name, earlier in before.manifest.versions.items():
@@ -185,10 +155,16 @@ def _plan(corpus: Snapshot, before: Snapshot | None, chosen: Version, there: dic
 
 
 def _is_fit(copy: Snapshot, version: Version, there: dict[str, int], forgotten: set[str]) -> bool:
-    """Whether the copy has all of the version's shards, and none holds a forgotten video."""
+    """Whether the copy has all of the version's shards, and none holds a forgotten video or chunk."""
     if any(there.get(shard.path) != shard.size_bytes for shard in version.shards):
         return False
-    return not forgotten or forgotten.isdisjoint(read_columns(copy, version.shards, ["video_id"])[0].to_pylist())
+    return not forgotten or all(forgotten.isdisjoint(ids) for ids in _ids_in(copy, version.shards))
+
+
+def _ids_in(copy: Snapshot, shards: list[Shard]) -> Iterator[tuple[str, str]]:
+    """Each row's chunk ID and video ID."""
+    rows = read_columns(copy, shards, ["chunk_id", "video_id"])
+    return zip(rows["chunk_id"].to_pylist(), rows["video_id"].to_pylist(), strict=True)
 
 
 def _refuse_to_lose_chunks(corpus: Snapshot, copy: Snapshot, planned: Manifest, there: dict[str, int]) -> None:
@@ -203,8 +179,7 @@ def _refuse_to_lose_chunks(corpus: Snapshot, copy: Snapshot, planned: Manifest, 
             held = set(read_columns(corpus, corpus.manifest.shards, ["chunk_id"])[0].to_pylist())
             forgotten = set(planned.forgotten)
             for shard in going:
-                rows = read_columns(copy, [shard], ["chunk_id", "video_id"]).to_pylist()
-                if count := sum(row["chunk_id"] not in held and row["video_id"] not in forgotten for row in rows):
+                if count := sum(ids[0] not in held and forgotten.isdisjoint(ids) for ids in _ids_in(copy, [shard])):
                     lost[shard.path] = count
     if lost:
         raise UserError(

@@ -14,11 +14,11 @@ from moto.server import ThreadedMotoServer
 from upath import UPath
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus import publish as publishing
 from avgaze.pipeline.corpus.files import sha256_of
 from avgaze.pipeline.corpus.publish import publish
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.snapshot import open_corpus, without_secrets
+from avgaze.pipeline.corpus.stores import Store
 from avgaze.pipeline.corpus.writer import open_writer
 from tests.made_corpora import commit_version, commit_without, three_splits, video_rows
 
@@ -97,7 +97,7 @@ def test_a_copy_reads_as_a_corpus_and_publishing_again_changes_nothing(root, url
 
 @pytest.mark.parametrize("writes", [0, 2, 5])
 def test_a_stopped_publish_shows_readers_nothing_and_resumes(root, url, monkeypatch, writes):
-    write, allowed = publishing._Store.write, iter(range(writes))
+    write, allowed = Store.write, iter(range(writes))
 
     def failing(store, path, data):
         if next(allowed, None) is None:
@@ -105,7 +105,7 @@ def test_a_stopped_publish_shows_readers_nothing_and_resumes(root, url, monkeypa
         write(store, path, data)
 
     with monkeypatch.context() as patch, pytest.raises(UserError, match="the line went dead"):
-        patch.setattr(publishing._Store, "write", failing)
+        patch.setattr(Store, "write", failing)
         publish(open_corpus(root), url)
     with pytest.raises(UserError, match="not a corpus"):
         open_corpus(url)
@@ -127,7 +127,7 @@ def test_a_forgotten_video_leaves_every_version_even_if_the_first_try_is_stopped
     assert published_videos(url) == {"v1": "abcd", "v2": "abcd"}
     corpus = commit_without(root, video_id="b")
     with monkeypatch.context() as patch, pytest.raises(UserError):
-        patch.setattr(publishing._Store, "remove", lambda *_: 1 / 0)
+        patch.setattr(Store, "remove", lambda *_: 1 / 0)
         publish(corpus, url)
     assert publish(corpus, url).shards_removed == 6
     assert published_videos(url) == {"v1": "acd", "v2": "acd"}

@@ -84,8 +84,9 @@ def load_settings(file: Path | None, given: Mapping[str, Any]) -> Settings:
 
     try:
         from_environment = EnvSettingsSource(Environment, env_prefix=ENV_PREFIX, env_ignore_empty=True)()
-    except SettingsError:
-        raise UserError(f'{ENV_PREFIX}RETRY must be a JSON list, such as ["hung", "crashed"].') from None
+    except SettingsError as error:  # only lists are parsed
+        name, example = ("LOGGER", '["csv"]') if '"logger"' in str(error) else ("RETRY", '["hung", "crashed"]')
+        raise UserError(f"{ENV_PREFIX}{name} must be a JSON list, such as {example}.") from None
 
     def origin(name: str) -> str:
         is_variable = name in from_environment and name not in given

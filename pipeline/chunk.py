@@ -96,8 +96,3 @@ class Labels:
     gaze_measured: NDArray[np.bool_]
     confidence: float  # of the middle frame's head pose
     gaze_confidence: float = math.nan  # of its gaze; NaN in rows that were labelled without one
-
-
-# Until the trainer takes the shape from its corpus.
-FRAMES, TARGET_FRAME, CROP_PX = PAPER_SHAPE.frames, PAPER_SHAPE.middle_frame, PAPER_SHAPE.crop_px
-CHUNK_SAMPLES, FBANK_SHAPE = PAPER_SHAPE.samples, PAPER_SHAPE.fbank_shape

@@ -2,10 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from avgaze.pipeline.chunk import FBANK_SHAPE, FRAMES
+from avgaze.pipeline.chunk import FBANK_STEPS_PER_FRAME, ChunkShape
 from avgaze.trainer.settings import TrainSettings, Variant
-
-_FBANK_STEPS_PER_FRAME = 8
 
 
 class Architecture(BaseModel):
@@ -16,12 +14,13 @@ class Architecture(BaseModel):
     variant: Variant
     frames: int
     input_px: int
+    shape: ChunkShape = ChunkShape()  # of the corpus's chunks; checkpoint format 1 has only the paper's
 
     @classmethod
-    def of(cls, settings: TrainSettings) -> "Architecture":
-        """Return the architecture that these settings ask for."""
-        frames = 1 if settings.variant == "static" else settings.frames
-        return cls(variant=settings.variant, frames=frames, input_px=settings.input_px)
+    def of(cls, settings: TrainSettings, shape: ChunkShape) -> "Architecture":
+        """Return the architecture that these settings ask for, on chunks of this shape."""
+        frames = 1 if settings.variant == "static" else settings.frames or shape.frames
+        return cls(variant=settings.variant, frames=frames, input_px=settings.input_px, shape=shape)
 
     @property
     def uses_video(self) -> bool:
@@ -33,14 +32,13 @@ class Architecture(BaseModel):
         """Whether the network takes the filterbank."""
         return self.variant in ("audio", "audio-visual")
 
-    @property
-    def frame_span(self) -> slice:
-        """Which of a chunk's frames the network is given."""
-        margin = (FRAMES - self.frames) // 2
-        return slice(margin, FRAMES - margin) if self.uses_video else slice(0)
+    def frame_span(self, available: int) -> slice:
+        """Return which of so many frames the network is given."""
+        margin = (available - self.frames) // 2
+        return slice(margin, available - margin) if self.uses_video else slice(0)
 
     @property
     def fbank_span(self) -> slice:
         """Which steps of a chunk's filterbank the network is given."""
-        margin = (FRAMES - self.frames) // 2 * _FBANK_STEPS_PER_FRAME
-        return slice(margin, FBANK_SHAPE[0] - margin)
+        margin = (self.shape.frames - self.frames) // 2 * FBANK_STEPS_PER_FRAME
+        return slice(margin, self.shape.fbank_shape[0] - margin)

@@ -12,11 +12,12 @@ from pydantic import BaseModel
 
 from avgaze.labelers.choice import LabelerChoice
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.chunk import ChunkShape
 from avgaze.trainer.architecture import Architecture
 from avgaze.trainer.model import AVGaze
 from avgaze.trainer.settings import TrainSettings
 
-FORMAT = 1
+FORMAT = 2
 BEST, LAST = "best.ckpt", "last.ckpt"
 
 Inputs = Literal["both", "picture", "sound"]
@@ -30,6 +31,7 @@ class Origin(BaseModel):
     manifest: int
     data_sha256: str  # over the checksums of the train and validation shards
     labelers: LabelerChoice
+    shape: ChunkShape = ChunkShape()
     settings: TrainSettings
 
 
@@ -62,7 +64,8 @@ def describe(
 ) -> dict[str, Any]:
     """Return what a checkpoint holds under "avgaze", beside Lightning's own entries."""
     return {
-        "format": FORMAT,
+        # A reader of format 1 would cut the paper's chunks for any model.
+        "format": 1 if architecture.shape == ChunkShape() else FORMAT,
         **origin.model_dump(mode="json"),
         "architecture": architecture.model_dump(),
         "epochs": epochs,

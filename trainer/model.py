@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.chunk import FBANK_SHAPE, POSE_SCALE
+from avgaze.pipeline.chunk import FBANK_FILTERS, POSE_SCALE
 from avgaze.trainer.architecture import Architecture
 
 BACKBONE = "resnet18.a1_in1k"
@@ -45,7 +45,7 @@ class AVGaze(nn.Module):
                 self.lstm = nn.LSTM(FEATURES, FEATURES, bidirectional=True, batch_first=True)
             self.picture_features = _layer(FEATURES if architecture.variant == "static" else 2 * FEATURES, FEATURES)
         if architecture.uses_audio:
-            inputs = (architecture.fbank_span.stop - architecture.fbank_span.start) * FBANK_SHAPE[1]
+            inputs = (architecture.fbank_span.stop - architecture.fbank_span.start) * FBANK_FILTERS
             self.sound_features = nn.Sequential(
                 nn.Flatten(), _layer(inputs, 512), nn.Dropout(0.3), _layer(512, FEATURES)
             )
@@ -73,7 +73,8 @@ class AVGaze(nn.Module):
     def forward(self, frames: Tensor | None = None, fbank: Tensor | None = None) -> Prediction:
         """Predict head pose and gaze for a batch, such as one of `ChunkDataset`.
 
-        `frames` is N × T × 3 × H × W, RGB in 0..255, and `fbank` is N × 55 × 40. Either may be None.
+        `frames` is N × T × 3 × H × W, RGB in 0..255, and `fbank` is N × steps × 40, as in the corpus.
+        Either may be None.
         """
         return self.decode(self.fuse(*self.encode(frames, fbank)))
 
@@ -104,9 +105,9 @@ class AVGaze(nn.Module):
             return self.picture_features(features[:, count // 2])
 
     def encode_audio(self, fbank: Tensor) -> Tensor:
-        """Return N × 256 features of N × 55 × 40 filterbanks."""
-        if fbank.shape[1:] != FBANK_SHAPE:
-            raise ValueError(f"fbank must be N × 55 × 40, not {tuple(fbank.shape)}.")
+        """Return N × 256 features of N × steps × 40 filterbanks, each of a whole chunk."""
+        if fbank.shape[1:] != (wanted := self.architecture.shape.fbank_shape):
+            raise ValueError(f"fbank must be N × {wanted[0]} × {wanted[1]}, not {tuple(fbank.shape)}.")
         return self.sound_features(fbank[:, self.architecture.fbank_span].float()).float()
 
     def fuse(self, video: Tensor | None, audio: Tensor | None) -> Tensor:
@@ -145,8 +146,8 @@ def pick_device(name: str) -> torch.device:
 
 def _resized(images: Tensor, side_px: int) -> Tensor:
     """Resize as `decode_frames` does for training: halve while that is possible, then interpolate."""
-    while min(images.shape[2:]) >= 2 * side_px:
-        images = nn.functional.avg_pool2d(images, 2)
+    while min(images.shape[2:]) >= 2 * side_px - 1:  # libjpeg rounds an odd side up
+        images = nn.functional.avg_pool2d(images, 2, ceil_mode=True, count_include_pad=False)
     if images.shape[2:] == (side_px, side_px):
         return images
     return nn.functional.interpolate(images, (side_px, side_px), mode="bilinear")

@@ -14,10 +14,10 @@ from avgaze.pipeline.settings import LabelerSettings
 from avgaze.trainer.settings import TrainSettings, require_trainer
 
 if TYPE_CHECKING:
+    from avgaze.pipeline.corpus.snapshot import Snapshot
     from avgaze.trainer.benchmarks.inputs import Framing
     from avgaze.trainer.benchmarks.samples import Benchmark
-    from avgaze.trainer.checkpoint import Checkpoint
-    from avgaze.trainer.evaluation.figures import Table
+    from avgaze.trainer.checkpoint import Origin
 
 CheckpointPath = Annotated[Path, typer.Argument(help="A checkpoint, or a run's folder for its best one.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
@@ -36,16 +36,21 @@ def evaluate(
         str | None, typer.Argument(help="Default: the manifest that was trained on, unless a benchmark is named.")
     ] = None,
     manifest: Annotated[int | None, typer.Option(help="Read this manifest of the corpus.")] = None,
+    version: Annotated[
+        str | None, typer.Option(help="Read this label version. Default: the run's, or a named corpus's current one.")
+    ] = None,
+    where: Annotated[str | None, typer.Option(help="Evaluate only on chunks that meet this SQL condition.")] = None,
     gaze360: Annotated[Path | None, _folder_of("Gaze360")] = None,
     mpii: Annotated[Path | None, _folder_of("MPIIFaceGaze")] = None,
     cave: Annotated[Path | None, _folder_of("Columbia Gaze")] = None,
     dgw: Annotated[Path | None, _folder_of("Driver Gaze in the Wild")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Evaluate a checkpoint on a corpus's test split, or on the paper's benchmarks, beside two controls."""
+    """Evaluate a checkpoint on a corpus's test split, or on the paper's benchmarks, beside controls."""
     require_trainer()
     from avgaze.flows.cli.figures import progress, show_tables
     from avgaze.trainer.checkpoint import load_checkpoint
+    from avgaze.trainer.evaluation.agreement import measure_agreement
     from avgaze.trainer.evaluation.protocols import applies, passes, run_protocols
     from avgaze.trainer.model import pick_device
 
@@ -55,7 +60,9 @@ def evaluate(
     for benchmark in benchmarks:
         if not applies(loaded.model, benchmark):
             raise UserError(f"{loaded.path} only listens, and this copy of {benchmark.name} has no sound.")
-    tables = _agreement(loaded, corpus, manifest) if corpus or manifest is not None or not benchmarks else []
+    tables = []
+    if corpus or version or where or manifest is not None or not benchmarks:
+        tables = measure_agreement(loaded, _snapshot(loaded.origin, corpus, manifest, version), where)
     for benchmark in benchmarks:
         framings = _framings(benchmark, settings)
         with progress(f"Reading {benchmark.name}", len(framings) * len(passes(loaded.model, benchmark))) as advance:
@@ -71,7 +78,7 @@ def ablate(
     gaze360: Annotated[Path | None, _folder_of("Gaze360, to probe each run on it as the paper does")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train and evaluate the paper's ablations: its Table 5, and 1, 3, 5 or 7 frames. The same command resumes."""
+    """Train and evaluate the paper's ablations: its Table 5, and fewer frames. The same command resumes."""
     require_trainer()
     from avgaze.flows.cli.figures import show_tables
     from avgaze.pipeline.corpus.snapshot import open_corpus
@@ -86,28 +93,31 @@ def ablate(
     show_tables(run_ablations(snapshot, settings, folder, settings.device, probed), as_json)
 
 
-def _agreement(checkpoint: "Checkpoint", corpus: str | None, manifest: int | None) -> "list[Table]":
+def _snapshot(origin: "Origin", corpus: str | None, manifest: int | None, version: str | None) -> "Snapshot":
+    """Open the corpus to evaluate on. What is not named is as the model was trained."""
     from avgaze.pipeline.corpus.reader import refreshed
     from avgaze.pipeline.corpus.snapshot import open_corpus
-    from avgaze.trainer.evaluation.agreement import held_out_split, measure_agreement
-    from avgaze.trainer.training.run import was_trained_on
+    from avgaze.trainer.evaluation.agreement import held_out_split
+    from avgaze.trainer.training.run import at_version, first_snapshot
 
-    origin = checkpoint.origin
     if corpus:
-        return measure_agreement(checkpoint, open_corpus(corpus, manifest))
-    name_it = f"Name the corpus: avgaze evaluate CHECKPOINT CORPUS --manifest {origin.manifest}"
+        return at_version(open_corpus(corpus, manifest), version)
+    name_it = (
+        f"Name the corpus: avgaze evaluate CHECKPOINT CORPUS --manifest {origin.manifest} --version {origin.version}"
+    )
     if "://" in origin.corpus:  # a checkpoint may be a stranger's, and must not choose which host is called
         raise UserError(f"The model was trained on {origin.corpus}. {name_it}")
     changed = UserError(f"The model was trained on {origin.corpus}, which is gone or changed. {name_it}")
+    is_as_trained = manifest is None and version is None
     try:
-        snapshot = open_corpus(origin.corpus, origin.manifest if manifest is None else manifest)
+        snapshot = first_snapshot(origin, origin.corpus) if is_as_trained else open_corpus(origin.corpus, manifest)
     except UserError as error:
         raise changed from error
-    if manifest is None:
-        if not was_trained_on(origin, snapshot):
-            raise changed
-        snapshot = refreshed(snapshot, [held_out_split(snapshot)])
-    return measure_agreement(checkpoint, snapshot)
+    if snapshot is None:
+        raise changed
+    if is_as_trained:
+        return refreshed(snapshot, [held_out_split(snapshot)])
+    return at_version(snapshot, version or origin.version)
 
 
 def _read_benchmark(name: str, folder: Path) -> "Benchmark":

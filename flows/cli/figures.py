@@ -11,7 +11,7 @@ from rich.progress import Progress
 from avgaze.flows.cli import console
 from avgaze.trainer.evaluation.figures import Estimate, Table
 
-_MIN_COLUMNS = 120  # narrower, and rich would cut figures short
+_MIN_COLUMNS = 150  # narrower, and rich would cut figures short
 
 
 @contextmanager
@@ -31,8 +31,10 @@ def show_tables(tables: list[Table], as_json: bool) -> None:
         columns = {name: [figure.labels[name] for figure in table.figures] for name in table.figures[0].labels}
         columns["n"] = [f"{figure.samples:,}" for figure in table.figures]
         columns[table.groups] = [f"{figure.groups:,}" for figure in table.figures]
-        for name in ("model", "training_mean", "shuffled_audio"):
-            columns[name.replace("_", " ")] = [_cell(getattr(figure, name)) for figure in table.figures]
+        for name in ("model", "best_constant", "into_lens", "shuffled_audio"):
+            if any(estimates := [getattr(figure, name) for figure in table.figures]):
+                columns[name.replace("_", " ")] = list(map(_cell, estimates))
+        columns["beats them"] = [figure.beats_controls for figure in table.figures]
         if any(figure.paper for figure in table.figures):
             columns["paper's"] = [f"{figure.paper:.2f}" if figure.paper else "" for figure in table.figures]
         shown = rich.table.Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
@@ -42,6 +44,7 @@ def show_tables(tables: list[Table], as_json: bool) -> None:
         console.out.width, width = max(console.out.width, _MIN_COLUMNS), console.out.width
         console.out.print(shown)
         console.out.width = width
+        console.out.print("\n".join(table.verdicts), style="bold")
         notes = [f"In brackets: 95% intervals, bootstrapped over {table.groups}.", *table.notes]
         if "paper's" in columns:
             notes.append("The last column is as the paper prints it, for its own model and data.")

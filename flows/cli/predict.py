@@ -30,7 +30,7 @@ def predict(
         Literal["both", "picture", "sound"] | None, typer.Option(help="Default: whichever is there at each moment.")
     ] = None,
 ) -> None:
-    """Write the speaker's head pose and gaze every 280 ms. Where the face is lost, go on from sound."""
+    """Write the speaker's head pose and gaze once a chunk's length. Where the face is lost, go on from sound."""
     require_trainer()
     out = out or Path(f"{video.stem}-gaze.csv")
     from avgaze.trainer.prediction.outputs import arrows_output, table_output
@@ -51,10 +51,11 @@ def predict(
 
     loaded = load_checkpoint(checkpoint, pick_device(settings.device))
     usable, footage, predictions = inference.usable_inputs(loaded, inputs), Footage(video, video.name), []
+    shape = loaded.model.architecture.shape
     try:
         info = probe(video, needs_audio="picture" not in usable)
-        if not (total := sum(map(len, inference.window_ranges(info)))):
-            raise ClipError("too_short", "it is shorter than a chunk's 280 ms")
+        if not (total := sum(map(len, inference.window_ranges(info, shape)))):
+            raise ClipError("too_short", f"it is shorter than a chunk's {1000 * shape.seconds:.0f} ms")
         labelers = load_croppers(settings, loaded.origin.labelers)
         with progress("Predicting", total) as advance:
             for prediction in inference.predict(loaded, footage, info, labelers, usable):
@@ -62,14 +63,14 @@ def predict(
                 advance(1)
         with table_output(out).writing() as part:
             write = pyarrow.csv.write_csv if out.suffix.lower() == ".csv" else pyarrow.parquet.write_table
-            write(inference.to_table(predictions), str(part))
+            write(inference.to_table(predictions, shape), str(part))
         counts = ", ".join(
             f"{name} {count}" for name, count in Counter(each.inputs for each in predictions).most_common()
         )
         console.out.print(f"Wrote {len(predictions):,} rows to {out}. By input: {counts}.")
         if arrows:
             with progress("Drawing", total) as advance, arrows_output(arrows).writing() as part:
-                write_arrows(footage, info, predictions, part, advance)
+                write_arrows(footage, info, shape, predictions, part, advance)
             console.out.print(f"Wrote {arrows}")
     except ClipError as error:
         raise UserError(f"{video}: {error.detail}") from None

@@ -5,6 +5,7 @@ import hashlib
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import cv2
 import numpy as np
 import pyarrow.parquet as pq
 
@@ -15,7 +16,7 @@ from avgaze.pipeline.chunk import PAPER_SHAPE, SAMPLE_RATE_HZ, Chunk, Labels
 from avgaze.pipeline.corpus.columns import to_table
 from avgaze.pipeline.corpus.manifest import FORMAT, Manifest, Recipe, Shard, Version, manifest_path
 from avgaze.pipeline.corpus.snapshot import manifest_numbers, open_corpus
-from avgaze.pipeline.crops import crop_image, encode_jpeg
+from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg
 from avgaze.pipeline.rendering import Pose, Scene, render_frame
 from avgaze.trainer.settings import TrainSettings
 
@@ -54,15 +55,9 @@ def cue(pose, random):
     return (4000 * tones + random.normal(0, 300, PAPER_SHAPE.samples)).astype(np.int16)
 
 
-def labels(pose, gaze, confidence=1.0, measured=True):
-    faces = [Face(np.full((68, 3), PAPER_SHAPE.crop_px / 2, np.float32), 1.0)] * PAPER_SHAPE.frames
-    return Labels(
-        faces,
-        np.tile(pose, (PAPER_SHAPE.frames, 1)),
-        np.tile(gaze, (PAPER_SHAPE.frames, 1)),
-        np.full(PAPER_SHAPE.frames, measured),
-        confidence,
-    )
+def labels(pose, gaze, confidence=1.0, measured=True, frames=PAPER_SHAPE.frames):
+    faces = [Face(np.full((68, 3), PAPER_SHAPE.crop_px / 2, np.float32), 1.0)] * frames
+    return Labels(faces, np.tile(pose, (frames, 1)), np.tile(gaze, (frames, 1)), np.full(frames, measured), confidence)
 
 
 def rendered(numbers):
@@ -74,7 +69,18 @@ def with_shuffled_audio(rows):
     return [(replace(chunk, audio=rows[donor][0].audio), one) for (chunk, one), donor in zip(rows, donors, strict=True)]
 
 
-def write_corpus(folder, shard_rows=20, group_rows=6, **splits):
+def reshaped(rows, shape):
+    """The same chunks at another length and size."""
+
+    def fit(chunk, truth):
+        jpeg = encode_jpeg(cv2.resize(decode_jpeg(chunk.jpegs[0]), (shape.crop_px,) * 2, interpolation=cv2.INTER_AREA))
+        chunk = replace(chunk, jpegs=(jpeg,) * shape.frames, audio=np.resize(chunk.audio, shape.samples))
+        return chunk, labels(truth.head_pose[0], truth.gaze[0], frames=shape.frames)
+
+    return [fit(*row) for row in rows]
+
+
+def write_corpus(folder, shard_rows=20, group_rows=6, shape=PAPER_SHAPE, **splits):
     """Commit these rows as a new manifest. Earlier manifests and their shards stay."""
     number = len(manifest_numbers(folder)) + 1
     shards = []
@@ -83,7 +89,7 @@ def write_corpus(folder, shard_rows=20, group_rows=6, **splits):
             chunks, truths = zip(*rows[start : start + shard_rows], strict=True)
             path = f"versions/v1/{split}/{number}-{start}.parquet"
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            pq.write_table(to_table(chunks, truths), folder / path, row_group_size=group_rows)
+            pq.write_table(to_table(chunks, truths, shape), folder / path, row_group_size=group_rows)
             data = (folder / path).read_bytes()
             sha256 = hashlib.sha256(data).hexdigest()
             shards.append(Shard(path=path, size_bytes=len(data), sha256=sha256, split=split, chunks=len(chunks)))
@@ -92,7 +98,8 @@ def write_corpus(folder, shard_rows=20, group_rows=6, **splits):
         name="v1", format=FORMAT, created=now, labelers=labelers, fingerprints={}, max_pose_std=0.1, libraries={}
     )
     versions = {"v1": version.model_copy(update={"shards": shards})}
-    manifest = Manifest(number=number, written=now, recipe=Recipe(), current="v1", versions=versions)
+    recipe = Recipe(chunk_frames=shape.frames, crop_px=shape.crop_px)
+    manifest = Manifest(number=number, written=now, recipe=recipe, current="v1", versions=versions)
     (folder / "manifests").mkdir(parents=True, exist_ok=True)
     (folder / manifest_path(number)).write_text(manifest.model_dump_json())
     return open_corpus(folder)

@@ -8,6 +8,7 @@ from scipy.io import wavfile
 
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.geometry import degrees_between, gaze_angles_deg
+from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.crops import crop_image, decode_jpeg
 from avgaze.pipeline.filterbank import log_filterbank
 from avgaze.pipeline.rendering import render_frame
@@ -45,7 +46,7 @@ def test_axes_are_ours_and_a_model_that_learnt_ours_does_well(name, make, papers
     figures = {figure["labels"]["method"]: figure for figure in table["figures"] if figure["labels"]["subset"] == "all"}
     assert list(figures) == ["no probe", "linear", "k-NN"]
     for figure in figures.values():
-        assert figure["model"]["mean"] < 0.7 * figure["training_mean"]["mean"]
+        assert figure["model"]["mean"] < 0.7 * figure["best_constant"]["mean"]
     assert figures["linear"]["paper"] == papers
 
 
@@ -58,7 +59,7 @@ def test_gaze360_has_windows_and_three_subsets(tmp_path, croppers):
     for split in ("train", "test"):
         (tmp_path / f"{split}.txt").write_text(f"\ufeff{lines}\r\n", "utf-8", newline="")
     benchmark = read_gaze360(tmp_path)
-    assert [int(frame.stem) for frame in benchmark.samples[0].frames] == [8, 8, 9, 10, 11, 11, 13]
+    assert [int(frame.stem) for frame in benchmark.samples[0].frames] == [*[8] * 11, 9, 10, 11, 11, *[13] * 10]
     assert benchmark.targets[2, 0] > 0.9  # (−1, 0, 0) looks right
     model = AVGaze(Architecture(variant="temporal", frames=7, input_px=32)).eval().requires_grad_(False)
     table = run_protocols(model, benchmark, find_framings(croppers, benchmark.samples))
@@ -86,8 +87,10 @@ def test_dgw_shows_that_its_sound_leaks_the_zone(tmp_path, croppers):
     table = run_protocols(model, benchmark, find_framings(croppers, benchmark.samples))
     figures = {figure.labels["input"]: figure for figure in table.figures if figure.labels["method"] == "linear"}
     assert list(figures) == ["static", "temporal", "audio", "audio-visual"]
-    assert figures["static"].model.mean == figures["static"].training_mean.mean == pytest.approx(100 / 3)
+    assert figures["static"].model.mean == figures["static"].best_constant.mean == pytest.approx(100 / 3)
     assert figures["audio"].model.mean > 90 > 60 > figures["audio"].shuffled_audio.mean
+    assert "static, linear, val: the model does not beat the controls (33.3% against 33.3%" in "".join(table.verdicts)
+    assert figures["audio"].beats_controls != "no"
     assert figures["audio-visual"].paper == 75.40
     assert "leaks the label" in table.notes[0]
 
@@ -106,10 +109,10 @@ def test_a_wav_of_any_rate_gives_the_filterbank_of_its_middle(tmp_path):
 
     wavfile.write(tmp_path / "a.wav", 44_100, np.c_[sweep(44_100), sweep(44_100)])
     wanted = log_filterbank(sweep(16_000)[5760:10240])
-    assert (read_fbank(tmp_path / "a.wav").argmax(1) == wanted.argmax(1)).mean() > 0.95
+    assert (read_fbank(tmp_path / "a.wav", PAPER_SHAPE).argmax(1) == wanted.argmax(1)).mean() > 0.95
     wavfile.write(tmp_path / "a.wav", 16_000, sweep(16_000)[:4000])
     with pytest.raises(UserError, match="shorter"):
-        read_fbank(tmp_path / "a.wav")
+        read_fbank(tmp_path / "a.wav", PAPER_SHAPE)
 
 
 def test_pictures_are_cropped_as_chunks_and_a_faceless_one_like_the_rest(tmp_path, croppers):
@@ -122,7 +125,7 @@ def test_pictures_are_cropped_as_chunks_and_a_faceless_one_like_the_rest(tmp_pat
     true_box = (x - 90, y - 90, x + 90, y + 90)
     assert 640 * np.array(face.box_widths) == pytest.approx(true_box, abs=9)
     assert wall == replace(face, on_face=False)
-    [crop] = read_crops(samples[0].frames, face)
+    [crop] = read_crops(samples[0].frames, face, 256)
     assert abs(decode_jpeg(crop) - crop_image(render_frame(scene, 0), true_box).astype(float)).mean() < 15
 
 

@@ -88,7 +88,7 @@ def test_pictures_sound_and_labels_of_a_row_stay_together(small):
     for batch in batches_of(small, SamplerConfig(8, lanes=2, seed=4)).epoch():
         for row, frames, fbank, head_pose, gaze in zip(*(part.numpy() for part in batch), strict=True):
             chunk, truth = rows[row]
-            assert (frames == decode_frames([chunk.jpegs[3:4]], 32)[0]).all()
+            assert (frames == decode_frames([chunk.jpegs[3:4]], 256, 32)[0]).all()
             assert (fbank == log_filterbank(chunk.audio)).all()
             assert np.r_[head_pose, gaze] == pytest.approx(np.r_[truth.head_pose[3], truth.gaze[3]], abs=1e-6)
 
@@ -124,7 +124,7 @@ def test_mirroring_flips_the_labels_with_the_picture(tmp_path):
 def test_quick_decoding_gives_the_same_rgb_picture(side_px):
     jpeg = rendered([1])[0][0].jpegs[0]
     plain = cv2.resize(decode_jpeg(jpeg), (side_px, side_px), interpolation=cv2.INTER_AREA)
-    assert abs(decode_frames([[jpeg]], side_px)[0, 0].transpose(1, 2, 0) - plain.astype(float)).mean() < 2
+    assert abs(decode_frames([[jpeg]], 256, side_px)[0, 0].transpose(1, 2, 0) - plain.astype(float)).mean() < 2
 
 
 def test_rare_poses_weigh_more_up_to_a_limit():

@@ -7,11 +7,12 @@ import pytest
 import torch
 
 from avgaze.labelers.errors import UserError
-from avgaze.labelers.geometry import degrees_between, head_angles_deg, unit
+from avgaze.labelers.geometry import degrees_between, degrees_between_poses, gaze_from_angles, head_angles_deg, unit
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.trainer.checkpoint import load_checkpoint
 from avgaze.trainer.evaluation.agreement import measure_agreement
-from avgaze.trainer.evaluation.figures import derangement, estimate
+from avgaze.trainer.evaluation.controls import gaze_controls, head_controls
+from avgaze.trainer.evaluation.figures import derangement, estimate, figure, verdict
 from avgaze.trainer.evaluation.probes import fit_linear, fit_neighbours
 from tests.trainer.corpora import rendered, small_corpus, write_corpus
 from tests.trainer.layouts import make_gaze360
@@ -23,6 +24,39 @@ def test_intervals_count_videos_and_not_chunks():
     assert found.mean == pytest.approx(by_video.mean())
     assert found.high - found.low == pytest.approx(2 * 1.96 * by_video.std() / np.sqrt(40), rel=0.15)
     assert estimate(by_video, ["one video"] * 40).low is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_constant_beats_the_best_constant(seed):
+    random = np.random.default_rng(seed)
+    angles = np.r_[random.normal([-5, 3, 0], 6, (40, 3)), random.normal([10, 50, 5], 10, (15, 3))]
+    tries = random.normal(np.median(angles, 0), 4, (3000, 1, 3))
+    gaze, poses = gaze_from_angles(angles[:, :2]), np.radians(angles)
+    for controls, errors in (
+        (gaze_controls(gaze), degrees_between(gaze_from_angles(tries[..., :2]), gaze)),
+        (head_controls(poses), degrees_between_poses(np.radians(tries), poses)),
+    ):
+        assert -0.1 < controls.best_constant.mean() - errors.mean(1).min() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("inputs", "share", "finding"),
+    [("picture", None, "does not beat"), ("picture", 0.2, "beats"), ("sound", 0.2, "does not beat")],
+)
+def test_beating_the_training_mean_is_not_enough(inputs, share, finding):
+    """The training heads were turned. One model gives a near constant, and one ignores whose audio it is given."""
+    gaze = gaze_from_angles(np.random.default_rng(0).normal(0, 9, (200, 2)))
+    mean, near = (degrees_between(gaze_from_angles([0, yaw]), gaze) for yaw in (12, 7))
+    model = share * near if share else near
+    row = figure({"input": inputs}, np.ones(200, bool), np.arange(200) // 10, gaze_controls(gaze), model, mean, model)
+    assert row.model.mean < row.training_mean.mean - 2
+    assert verdict("Gaze", row, "videos").startswith(f"Gaze: the model {finding} the controls")
+
+
+def test_a_selection_is_evaluated_alone(learnt, avgaze):
+    gaze, _ = json.loads(avgaze("evaluate", learnt, "--where", "video_id = 'video27'", "--json")[1])
+    assert (gaze["figures"][0]["samples"], "where video_id" in gaze["title"]) == (8, True)
+    assert "--where leaves 0 chunks" in avgaze("evaluate", learnt, "--where", "false")[2]
 
 
 @pytest.mark.parametrize("count", [2, 3, 50])
@@ -48,13 +82,14 @@ def test_a_few_close_neighbours_outvote_many_distant_ones():
     assert fit_neighbours(features, classes, None)(features[[0, 10, 30] * 100]).argmax(1).tolist() == [0, 1, 2] * 100
 
 
-def test_agreement_is_split_by_yaw_and_measured_gaze_beside_the_training_mean(learnt, avgaze):
+def test_agreement_is_split_by_yaw_and_measured_gaze_beside_the_controls(learnt, avgaze):
     status, out, _ = avgaze("evaluate", learnt, "--json")
     figures = {tuple(figure["labels"].values()): figure for figure in json.loads(out)[0]["figures"]}
     mean = unit(np.mean([truth.gaze[3] for _, truth in rendered(range(24))], axis=0))
     truths = [truth for _, truth in rendered(range(26, 32))]
     yaws = abs(head_angles_deg([truth.head_pose[3] for truth in truths])[:, 1])
     constant = degrees_between(mean, [truth.gaze[3] for truth in truths])
+    lens = degrees_between([0, 0, -1], [truth.gaze[3] for truth in truths])
     measured = np.array([truth.gaze_measured[3] for truth in truths])
     subsets = {
         "all": yaws < 90,
@@ -68,6 +103,7 @@ def test_agreement_is_split_by_yaw_and_measured_gaze_beside_the_training_mean(le
             figure = figures[inputs, name]
             assert figure["samples"] == among.sum()
             assert figure["training_mean"]["mean"] == pytest.approx(constant[among].mean(), abs=0.01)
+            assert figure["best_constant"]["mean"] < figure["into_lens"]["mean"] == pytest.approx(lens[among].mean())
             assert figure["model"]["low"] < figure["model"]["mean"] < figure["model"]["high"]
             assert (figure["shuffled_audio"] is None) == (inputs == "picture")
     assert [key for key, figure in figures.items() if figure["paper"]] == [("sound", "all")]
@@ -75,7 +111,16 @@ def test_agreement_is_split_by_yaw_and_measured_gaze_beside_the_training_mean(le
 
 def test_the_printed_table_is_whole_and_says_what_it_is(learnt, avgaze):
     _, out, _ = avgaze("evaluate", learnt / "best.ckpt")
-    for words in ("agreement", "training mean", "shuffled audio", "paper's", "7.60", "bootstrapped over videos"):
+    for words in (
+        "agreement",
+        "best constant",
+        "into lens",
+        "model beats the controls",
+        "shuffled audio",
+        "paper's",
+        "7.60",
+        "bootstrapped over videos",
+    ):
         assert words in out
     assert "…" not in out
 
@@ -133,9 +178,10 @@ def test_a_model_is_judged_only_on_inputs_that_it_learnt(learnt):
     assert {figure.labels["input"] for figure in table.figures} == {"both"}
 
 
-def test_winning_on_a_few_videos_is_no_verdict_for_sound(learnt, tmp_path):
+def test_winning_on_a_few_videos_is_no_verdict(learnt, tmp_path):
     table, _ = measure_agreement(load_checkpoint(learnt), write_corpus(tmp_path, test=rendered(range(26, 31))))
-    assert table.notes[0] == "Sound alone is not shown to beat both controls: that takes at least 6 videos."
+    assert "is not shown to beat the controls" in table.verdicts[0]
+    assert table.verdicts[0].endswith("That takes at least 6 videos.")
 
 
 def test_one_command_runs_every_ablation(avgaze, tmp_path):

@@ -13,10 +13,11 @@ def overall(table):
     return {figure.labels["input"]: figure for figure in table.figures if figure.labels["chunks"] == "all"}
 
 
-def test_one_checkpoint_halves_the_error_of_the_mean_with_or_without_sound(learnt):
+def test_one_checkpoint_halves_the_error_of_any_constant_with_or_without_sound(learnt):
     gaze, head = map(overall, measure_agreement(load_checkpoint(learnt), open_corpus(learnt.parent / "corpus")))
     for figure in (gaze["both"], gaze["picture"], head["both"], head["picture"]):
-        assert figure.model.mean < figure.training_mean.mean / 2
+        assert figure.model.mean < figure.best_constant.mean / 2
+        assert figure.beats_controls == "yes"
     assert gaze["sound"].model.mean < gaze["sound"].shuffled_audio.mean
 
 
@@ -31,7 +32,7 @@ def test_a_cue_in_the_sound_is_learnt_unless_it_is_shuffled(tmp_path, shuffled):
     assert figure.shuffled_audio.mean > 0.9 * figure.training_mean.mean
     if shuffled:
         assert figure.model.mean > 0.9 * figure.training_mean.mean
-        assert "Sound alone is not shown to beat both controls." in table.notes
+        assert table.verdicts[0].startswith("From sound alone: the model does not beat the controls")
     else:
         assert figure.model.mean < figure.training_mean.mean / 4
-        assert table.notes[0].startswith("Sound alone beats both controls")
+        assert table.verdicts[0].startswith("From sound alone: the model beats the controls")

@@ -36,7 +36,7 @@ if __name__ == "__main__":
     def build():
         print("building", flush=True)
         settings = avgaze.TrainConfig(
-            pretrained=False, input_px=32, frames=1, epochs=1, batch_size=8, ranks=2, precision="bf16-mixed",
+            pretrained=False, input_px=32, frames=1, epochs=1, batch_size=8, devices=2, precision="bf16-mixed",
             device="cpu",
         )
         return avgaze.train(corpus, settings, folder / "run")
@@ -55,7 +55,10 @@ def test_a_flow_hands_off_to_two_ranks_in_mixed_precision_and_builds_once(small,
     command = [sys.executable, tmp_path / "build.py", small.root.path, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert (done.returncode, done.stdout.count("building")) == (0, 1), done.stderr
-    assert done.stdout.count("Epoch 1/1") == 1  # rank 0's log reaches this process
+    assert "for looking into the lens" in done.stdout
+    assert (
+        done.stdout.count("Step 1/3 of epoch 1") == done.stdout.count("Epoch 1/1") == 1
+    )  # rank 0's log reaches this process
     subflow = (tmp_path / "subflow.json").read_text()
     assert (json.loads(subflow)["state_type"], "hunter2" in subflow) == ("COMPLETED", False)
     assert torch.load(tmp_path / "run/last.ckpt", weights_only=True)["global_step"] == 3  # 45 chunks, 16 a step
@@ -103,7 +106,7 @@ def bucket(small, bucket_url):
 
 def test_loading_processes_read_a_url_and_give_the_same_batches(small, bucket):
     remote, sampler = open_corpus(bucket), SamplerConfig(8, lanes=2, seed=0, mirror=True)
-    architecture = Architecture.of(changed(BY_EAR, variant="audio-visual", frames=1))
+    architecture = Architecture.of(changed(BY_EAR, variant="audio-visual", frames=1), small.manifest.recipe.shape)
     here = Batches(small, "train", read_index(small, "train"), architecture, sampler)
     there = Batches(remote, "train", read_index(remote, "train"), architecture, sampler, loaders=2)
     for epoch, first_step in ((0, 0), (1, 3)):
@@ -118,4 +121,4 @@ def test_the_command_trains_on_a_url_without_a_prefect_server(bucket, avgaze, tm
     [run] = tmp_path.glob("corpus-runs/v1-audio-*")
     assert (status, "Epoch 1/1" in err, f"avgaze evaluate corpus-runs/{run.name}" in out) == (0, True, True)
     assert load_checkpoint(run).origin.corpus == bucket
-    assert "Sound alone" in avgaze("evaluate", run, bucket)[1]
+    assert "From sound alone" in avgaze("evaluate", run, bucket)[1]

@@ -21,7 +21,7 @@ from avgaze.trainer import settings as trainer_settings
 from avgaze.trainer.checkpoint import load_checkpoint
 from avgaze.trainer.data.index import gaze_weights
 from avgaze.trainer.training import callbacks
-from avgaze.trainer.training.fitting import _mixed_precision, train
+from avgaze.trainer.training.fitting import train
 from avgaze.trainer.training.module import Training
 from avgaze.trainer.training.run import read_metrics, run_name
 from avgaze.trainer.training.splits import read_splits
@@ -74,6 +74,31 @@ def test_a_run_leaves_checkpoints_logs_and_curves(learnt):
     assert named == [1, str(learnt.parent / "corpus"), "v1", 1]
 
 
+def test_the_summary_says_whether_the_best_epoch_beats_the_controls(learnt, small, avgaze, tmp_path):
+    best = min(read_metrics(learnt), key=lambda row: row["validation_loss"])
+    summary = (learnt / "summary.txt").read_text("utf-8")
+    assert f"Gaze: the model is ahead of the controls ({best['validation_gaze_deg']:.1f}° against" in summary
+    idle = "--variant", "audio", "--frames", 1, "--epochs", 1, "--learning-rate", 1e-9, "--out", tmp_path
+    lens = degrees_between([0, 0, -1], [truth.gaze[3] for _, truth in rendered([6])]).mean()
+    for _ in ("trains", "has finished"):
+        out = avgaze("train", small.root, *idle)[1]
+        assert "Gaze: the model does not beat the controls" in out
+        assert f"{lens:.1f}° for looking into the lens" in out
+
+
+def test_a_selection_filters_both_splits_and_a_bad_one_leaves_nothing(small, tmp_path):
+    splits = read_splits(small, changed(BY_EAR, where="confidence > 0.5 AND video_id <> 'video0'"))
+    assert (len(splits.train), len(splits.validation)) == (17, 4)
+    for changes, message in (
+        ({"where": "video_id = 'video0'"}, "8 training and 0 validation.*OR split = 'validation'"),
+        ({"where": "yaw > 3"}, "Cannot select rows"),
+        ({"version": "v9"}, "no version 'v9'. The corpus has v1"),
+    ):
+        with pytest.raises(UserError, match=message):
+            train(small, changed(BY_EAR, **changes), tmp_path / "run", "cpu")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_run_killed_within_an_epoch_ends_as_an_unbroken_one(small, unbroken, tmp_path, monkeypatch):
     killed = subprocess.run([sys.executable, "-c", KILLED_IN_STEP_8, small.root.path, tmp_path], timeout=600)
     assert killed.returncode == -signal.SIGKILL
@@ -95,13 +120,16 @@ def test_a_terminated_run_fails_and_resumes_on_its_own_manifest(unbroken, tmp_pa
         train(grown, TWO_EPOCHS, run, "cpu")
 
 
-def test_a_run_from_before_gaze_weights_resumes(small, unbroken, tmp_path, monkeypatch):
+def test_a_run_of_the_first_release_resumes(small, unbroken, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(UserError, match="stopped"):
         stop_in_step(patch, 7, lambda: signal.raise_signal(signal.SIGTERM))
         train(small, TWO_EPOCHS, tmp_path, "cpu")
     record, last = json.loads((tmp_path / "run.json").read_text()), torch.load(tmp_path / "last.ckpt")
     for about in (record, last["avgaze"]):
-        del about["settings"]["weight_by_gaze_confidence"]
+        del about["shape"]
+        for name in ("weight_by_gaze_confidence", "version", "where", "devices", "logger"):
+            del about["settings"][name]
+    del last["avgaze"]["architecture"]["shape"]
     (tmp_path / "run.json").write_text(json.dumps(record))
     torch.save(last, tmp_path / "last.ckpt")
     assert all(name.startswith("model.") for name in last["state_dict"])
@@ -144,7 +172,7 @@ def test_progress_within_an_epoch_is_a_bar_or_else_logged(small, tmp_path, monke
     monkeypatch.setattr(callbacks, "LOG_EVERY_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: on_terminal)
     train(small, changed(TWO_EPOCHS, epochs=1), tmp_path, "cpu")
-    steps = [] if on_terminal else [f"Step {step}/6 of epoch 1" for step in range(1, 7)]
+    steps = [] if on_terminal else [f"Step {step}/6 of epoch 1" for step in range(1, 7)] + ["Step 1/1 of validation"]
     assert [line.partition(":")[0] for line in logged[1:]] == [*steps, "Epoch 1/1"]
     out, err = capsys.readouterr()
     assert (out, "0/6" in err) == ("", on_terminal)
@@ -158,7 +186,9 @@ def test_another_seed_gives_another_run_beside_the_corpus(small, unbroken):
 
 def test_the_default_name_follows_the_data_and_the_settings(tmp_path):
     name = run_name(corpus := small_corpus(tmp_path), BY_EAR)
-    assert run_name(corpus, changed(BY_EAR, loaders=3)) == name
+    assert run_name(corpus, changed(BY_EAR, loaders=3, version="v1", logger=["csv"])) == name
+    assert run_name(corpus, changed(BY_EAR, frames=None)) == name
+    assert run_name(corpus, changed(BY_EAR, where="true")) != name
     assert run_name(small_corpus(tmp_path), BY_EAR) == name
     assert run_name(corpus, changed(BY_EAR, epochs=2)) != name
     assert run_name(write_corpus(tmp_path, train=rendered([0]), validation=rendered([6])), BY_EAR) != name
@@ -219,12 +249,6 @@ def test_what_the_gaze_is_fitted_to(tmp_path, changes, yaw_deg):
     model = load_checkpoint(run).model
     answer = model.decode(model.fuse(None, model.encode_audio(torch.from_numpy(log_filterbank(chunk.audio))[None])))
     assert degrees_between(answer.gaze[0], gaze_from_angles([0, yaw_deg])) < 4
-
-
-def test_mixed_precision_suits_the_gpus_that_are_used(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", [(8, 6), (7, 5), (9, 0)].__getitem__)
-    chosen = [_mixed_precision(gpus) for gpus in (range(1), range(1, 2), range(2), range(2, 3))]
-    assert chosen == ["bf16-mixed", "16-mixed", "16-mixed", "bf16-mixed"]
 
 
 def test_missing_libraries_are_named_with_the_cure(monkeypatch):

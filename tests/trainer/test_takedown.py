@@ -187,6 +187,23 @@ def test_a_resumed_run_drops_what_was_forgotten_and_takes_nothing_new_or_moved(r
     assert run.epoch(1) == run.epoch(2) == C | W
 
 
+def test_a_resumed_run_keeps_its_version_and_selection_less_a_takedown(run, root, avgaze):
+    version = open_corpus(root).manifest.current
+    commit_version(root, [(split, video_rows(name, 4)) for name, split in SPLITS.items()], name="newer")
+    assert open_corpus(root).manifest.current == "newer"
+    where, run.actions[3] = "video_id NOT IN ('c', 'w')", terminate
+    with pytest.raises(UserError, match="stopped"):
+        run.train(root, version=version, where=where)
+    forget(root, "a")
+    for changes, message in (({}, "where = video_id"), ({"where": where, "version": "newer"}, "other data")):
+        with pytest.raises(UserError, match=message):
+            run.train(root, **changes)
+    run.train(root, where=where)
+    assert (run.epoch(0), run.epoch(2)) == (A | B | V, B | V)
+    assert f"test split of {version}" in avgaze("evaluate", run.folder)[1]
+    assert "test split of newer" in avgaze("evaluate", run.folder, "--version", "newer")[1]
+
+
 def test_a_restart_does_not_swallow_a_termination(run, root, monkeypatch):
     monkeypatch.setattr(callbacks, "SAVE_EVERY_SECONDS", 0)
     run.actions[3] = lambda: (forget(root, "a"), terminate())

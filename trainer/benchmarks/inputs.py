@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Box, Image, Region
 from avgaze.labelers.labelling import search
+from avgaze.labelers.patches import cut_patch, patch_to_image
 from avgaze.labelers.roles import Labelers
-from avgaze.pipeline.chunk import CHUNK_SAMPLES, SAMPLE_RATE_HZ
-from avgaze.pipeline.crops import crop_image, encode_jpeg
+from avgaze.pipeline.chunk import SAMPLE_RATE_HZ, ChunkShape
+from avgaze.pipeline.crops import encode_jpeg
 from avgaze.pipeline.filterbank import log_filterbank
 from avgaze.pipeline.stills.images import UnusableStillError, read_image
 from avgaze.trainer.benchmarks.samples import Sample
@@ -59,17 +60,18 @@ def _face_crop(labelers: Labelers, sample: Sample) -> Box | None:
     return None
 
 
-def read_crops(frames: Sequence[Path], framing: Framing) -> list[bytes]:
+def read_crops(frames: Sequence[Path], framing: Framing, crop_px: int) -> list[bytes]:
     """Read and crop a sample's frames, and return them as a chunk's JPEGs."""
     crops = []
     for image in map(_read_frame, frames):
         x0, y0, x1, y1 = (edge * image.shape[1] for edge in framing.box_widths)
-        crops.append(encode_jpeg(crop_image(image, (x0, y0, x1, y1))))
+        to_image = patch_to_image((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, 0.0, crop_px)
+        crops.append(encode_jpeg(cut_patch(image, to_image, crop_px)))
     return crops
 
 
-def read_fbank(path: Path) -> NDArray[np.float32]:
-    """Return the filterbank of the middle 280 ms of a WAV file."""
+def read_fbank(path: Path, shape: ChunkShape) -> NDArray[np.float32]:
+    """Return the filterbank of a chunk's length from the middle of a WAV file."""
     resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE_HZ)
     try:
         with path.open("rb") as file, av.open(file, "r", format="wav") as container:
@@ -77,9 +79,9 @@ def read_fbank(path: Path) -> NDArray[np.float32]:
         parts = [part.to_ndarray()[0] for frame in frames for part in resampler.resample(frame)]
     except av.FFmpegError as error:
         raise UserError(f"{path} is not a WAV file that can be read.") from error
-    if (spare := sum(map(len, parts)) - CHUNK_SAMPLES) < 0:
-        raise UserError(f"{path} is shorter than a chunk's 280 ms.")
-    return log_filterbank(np.concatenate(parts)[spare // 2 :][:CHUNK_SAMPLES])
+    if (spare := sum(map(len, parts)) - shape.samples) < 0:
+        raise UserError(f"{path} is shorter than a chunk's {1000 * shape.seconds:.0f} ms.")
+    return log_filterbank(np.concatenate(parts)[spare // 2 :][: shape.samples])
 
 
 def _read_frame(path: Path) -> Image:

@@ -29,7 +29,7 @@ def read_gaze360(folder: Path) -> Benchmark:
             f"{folder} is not Gaze360: it needs imgs/, and train.txt and test.txt from the data set's code repository."
         )
 
-    @functools.cache  # each frame is in seven windows
+    @functools.cache  # each frame is in many windows
     def frame(track: Path, number: int) -> Path | None:
         path = track / f"{number:06d}.jpg"
         return path if path.is_file() else None

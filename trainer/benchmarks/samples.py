@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Box, Floats
-from avgaze.pipeline.chunk import FRAMES, TARGET_FRAME
+from avgaze.trainer.settings import MAX_FRAMES
 
 Mask = NDArray[np.bool_]
 
@@ -19,7 +19,7 @@ Mask = NDArray[np.bool_]
 class Sample:
     """One labelled image of a benchmark, with its neighbouring frames and audio if it has them."""
 
-    frames: tuple[Path, ...]  # one, or seven around the labelled one
+    frames: tuple[Path, ...]  # one, or as many around the labelled one as any model takes
     person: str
     target: Floats  # gaze in the camera that points at the face (x right, y down, z away), or a one-hot zone
     face_box: Box | None = None  # roughly, in the labelled frame
@@ -66,9 +66,9 @@ def by_person(name: str, samples: list[Sample], folds: int | None) -> Benchmark:
 
 
 def window(number: int, frame_at: Callable[[int], Path | None]) -> tuple[Path, ...]:
-    """Return frames n − 3 to n + 3. Frame n must exist; a missing one repeats its neighbour toward the middle."""
+    """Return frames n − 12 to n + 12. Frame n must exist; a missing one repeats its neighbour toward the middle."""
     frames: dict[int, Path] = {}
-    for offset in sorted(range(-TARGET_FRAME, FRAMES - TARGET_FRAME), key=abs):
+    for offset in sorted(range(-(MAX_FRAMES // 2), MAX_FRAMES // 2 + 1), key=abs):
         frames[offset] = frame_at(number + offset) or frames[offset - int(np.sign(offset))]
     return tuple(frames[offset] for offset in sorted(frames))
 

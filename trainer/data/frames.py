@@ -1,12 +1,11 @@
 """From stored crops to the network's pixels. Training, benchmarks and prediction all come through here."""
 
+import math
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-
-from avgaze.pipeline.chunk import CROP_PX
 
 # libjpeg can decode straight to a half, quarter or eighth, which is quicker and leaves nothing to alias.
 _REDUCTIONS = {
@@ -17,9 +16,9 @@ _REDUCTIONS = {
 }
 
 
-def decode_frames(clips: Sequence[Sequence[bytes]], side_px: int) -> NDArray[np.uint8]:
-    """Decode and resize JPEGs to clips × frames × RGB × side × side. Raises ValueError for one that is damaged."""
-    mode = _REDUCTIONS[max(factor for factor in _REDUCTIONS if CROP_PX // factor >= side_px)]
+def decode_frames(clips: Sequence[Sequence[bytes]], crop_px: int, side_px: int) -> NDArray[np.uint8]:
+    """Decode and resize JPEGs of `crop_px` to clips × frames × RGB × side × side. Raises ValueError for a bad one."""
+    mode = _REDUCTIONS[max((factor for factor in _REDUCTIONS if math.ceil(crop_px / factor) >= side_px), default=1)]
     decoded = np.empty((len(clips), len(clips[0]), side_px, side_px, 3), np.uint8)
     for clip, frames in zip(clips, decoded, strict=True):
         for jpeg, frame in zip(clip, frames, strict=True):

@@ -13,7 +13,7 @@ from avgaze.labelers.faces import Floats
 from avgaze.labelers.geometry import head_angles_deg
 from avgaze.pipeline.corpus.columns import middle_of, schema_for, to_numpy
 from avgaze.pipeline.corpus.manifest import Split
-from avgaze.pipeline.corpus.reader import reading_shard
+from avgaze.pipeline.corpus.reader import Corpus, reading_shard
 from avgaze.pipeline.corpus.reading import read_table
 from avgaze.pipeline.corpus.snapshot import Snapshot
 
@@ -70,6 +70,14 @@ def read_index(corpus: Snapshot, split: Split) -> Index:
         to_numpy(table, "confidence"),
         to_numpy(table, "gaze_confidence"),
     )
+
+
+def meets(where: str | None, corpus: Snapshot, split: Split, index: Index) -> NDArray[np.bool_]:
+    """Tell which rows of a split's index meet a SQL condition. Raises UserError for a bad one."""
+    if where is None:
+        return np.ones(len(index), bool)
+    chosen = Corpus(corpus).read(["chunk_id"], split, where)["chunk_id"]
+    return np.isin(index.chunk_digests, id_digests(chosen.to_pylist()))
 
 
 def id_digests(ids: Iterable[str]) -> NDArray[np.int64]:

@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader, Dataset
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Floats
 from avgaze.labelers.geometry import mirror_gaze, mirror_pose
-from avgaze.pipeline.chunk import FBANK_SHAPE
 from avgaze.pipeline.corpus.columns import jpegs_of, to_numpy
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.reader import reading_shard
@@ -41,7 +40,7 @@ class _Reader(Dataset[Batch | Exception]):
 
     def __init__(self, corpus: Snapshot, split: Split, index: Index, architecture: Architecture) -> None:
         self.corpus, self.index, self.architecture = corpus, index, architecture
-        self.shards = corpus.manifest.version.shards_of(split)
+        self.shards, self.shape = corpus.manifest.version.shards_of(split), corpus.manifest.recipe.shape
         self.held: dict[int, dict[Group, dict[int, _Row]]] = {}
 
     def __getitem__(self, step: Step) -> Batch | Exception:
@@ -59,7 +58,7 @@ class _Reader(Dataset[Batch | Exception]):
                 held[shard, group] = self._read(shard, group)
             rows.append(held[shard, group][row])
         try:
-            frames = decode_frames([jpegs for jpegs, _ in rows], self.architecture.input_px)
+            frames = decode_frames([jpegs for jpegs, _ in rows], self.shape.crop_px, self.architecture.input_px)
         except ValueError as error:
             raise UserError("A shard holds a damaged frame. `avgaze verify` finds which.") from error
         head_pose, gaze, flipped = self.index.head_pose[step.rows], self.index.gaze[step.rows], step.mirrored
@@ -72,11 +71,11 @@ class _Reader(Dataset[Batch | Exception]):
 
     def _read(self, shard: int, group: int) -> dict[int, _Row]:
         """Only the rows of the index are kept: the fewer a filter leaves, the more groups a window spans."""
-        video = self.architecture.uses_video
+        video, span = self.architecture.uses_video, self.architecture.frame_span(self.shape.frames)
         with reading_shard(self.corpus, self.shards[shard]) as file:
             table = file.read_row_group(group, columns=["fbank", "frames"] if video else ["fbank"], use_threads=False)
-        clips = [jpegs[self.architecture.frame_span] for jpegs in jpegs_of(table)] if video else [()] * len(table)
-        fbank = to_numpy(table, "fbank").reshape(-1, *FBANK_SHAPE)
+        clips = [jpegs[span] for jpegs in jpegs_of(table)] if video else [()] * len(table)
+        fbank = to_numpy(table, "fbank").reshape(-1, *self.shape.fbank_shape)
         return {row: (clips[row], fbank[row].copy()) for row in self.index.rows_in(shard, group)}
 
 

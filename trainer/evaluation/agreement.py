@@ -15,12 +15,14 @@ from avgaze.labelers.faces import Floats
 from avgaze.labelers.geometry import degrees_between, degrees_between_poses, head_angles_deg
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.trainer.architecture import Architecture
 from avgaze.trainer.checkpoint import Checkpoint
-from avgaze.trainer.data.index import Index, id_digests, read_index
+from avgaze.trainer.data.index import Index, id_digests, meets, read_index
 from avgaze.trainer.data.loading import Batches
 from avgaze.trainer.data.order import SamplerConfig
 from avgaze.trainer.evaluation import paper
-from avgaze.trainer.evaluation.figures import Table, derangement, estimate, figure
+from avgaze.trainer.evaluation.controls import gaze_controls, head_controls
+from avgaze.trainer.evaluation.figures import Table, derangement, figure, verdict
 from avgaze.trainer.model import AVGaze, Prediction
 
 BATCH_SIZE = 32
@@ -31,7 +33,7 @@ _YAW_BANDS_DEG = {
     "yaw over 60°": (60, 91),
 }
 _FEW_VIDEOS = 10
-_VIDEOS_FOR_A_VERDICT = 6  # useless audio wins on every one of n videos once in 2ⁿ, and no resampling can show that
+_SUBJECTS = {"both": "From both inputs", "picture": "From the picture alone", "sound": "From sound alone"}
 
 
 def held_out_split(corpus: Snapshot) -> Split:
@@ -45,10 +47,13 @@ def held_out_split(corpus: Snapshot) -> Split:
     )
 
 
-def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
+def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot, where: str | None = None) -> list[Table]:
     """Measure the angles to the teacher's labels: a table for gaze, and one for head pose if the model learnt it."""
     split = held_out_split(corpus)
     model, whole = checkpoint.model, read_index(corpus, split)
+    _require_shape(model.architecture, corpus.manifest.recipe.chunk_frames)
+    if len(whole := whole.where(meets(where, corpus, split, whole))) < 2:
+        raise UserError(f"--where leaves {len(whole)} chunks of the {split} split, and at least 2 are needed.")
     index = whole.where(~np.isin(id_digests(whole.video_ids), checkpoint.trained_videos))
     if len(index) < 2:
         raise UserError(f"The model was trained on the videos of this {split} split. Evaluate it on another corpus.")
@@ -62,27 +67,34 @@ def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
     if "sound" in checkpoint.learnt_inputs:
         inputs["sound"] = None, audio
 
-    where = f"{split} split of {corpus.manifest.current}, manifest {corpus.manifest.number}"
+    data = f"{split} split of {corpus.manifest.current}, manifest {corpus.manifest.number}"
+    data += f", where {where}" if where else ""
     tables = {
-        target: Table(title=f"{target}: degrees from the teacher's labels ({where})", groups="videos", figures=[])
+        target: Table(title=f"{target}: degrees from the teacher's labels ({data})", groups="videos", figures=[])
         for target in ("Gaze", "Head rotation")[: 1 + checkpoint.knows_head_pose]
     }
     constant = _angles(Prediction(model.mean_head_pose, model.mean_gaze), index)
-    donors = derangement(len(index))
+    donors, subsets = derangement(len(index)), _subsets(index)
+    controls = {
+        (target, subset): gaze_controls(index.gaze[among])
+        if target == "Gaze"
+        else head_controls(index.head_pose[among])
+        for target in tables
+        for subset, among in subsets.items()
+    }
     for name, (video, audio) in inputs.items():
         angles = _angles(model.decode(model.fuse(video, audio)), index)
         shuffled = {} if audio is None else _angles(model.decode(model.fuse(video, audio[donors])), index)
         for target, table in tables.items():
-            for subset, among in _subsets(index).items():
+            for subset, among in subsets.items():
                 printed = (
                     paper.AVSPEECH_GAZE_FROM_AUDIO_DEG if (target, name, subset) == ("Gaze", "sound", "all") else None
                 )
                 scores = angles[target], constant[target], shuffled.get(target)
-                table.figures.append(
-                    figure({"input": name, "chunks": subset}, among, index.video_ids, *scores, printed)
-                )
-        if name == "sound":
-            tables["Gaze"].notes.append(_verdict_on_audio(angles["Gaze"], [constant["Gaze"], shuffled["Gaze"]], index))
+                labels = {"input": name, "chunks": subset}
+                table.figures.append(figure(labels, among, index.video_ids, controls[target, subset], *scores, printed))
+                if subset == "all":
+                    table.verdicts.append(verdict(_SUBJECTS[name], table.figures[-1], table.groups))
 
     notes = tables["Gaze"].notes
     notes.append("This is agreement with model-made labels, not accuracy.")
@@ -90,6 +102,8 @@ def measure_agreement(checkpoint: Checkpoint, corpus: Snapshot) -> list[Table]:
         notes.append("The corpus has no test split. Validation chose the best checkpoint, so its figures flatter it.")
     if (videos := len(set(index.video_ids))) < _FEW_VIDEOS:
         notes.append(f"The split has few videos ({videos}), so the intervals understate the doubt.")
+    if checkpoint.origin.settings.where and not where:
+        notes.append("The model was trained with --where, and this is the whole split. `evaluate` takes --where too.")
     if len(index) < len(whole):
         notes.append(f"{len(whole) - len(index)} chunks were left out: the model was trained on their videos.")
     return list(tables.values())
@@ -118,11 +132,11 @@ def _subsets(index: Index) -> dict[str, NDArray[np.bool_]]:
     return {name: among for name, among in subsets.items() if among.any()}
 
 
-def _verdict_on_audio(angles: Floats, controls: list[Floats], index: Index) -> str:
-    """Differences are taken chunk by chunk, which tells more than whether two intervals overlap."""
-    if len(set(index.video_ids)) < _VIDEOS_FOR_A_VERDICT:
-        return f"Sound alone is not shown to beat both controls: that takes at least {_VIDEOS_FOR_A_VERDICT} videos."
-    gains = [estimate(control - angles, index.video_ids) for control in controls]
-    if all(gain.low is not None and gain.low > 0 for gain in gains):
-        return f"Sound alone beats both controls, the nearer by {min(gain.mean for gain in gains):.1f}°."
-    return "Sound alone is not shown to beat both controls."
+def _require_shape(architecture: Architecture, frames: int) -> None:
+    """A filterbank is scaled over its whole chunk, so a part of a longer one is not what the model learnt from."""
+    learnt = architecture.shape.frames
+    if frames < architecture.frames or (architecture.uses_audio and frames != learnt):
+        raise UserError(
+            f"This corpus's chunks have {frames} frames, and the model learnt from chunks of {learnt}. "
+            f"Evaluate it on a corpus that was built with --chunk-frames {learnt}."
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,13 +10,13 @@ from torch import Tensor
 
 from avgaze.labelers.faces import Floats
 from avgaze.labelers.geometry import degrees_between
-from avgaze.pipeline.chunk import FBANK_SHAPE
 from avgaze.trainer.benchmarks.inputs import Framing, read_crops, read_fbank
 from avgaze.trainer.benchmarks.samples import Benchmark
 from avgaze.trainer.data.frames import decode_frames
 from avgaze.trainer.evaluation import paper
 from avgaze.trainer.evaluation.agreement import BATCH_SIZE, encode_all
-from avgaze.trainer.evaluation.figures import Table, derangement, figure
+from avgaze.trainer.evaluation.controls import gaze_controls, zone_controls
+from avgaze.trainer.evaluation.figures import Table, derangement, figure, verdict
 from avgaze.trainer.evaluation.probes import fit_linear, fit_neighbours
 from avgaze.trainer.model import AVGaze
 
@@ -35,6 +36,9 @@ def run_protocols(
     constant = np.zeros_like(targets)
     for train, test in benchmark.folds:
         constant[test] = targets[train].mean(0)
+    subsets = {name: among & tested for name, among in benchmark.subsets.items() if (among & tested).any()}
+    fit_controls = zone_controls if benchmark.has_zones else gaze_controls
+    controls = {name: fit_controls(targets[among]) for name, among in subsets.items()}
 
     for name, (video, audio) in _inputs(model, benchmark, framings, advance).items():
         # The second of each pair, where there is sound, is the control with another sample's.
@@ -48,14 +52,14 @@ def run_protocols(
                 for predicted, z in zip(predictions[method], features, strict=True):
                     predicted[test] = probe(z[test])
         for method, pair in predictions.items():
-            control, scores, *shuffled = (_scores(benchmark, each) for each in (constant, *pair))
-            for subset, among in benchmark.subsets.items():
-                if (among := among & tested).any():
-                    labels = {"input": name, "method": method, "subset": subset}
-                    printed = paper.BENCHMARKS.get((benchmark.name, name, subset, method))
-                    table.figures.append(
-                        figure(labels, among, people, scores, control, next(iter(shuffled), None), printed)
-                    )
+            mean, scores, *shuffled = (_scores(benchmark, each) for each in (constant, *pair))
+            scored = scores, mean, next(iter(shuffled), None)
+            for subset, among in subsets.items():
+                labels = {"input": name, "method": method, "subset": subset}
+                printed = paper.BENCHMARKS.get((benchmark.name, name, subset, method))
+                table.figures.append(figure(labels, among, people, controls[subset], *scored, printed))
+            overall = table.figures[-len(subsets)]
+            table.verdicts.append(verdict(", ".join(overall.labels.values()), overall, table.groups))
     if faceless := sum(not framing.on_face for framing in framings):
         table.notes.append(f"{faceless} of {len(framings)} pictures showed no face, and got the set's median crop.")
     return table
@@ -65,7 +69,7 @@ def passes(model: AVGaze, benchmark: Benchmark) -> list[slice]:
     """Return the frames that each pass reads: the middle one, and then the model's window if there is one."""
     spans = [slice(len(benchmark.samples[0].frames) // 2, len(benchmark.samples[0].frames) // 2 + 1)]
     if model.architecture.uses_video and model.architecture.frames > 1 and len(benchmark.samples[0].frames) > 1:
-        spans.append(model.architecture.frame_span)
+        spans.append(model.architecture.frame_span(len(benchmark.samples[0].frames)))
     return spans if model.architecture.uses_video else [slice(0)]
 
 
@@ -93,16 +97,17 @@ def _batches(
     model: AVGaze, benchmark: Benchmark, framings: list[Framing], span: slice, advance: Callable[[int], None]
 ) -> Iterator[tuple[Tensor, Tensor]]:
     has_audio = model.architecture.uses_audio and benchmark.has_audio
+    shape = model.architecture.shape
+    read = partial(read_crops, crop_px=shape.crop_px)
     with ThreadPoolExecutor() as pool:
         for at in range(0, len(framings), BATCH_SIZE):
             samples = benchmark.samples[at : at + BATCH_SIZE]
-            crops = list(
-                pool.map(read_crops, [sample.frames[span] for sample in samples], framings[at : at + BATCH_SIZE])
-            )
-            fbank = np.zeros((len(samples), *FBANK_SHAPE), np.float32)
+            crops = list(pool.map(read, [sample.frames[span] for sample in samples], framings[at : at + BATCH_SIZE]))
+            fbank = np.zeros((len(samples), *shape.fbank_shape), np.float32)
             if has_audio:
-                fbank[:] = [read_fbank(sample.audio) for sample in samples if sample.audio]
-            yield torch.from_numpy(decode_frames(crops, model.architecture.input_px)), torch.from_numpy(fbank)
+                fbank[:] = [read_fbank(sample.audio, shape) for sample in samples if sample.audio]
+            frames = decode_frames(crops, shape.crop_px, model.architecture.input_px)
+            yield torch.from_numpy(frames), torch.from_numpy(fbank)
             advance(len(samples))
 
 

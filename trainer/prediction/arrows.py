@@ -1,4 +1,4 @@
-"""The video again, at 25 frames/s, with each prediction drawn on its seven frames."""
+"""The video again, at 25 frames/s, with each prediction drawn on its window's frames."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from avgaze.labelers.faces import Image
-from avgaze.pipeline.chunk import CHUNK_SAMPLES, FRAME_RATE_HZ, FRAMES, SAMPLE_RATE_HZ
+from avgaze.pipeline.chunk import FRAME_RATE_HZ, SAMPLE_RATE_HZ, ChunkShape
 from avgaze.pipeline.drawing import draw_labels
 from avgaze.pipeline.sources.clips import ClipError, Footage
 from avgaze.pipeline.video.audio import to_int16
@@ -23,6 +23,7 @@ _MAX_SIDE_PX = 1280
 def write_arrows(
     footage: Footage,
     info: VideoInfo,
+    shape: ChunkShape,
     predictions: list[WindowPrediction],
     path: Path,
     advance: Callable[[int], None] = lambda _: None,
@@ -30,8 +31,8 @@ def write_arrows(
     """Write the video with the predictions drawn on it, as H.264 in an MP4 with the audio that the model got."""
 
     def windows() -> Iterator[Window]:
-        for window_range in window_ranges(info):
-            yield from read_windows(footage, info, window_range)
+        for window_range in window_ranges(info, shape):
+            yield from read_windows(footage, info, window_range, shape=shape)
 
     first = next((frame for window in windows() for frame in window.frames if frame), None)
     if first is None:
@@ -50,10 +51,10 @@ def write_arrows(
                 scale = max(shown.size_px[0] / width, shown.size_px[1] / height)
                 image = shown.view((0, 0, width * scale, height * scale), width, height)
                 frame = av.VideoFrame.from_ndarray(_drawn(image, prediction, scale), "rgb24")
-                frame.pts = window.index * FRAMES + slot
+                frame.pts = window.index * shape.frames + slot
                 container.mux(video.encode(frame))
             samples = av.AudioFrame.from_ndarray(to_int16(window.audio)[None], "s16", "mono")
-            samples.sample_rate, samples.pts = SAMPLE_RATE_HZ, window.index * CHUNK_SAMPLES
+            samples.sample_rate, samples.pts = SAMPLE_RATE_HZ, window.index * shape.samples
             container.mux(audio.encode(samples))
             advance(1)
         container.mux(video.encode() + audio.encode())

@@ -1,6 +1,7 @@
-"""Predicts every 280 ms of a video, from the speaker's face and the audio as a build would cut them."""
+"""Predicts each window of a video, from the speaker's face and the audio as a build would cut them."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -13,7 +14,7 @@ from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Box, Floats
 from avgaze.labelers.geometry import gaze_angles_deg, head_angles_deg
 from avgaze.labelers.roles import Labelers
-from avgaze.pipeline.chunk import FRAME_RATE_HZ, PAPER_SHAPE, TARGET_FRAME
+from avgaze.pipeline.chunk import FRAME_RATE_HZ, ChunkShape
 from avgaze.pipeline.extract.active_speaker import Choice, speakers
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures, track_shots
 from avgaze.pipeline.filterbank import log_filterbank
@@ -55,23 +56,25 @@ def usable_inputs(checkpoint: Checkpoint, wanted: Inputs | None = None) -> set[I
     return {wanted} if wanted in ("picture", "sound") else learnt
 
 
-def window_ranges(info: VideoInfo) -> list[range]:
+def window_ranges(info: VideoInfo, shape: ChunkShape) -> list[range]:
     """Split a video's windows into the ranges that a build would extract."""
-    return divide(PAPER_SHAPE.windows_within(0, info.duration_seconds), PIECE_WINDOWS)
+    most = math.ceil(PIECE_WINDOWS * ChunkShape().frames / shape.frames)
+    return divide(shape.windows_within(0, info.duration_seconds), most)
 
 
 def predict(
     checkpoint: Checkpoint, footage: Footage, info: VideoInfo, labelers: Labelers, usable: set[Inputs]
 ) -> Iterator[WindowPrediction]:
     """Yield a prediction for each window of the video, in order."""
-    for window_range in window_ranges(info):
-        windows = read_windows(footage, info, window_range)
+    shape = checkpoint.model.architecture.shape
+    for window_range in window_ranges(info, shape):
+        windows = read_windows(footage, info, window_range, shape=shape)
         found: Iterator[Choice]
         if usable == {"sound"}:
             found = (Choice(WindowFeatures(window.index, window.audio), None) for window in windows)
         else:
             shots = track_shots(
-                (_WindowWithAnyAudio(each.index, each.frames, each.audio) for each in windows), labelers
+                (_WindowWithAnyAudio(each.index, each.frames, each.audio) for each in windows), labelers, shape=shape
             )
             found = itertools.chain.from_iterable(speakers(shot, speaker_check=False) for shot in shots)
         for choice in found:
@@ -90,7 +93,9 @@ def _predict_window(
         return WindowPrediction(features.index, "none", no_face, None, np.full(6, np.nan), np.full(3, np.nan))
     video = audio = None
     if face_crop:
-        frames = decode_frames([face_crop.jpegs[model.architecture.frame_span]], model.architecture.input_px)
+        architecture = model.architecture
+        jpegs = face_crop.jpegs[architecture.frame_span(architecture.shape.frames)]
+        frames = decode_frames([jpegs], architecture.shape.crop_px, architecture.input_px)
         video = model.encode_video(torch.from_numpy(frames).to(device))
     if inputs != "picture":
         audio = model.encode_audio(torch.from_numpy(log_filterbank(to_int16(features.audio)))[None].to(device))
@@ -100,14 +105,14 @@ def _predict_window(
     return WindowPrediction(features.index, inputs, no_face, face_crop.crop_box if face_crop else None, head_pose, gaze)
 
 
-def to_table(predictions: list[WindowPrediction]) -> pa.Table:
+def to_table(predictions: list[WindowPrediction], shape: ChunkShape) -> pa.Table:
     """Return a row for each prediction, at the time of its middle frame. What is not known is null."""
     head_pose, gaze = np.array([each.head_pose for each in predictions]), np.array([each.gaze for each in predictions])
     boxes = [each.crop_box or (np.nan,) * 4 for each in predictions]
     numbers = np.hstack([head_angles_deg(head_pose), gaze_angles_deg(gaze), head_pose, gaze, boxes]).astype(np.float32)
     columns = {
         "seconds": [
-            round(PAPER_SHAPE.start_seconds(each.window) + TARGET_FRAME / FRAME_RATE_HZ, 2) for each in predictions
+            round(shape.start_seconds(each.window) + shape.middle_frame / FRAME_RATE_HZ, 2) for each in predictions
         ],
         "inputs": [each.inputs for each in predictions],
         "no_face": pa.array([each.no_face for each in predictions], pa.string()),

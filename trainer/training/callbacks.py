@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import logging
+import math
 import shutil
 import sys
 import time
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import lightning
+import numpy as np
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
 from lightning.pytorch.plugins.io import TorchCheckpointIO
@@ -19,17 +21,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from tqdm import tqdm
 
-from avgaze.labelers.geometry import degrees_between, degrees_between_poses
 from avgaze.pipeline.corpus.files import atomic_file
 from avgaze.trainer.checkpoint import BEST, LAST, read_contents
+from avgaze.trainer.evaluation.controls import Controls, gaze_controls, head_controls
 from avgaze.trainer.training.module import Training
-from avgaze.trainer.training.run import METRICS
+from avgaze.trainer.training.run import METRICS, SUMMARY
 
 logger = logging.getLogger(__name__)
 
 SAVE_EVERY_SECONDS = 60.0
 LOG_EVERY_SECONDS = 30.0
 CURVES = "curves.png"
+_DRAW_EVERY_SECONDS = 10.0
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
@@ -91,10 +94,12 @@ class _BestCheckpoint(_RunCheckpoint):
 
 
 class MetricsFiles(lightning.Callback):
-    """Rewrites `metrics.csv` and `curves.png` after each epoch. Lightning's CSVLogger empties its file on resuming."""
+    """Rewrites `metrics.csv`, the summary and the curves. Lightning's CSVLogger empties its file on resuming."""
 
     def __init__(self, training: Training) -> None:
-        self.training = training
+        self.training, self._drawn_at = training, time.monotonic()
+        validation = training.splits.validation
+        self._controls = {"gaze": gaze_controls(validation.gaze), "head": head_controls(validation.head_pose)}
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         if not trainer.is_global_zero:
@@ -105,8 +110,13 @@ class MetricsFiles(lightning.Callback):
         writer.writerows(history)
         with atomic_file(folder / METRICS) as file:
             file.write(text.getvalue().encode())
-        with atomic_file(folder / CURVES) as file:
-            _draw_curves(self.training).savefig(file, format="png")
+        with atomic_file(folder / SUMMARY) as file:
+            file.write(_summary(self.training, self._controls).encode())
+        # Drawing takes longer than a small corpus's epoch.
+        if len(history) == trainer.max_epochs or time.monotonic() - self._drawn_at >= _DRAW_EVERY_SECONDS:
+            self._drawn_at = time.monotonic()
+            with atomic_file(folder / CURVES) as file:
+                _draw_curves(history, self._controls).savefig(file, format="png")
 
 
 class ProgressLog(TQDMProgressBar):
@@ -114,7 +124,8 @@ class ProgressLog(TQDMProgressBar):
 
     def __init__(self, training: Training) -> None:
         super().__init__()
-        self.training, self._logged_at = training, time.monotonic()
+        self.training, self._logged_at = training, -math.inf  # so that the first step is logged
+        self._began_at, self._first_step = 0.0, 0
 
     def init_train_tqdm(self) -> Any:
         # With several ranks another process prints the log, and would write over the bar.
@@ -127,6 +138,10 @@ class ProgressLog(TQDMProgressBar):
     def get_metrics(self, *_: Any) -> dict[str, Any]:
         return {}
 
+    def on_train_start(self, *args: Any) -> None:
+        super().on_train_start(*args)
+        self._began_at, self._first_step = time.monotonic(), self.trainer.global_step
+
     def on_train_epoch_start(self, trainer: lightning.Trainer, *args: Any) -> None:
         super().on_train_epoch_start(trainer, *args)
         self.train_progress_bar.set_description(f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}")
@@ -135,9 +150,19 @@ class ProgressLog(TQDMProgressBar):
         self, trainer: lightning.Trainer, module: lightning.LightningModule, outputs: Any, batch: Any, index: int
     ) -> None:
         super().on_train_batch_end(trainer, module, outputs, batch, index)
-        if self.train_progress_bar.disable and time.monotonic() - self._logged_at >= LOG_EVERY_SECONDS:
+        if self._is_due():
             epoch, step = divmod(trainer.global_step - 1, steps := self.training.steps_per_epoch)
-            self._log(f"Step {step + 1:,}/{steps:,} of epoch {epoch + 1}: loss {float(outputs['loss']):.3f}")
+            line = f"Step {step + 1:,}/{steps:,} of epoch {epoch + 1}: loss {float(outputs['loss']):.3f}"
+            if (taken := trainer.global_step - self._first_step) > 1:  # the first waits for the loaders
+                left = steps * self.training.settings.epochs - trainer.global_step
+                line += f"; {tqdm.format_interval(left * (time.monotonic() - self._began_at) / taken)} left in all"
+            self._log(line)
+
+    def on_validation_batch_end(
+        self, trainer: lightning.Trainer, module: Any, outputs: Any, batch: Any, index: int, *_: Any
+    ) -> None:
+        if self._is_due():
+            self._log(f"Step {index + 1:,}/{self.total_val_batches:,} of validation")
 
     def on_validation_end(self, trainer: lightning.Trainer, *args: Any) -> None:
         super().on_validation_end(trainer, *args)
@@ -152,6 +177,9 @@ class ProgressLog(TQDMProgressBar):
         with contextlib.suppress(TypeError):  # Lightning's answer while there is no bar yet
             self.train_progress_bar.close()
 
+    def _is_due(self) -> bool:
+        return self.train_progress_bar.disable and time.monotonic() - self._logged_at >= LOG_EVERY_SECONDS
+
     def _log(self, line: str) -> None:
         self._logged_at = time.monotonic()
         if self.trainer.is_global_zero:
@@ -159,20 +187,31 @@ class ProgressLog(TQDMProgressBar):
                 logger.info(line)
 
 
-def _draw_curves(training: Training) -> Figure:
-    history, validation, model = training.history, training.splits.validation, training.model
+def _summary(training: Training, controls: dict[str, Controls]) -> str:
+    """Say whether the epoch that `best.ckpt` holds beats the controls on the validation chunks."""
+    best = min(training.history[training.comparable_from :], key=lambda epoch: epoch["validation_loss"])
+    chunks = len(training.splits.validation)
+    lines = [f"The best epoch is {best['epoch']}. Degrees from the teacher, on the {chunks:,} chunks that chose it:"]
+    for name in ["gaze"] if training.settings.supervision == "gaze" else controls:
+        model, (constant, lens) = best[f"validation_{name}_deg"], map(np.mean, controls[name])
+        lines.append(
+            f"{name.capitalize()}: the model {'is ahead of' if model < constant else 'does not beat'} the controls "
+            f"({model:.1f}° against {constant:.1f}° for the best constant, {lens:.1f}° for looking into the lens)."
+        )
+    return "\n".join(lines) + "\n"
+
+
+def _draw_curves(history: list[dict[str, float]], controls: dict[str, Controls]) -> Figure:
     series = {name: [epoch[name] for epoch in history] for name in history[0]}
     figure = Figure(figsize=(11, 3.4))
     figure.subplots_adjust(left=0.06, right=0.98, bottom=0.15, wspace=0.25)
     loss, gaze, head = panels = figure.subplots(1, 3)
     loss.plot(series["epoch"], series["train_loss"], ".-", color="C1", label="train")
     loss.plot(series["epoch"], series["validation_loss"], ".-", label="validation")
-    for axes, name, control in (
-        (gaze, "validation_gaze_deg", degrees_between(model.mean_gaze.cpu().numpy(), validation.gaze)),
-        (head, "validation_head_deg", degrees_between_poses(model.mean_head_pose.cpu().numpy(), validation.head_pose)),
-    ):
-        axes.plot(series["epoch"], series[name], ".-", label="validation")
-        axes.axhline(control.mean(), color="grey", linestyle="--", label="answering the training mean")
+    for axes, (name, (constant, lens)) in zip((gaze, head), controls.items(), strict=True):
+        axes.plot(series["epoch"], series[f"validation_{name}_deg"], ".-", label="validation")
+        axes.axhline(np.mean(constant), color="grey", linestyle="--", label="best constant")
+        axes.axhline(np.mean(lens), color="grey", linestyle=":", label="into the lens")
     for axes, title in zip(
         panels, ("Loss", "Gaze: degrees from the teacher", "Head: degrees from the teacher"), strict=True
     ):

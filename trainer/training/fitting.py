@@ -11,14 +11,14 @@ from functools import partial
 from logging.handlers import QueueHandler
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import filelock
 import lightning
 import torch
-from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from avgaze.labelers.errors import UserError
@@ -26,12 +26,13 @@ from avgaze.pipeline.corpus.reader import ReadError
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.execution.local import usable_cores
 from avgaze.trainer.checkpoint import LAST
-from avgaze.trainer.model import pick_device
 from avgaze.trainer.settings import TrainSettings
 from avgaze.trainer.training.callbacks import MetricsFiles, ProgressLog, SafeCheckpointIO, checkpoint_callbacks
+from avgaze.trainer.training.devices import pick_devices, pick_precision
+from avgaze.trainer.training.loggers import find_loggers, start_loggers
 from avgaze.trainer.training.module import Training
 from avgaze.trainer.training.restarting import Restart, TakedownCheck, fit_with_restarts, starting_splits
-from avgaze.trainer.training.run import LOCK, Run, open_run, run_name, runs_folder
+from avgaze.trainer.training.run import LOCK, Run, at_version, open_run, run_name, runs_folder
 from avgaze.trainer.training.splits import Splits, save_first_chunks
 
 logger = logging.getLogger(__name__)
@@ -40,12 +41,21 @@ _MAX_DEFAULT_LOADERS = 8
 _Messages: TypeAlias = "SimpleQueue[logging.LogRecord | Exception]"
 
 
-def train(corpus: Snapshot, settings: TrainSettings, out: Path | None = None, device: str = "auto") -> Path:
-    """Train a new run or resume a stopped one, and return its folder. A finished run is left as it is."""
-    settings = settings.training()
-    first = _first_device(device, settings)
-    loaders = _default_loaders(first, settings.ranks) if settings.loaders is None else settings.loaders
-    folder = out or runs_folder(corpus) / run_name(corpus, settings)
+def train(
+    corpus: Snapshot, settings: TrainSettings, out: Path | None = None, device: str = "auto", runs: Path | None = None
+) -> Path:
+    """Train a new run or resume a stopped one, and return its folder. A finished run is left as it is.
+
+    The folder is `out`, or else one with the default name in `runs`, or else beside the corpus.
+    """
+    corpus, devices = at_version(corpus, settings.version), pick_devices(device, settings)
+    most = corpus.manifest.recipe.chunk_frames
+    if (frames := settings.frames or most) > most:
+        raise UserError(f"--frames {frames} is more than the {most} that this corpus's chunks have.")
+    settings = settings.training().model_copy(update={"frames": frames, "ranks": len(devices)})
+    find_loggers(settings)  # to refuse one before anything is written
+    loaders = _default_loaders(devices) if settings.loaders is None else settings.loaders
+    folder = out or (runs or runs_folder(corpus)) / run_name(corpus, settings)
     if folder.resolve().is_relative_to(str(corpus.root)):
         raise UserError(f"{folder} is inside the corpus, which is for avgaze's own files. Give --out another folder.")
     run = open_run(folder, corpus, settings, max(1, loaders))
@@ -61,34 +71,22 @@ def train(corpus: Snapshot, settings: TrainSettings, out: Path | None = None, de
     with lock:
         logger.info(
             f"{'Resuming' if (folder / LAST).exists() else 'Training'} the {settings.variant} model in {folder}: "
-            f"{len(splits.train):,} chunks of {run.record.version}, manifest {run.record.manifest}, on {first}."
+            f"{len(splits.train):,} chunks of {run.record.version}, manifest {run.record.manifest}, "
+            + (f"where {settings.where}, " if settings.where else "")
+            + f"on {', '.join(map(str, dict.fromkeys(devices)))}."
         )
         fit = partial(_fit, 0) if settings.ranks == 1 else _fit_on_ranks
-        fit_with_restarts(run, splits, lambda splits: fit(run, splits, first, loaders))
+        fit_with_restarts(run, splits, lambda splits: fit(run, splits, devices, loaders))
         run.finish()
     return folder
 
 
-def _first_device(name: str, settings: TrainSettings) -> torch.device:
-    device = pick_device(name)
-    if device.type == "cuda":
-        pick_device(f"cuda:{(device.index or 0) + settings.ranks - 1}")
-    elif settings.precision == "16-mixed":
-        raise UserError("--precision 16-mixed needs a GPU. On the CPU, mixed precision is bf16-mixed.")
-    return device
-
-
-def _default_loaders(device: torch.device, ranks: int) -> int:
+def _default_loaders(devices: list[torch.device]) -> int:
     """Choose the number of loading processes. On the CPU the network is many times slower than loading."""
-    return 0 if device.type == "cpu" else min(_MAX_DEFAULT_LOADERS, usable_cores() // ranks)
+    return 0 if devices[0].type == "cpu" else min(_MAX_DEFAULT_LOADERS, usable_cores() // len(devices))
 
 
-def _mixed_precision(gpus: range) -> Literal["bf16-mixed", "16-mixed"]:
-    """Choose bfloat16 if all these GPUs have it. torch's own check asks only GPU 0, which may be of another kind."""
-    return "bf16-mixed" if all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in gpus) else "16-mixed"
-
-
-def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int) -> None:
+def _fit(rank: int, run: Run, splits: Splits, devices: list[torch.device], loaders: int) -> None:
     settings, resumed = run.record.settings, (run.folder / LAST).exists()
     training = Training(run, splits, loaders)
     if rank == 0:  # DDP copies its weights to the others
@@ -96,18 +94,16 @@ def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int)
             training.model.load_imagenet_weights(settings.backbone_file)
         run.begin()
         save_first_chunks(run.folder, splits.first)
-    precision, start = settings.precision, first.index or 0
-    if precision == "auto" and first.type == "cuda":
-        precision = _mixed_precision(range(start, start + settings.ranks))
+    on_cpu = devices[0].type == "cpu"
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")  # advice for whoever wrote the module
         trainer = lightning.Trainer(
-            accelerator=first.type,
-            devices=settings.ranks if first.type == "cpu" else list(range(start, start + settings.ranks)),
+            accelerator=devices[0].type,
+            devices=len(devices) if on_cpu else [gpu.index for gpu in devices],
             strategy=DDPStrategy() if settings.ranks > 1 else "auto",
-            precision="32-true" if precision == "auto" else precision,
+            precision=pick_precision(settings, devices),
             max_epochs=settings.epochs,
             # Naming the environment keeps Lightning from taking ranks from SLURM or MPI.
             plugins=[SafeCheckpointIO(), LightningEnvironment()],
@@ -117,7 +113,7 @@ def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int)
                 *checkpoint_callbacks(training),
                 TakedownCheck(splits),
             ],
-            logger=TensorBoardLogger(run.folder, name="tensorboard", version="", default_hp_metric=False),
+            logger=start_loggers(run),
             log_every_n_steps=10,
             num_sanity_val_steps=0,
             use_distributed_sampler=False,
@@ -132,7 +128,7 @@ def _fit(rank: int, run: Run, splits: Splits, first: torch.device, loaders: int)
             raise
 
 
-def _fit_on_ranks(run: Run, splits: Splits, first: torch.device, loaders: int) -> None:
+def _fit_on_ranks(run: Run, splits: Splits, devices: list[torch.device], loaders: int) -> None:
     """Spawn the ranks and log what they log. Lightning would start each by repeating the whole command line."""
     messages: _Messages = multiprocessing.get_context("spawn").SimpleQueue()
     errors: list[Exception] = []
@@ -146,7 +142,7 @@ def _fit_on_ranks(run: Run, splits: Splits, first: torch.device, loaders: int) -
 
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix="avgaze-ranks-") as rendezvous:
-        arguments = (Path(rendezvous, "store").as_uri(), messages, run, splits, first, loaders)
+        arguments = (Path(rendezvous, "store").as_uri(), messages, run, splits, devices, loaders)
         ranks = torch.multiprocessing.spawn(_rank, arguments, nprocs=run.record.settings.ranks, join=False)
         try:
             while not ranks.join(timeout=0.2):
@@ -177,7 +173,7 @@ class _ParentHandler(QueueHandler):
 
 
 def _rank(
-    rank: int, store: str, messages: _Messages, run: Run, splits: Splits, first: torch.device, loaders: int
+    rank: int, store: str, messages: _Messages, run: Run, splits: Splits, devices: list[torch.device], loaders: int
 ) -> None:
     package_logger = logging.getLogger("avgaze")
     package_logger.setLevel(logging.DEBUG)
@@ -185,13 +181,15 @@ def _rank(
     threading.Thread(target=_die_with_parent, daemon=True).start()
     ranks = run.record.settings.ranks
     os.environ["LOCAL_RANK"] = str(rank)  # tells Lightning that the processes exist
+    rank_zero_only.rank = rank  # or each rank would start the loggers' runs
     # All ranks are on this machine, so nothing need listen on its network.
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
     torch.set_num_threads(max(1, torch.get_num_threads() // ranks))
-    torch.distributed.init_process_group("nccl" if first.type == "cuda" else "gloo", store, world_size=ranks, rank=rank)
+    backend = "nccl" if devices[0].type == "cuda" else "gloo"
+    torch.distributed.init_process_group(backend, store, world_size=ranks, rank=rank)
     try:
-        _fit(rank, run, splits, first, loaders)
+        _fit(rank, run, splits, devices, loaders)
     except (Restart, UserError, OSError) as error:
         messages.put(error)
         sys.exit(1)

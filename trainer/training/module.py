@@ -35,13 +35,14 @@ class Training(lightning.LightningModule):
         super().__init__()
         self.run, self.splits, self.loaders = run, splits, loaders
         self.settings = settings = run.record.settings
-        mirror = settings.mirror and Architecture.of(settings).uses_video
+        architecture = Architecture.of(settings, run.record.shape)
+        mirror = settings.mirror and architecture.uses_video
         sampler = SamplerConfig(settings.batch_size, settings.ranks, run.record.lanes, settings.train_seed, mirror)
         self.steps_per_epoch = sampler.steps_per_epoch(len(splits.first.train))
         self.sampler = replace(sampler, steps=self.steps_per_epoch)
         self.trained_videos = id_digests(sorted(set(splits.train.video_ids)))
         torch.manual_seed(settings.train_seed)
-        self.model = AVGaze(Architecture.of(settings))
+        self.model = AVGaze(architecture)
         self.model.mean_head_pose.copy_(torch.from_numpy(splits.train.head_pose.mean(0, dtype=float)))
         self.model.mean_gaze.copy_(torch.from_numpy(unit(splits.train.gaze.mean(0, dtype=float))))
         weights = pose_weights(splits.train.head_pose) if settings.weight_by_pose else np.ones(len(splits.train))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
+from upath import UPath
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.files import atomic_file, unfinished
@@ -16,9 +17,11 @@ from avgaze.trainer.settings import TrainSettings
 
 RECORD = "run.json"
 METRICS = "metrics.csv"
+SUMMARY = "summary.txt"
 LOCK = ".lock"
 _FINISHED = "finished"
-_MAY_CHANGE = {"loaders", "backbone_file"}  # on resuming; neither changes the result
+# None changes the result. The data's digest stands for the version, and the ranks for the devices.
+_MAY_CHANGE = {"loaders", "backbone_file", "logger", "version", "devices"}
 
 
 class Record(Origin):
@@ -50,6 +53,14 @@ class Run:
         (self.folder / _FINISHED).touch()
 
 
+def at_version(corpus: Snapshot, name: str | None) -> Snapshot:
+    """Return the corpus as if this label version were current. Raises UserError if it has none of that name."""
+    manifest = corpus.manifest
+    if name is not None and name not in manifest.versions:
+        raise UserError(f"There is no version {name!r}. The corpus has {', '.join(manifest.versions)}.")
+    return Snapshot(corpus.root, manifest.model_copy(update={"current": name or manifest.current}))
+
+
 def runs_folder(corpus: Snapshot) -> Path:
     """Return the default folder for runs: beside the corpus, or in the current folder for one at a URL."""
     parent = Path() if corpus.root.protocol else Path(corpus.root.parent.path)
@@ -58,7 +69,8 @@ def runs_folder(corpus: Snapshot) -> Path:
 
 def run_name(corpus: Snapshot, settings: TrainSettings) -> str:
     """Return a run's default name, which is the same only for the same data and settings."""
-    identity = _data_sha256(corpus) + settings.model_dump_json(exclude=_MAY_CHANGE, exclude_defaults=True)
+    left_out = _MAY_CHANGE | ({"frames"} if settings.frames == corpus.manifest.recipe.chunk_frames else set())
+    identity = _data_sha256(corpus) + settings.model_dump_json(exclude=left_out, exclude_defaults=True)
     return f"{corpus.manifest.current}-{settings.variant}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 
 
@@ -74,6 +86,7 @@ def open_run(folder: Path, corpus: Snapshot, settings: TrainSettings, lanes: int
             manifest=corpus.manifest.number,
             data_sha256=_data_sha256(corpus),
             labelers=corpus.manifest.version.labelers,
+            shape=corpus.manifest.recipe.shape,
             settings=settings,
             lanes=lanes,
         )
@@ -87,18 +100,30 @@ def open_run(folder: Path, corpus: Snapshot, settings: TrainSettings, lanes: int
     if changed := [f"{name.replace('_', '-')} = {value}" for name, value in before.items() if value != now[name]]:
         raise UserError(f"{folder} holds a run with {', '.join(changed)}. Give the same settings, or another --out.")
     other_data = UserError(
-        f"{folder} holds a run on other data: manifest {record.manifest} of {record.corpus}. Give another --out."
+        f"{folder} holds a run on other data: manifest {record.manifest} of {record.corpus}, version "
+        f"{record.version}. Give another --out."
     )
-    if not was_trained_on(record, corpus):
+    if settings.version not in (None, record.version):
+        raise other_data
+    if not _was_trained_on(record, corpus):
         if (folder / _FINISHED).exists() or record.manifest > corpus.manifest.number:
             raise other_data
-        corpus = open_corpus(corpus.root, record.manifest)
-        if not was_trained_on(record, corpus):
+        if not (first := first_snapshot(record, corpus.root)):
             raise other_data
+        corpus = first
     return Run(folder, corpus, record.model_copy(update={"settings": settings, "corpus": _public_location(corpus)}))
 
 
-def was_trained_on(origin: Origin, corpus: Snapshot) -> bool:
+def first_snapshot(origin: Origin, location: str | UPath) -> Snapshot | None:
+    """Open a corpus at the manifest and version that a run began on. Returns None if those hold other data."""
+    corpus = open_corpus(location, origin.manifest)
+    if origin.version not in corpus.manifest.versions:
+        return None
+    corpus = at_version(corpus, origin.version)
+    return corpus if _was_trained_on(origin, corpus) else None
+
+
+def _was_trained_on(origin: Origin, corpus: Snapshot) -> bool:
     """Tell whether the corpus has the run's shards. Its path cannot tell, since it may have been built anew."""
     return _data_sha256(corpus) == origin.data_sha256
 

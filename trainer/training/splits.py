@@ -15,7 +15,7 @@ from avgaze.pipeline.corpus.files import atomic_file
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.reader import refreshed
 from avgaze.pipeline.corpus.snapshot import Snapshot
-from avgaze.trainer.data.index import Index, read_index
+from avgaze.trainer.data.index import Index, meets, read_index
 from avgaze.trainer.settings import TrainSettings
 
 logger = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def read_splits(corpus: Snapshot, settings: TrainSettings, first: FirstChunks | 
     train, validation = (read_index(corpus, split) for split in USED_SPLITS)
     least = 2 * settings.ranks  # batch normalisation needs two chunks
     if first is None:
-        first = _first_chunks(train, validation, settings, least)
+        first = _first_chunks(corpus, train, validation, settings, least)
     train, validation = (
         index.where(np.isin(index.chunk_digests, digests) & _is_allowed(corpus, index))
         for index, digests in zip((train, validation), first, strict=True)
@@ -88,12 +88,23 @@ def load_first_chunks(folder: Path) -> FirstChunks | None:
         raise UserError(f"{folder / CHUNKS} is damaged. Restore it from a copy, or delete it.") from error
 
 
-def _first_chunks(train: Index, validation: Index, settings: TrainSettings, least: int) -> FirstChunks:
+def _first_chunks(
+    corpus: Snapshot, train: Index, validation: Index, settings: TrainSettings, least: int
+) -> FirstChunks:
     if len(train) < least or len(validation) < settings.ranks:
         raise UserError(
             f"The corpus is too small to train on: its train split has {len(train)} chunks and its validation split "
             f"{len(validation)}, and at least {least} and {settings.ranks} are needed. Whole videos are assigned to "
             "splits, about one in ten to validation, so add more videos with `avgaze build`."
+        )
+    train = train.where(meets(settings.where, corpus, "train", train))
+    validation = validation.where(meets(settings.where, corpus, "validation", validation))
+    if len(train) < least or len(validation) < settings.ranks:
+        raise UserError(
+            f"--where leaves {len(train)} training and {len(validation)} validation chunks, and at least {least} and "
+            f"{settings.ranks} are needed."
+            + " To validate on all chunks, add: OR split = 'validation'"
+            * (len(train) >= least)
         )
     trusted = train.chunk_digests[train.confidence >= settings.min_confidence]
     if len(trusted) < least:

@@ -1,0 +1,58 @@
+"""The Lightning loggers that a run reports to."""
+
+import pkgutil
+import sys
+from collections.abc import Callable
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+
+from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
+
+from avgaze.labelers.errors import UserError
+from avgaze.trainer.settings import TrainSettings
+from avgaze.trainer.training.run import Run
+
+_MakeLogger = Callable[[Path], Logger]
+
+_BUILT_IN: dict[str, _MakeLogger] = {
+    "tensorboard": lambda folder: TensorBoardLogger(folder, name="tensorboard", version="", default_hp_metric=False),
+    "csv": lambda folder: CSVLogger(folder, name="csv"),  # a new version at each start, or it would empty its file
+    "mlflow": lambda folder: MLFlowLogger("avgaze", folder.name, save_dir=str(folder / "mlflow")),
+    "wandb": lambda folder: WandbLogger(folder.name, folder),
+}
+
+
+def find_loggers(settings: TrainSettings) -> dict[str, _MakeLogger]:
+    """Return the function that makes each logger, by its name. Raises UserError if one is not installed."""
+    return {name: _find(name) for name in settings.logger or ["tensorboard"]}
+
+
+def start_loggers(run: Run) -> list[Logger]:
+    """Make the run's loggers, and tell them its settings and data."""
+    about = run.record.model_dump(mode="json")
+    hyperparameters = about.pop("settings") | about
+    loggers = []
+    for name, make in find_loggers(run.record.settings).items():
+        try:
+            if not isinstance(made := make(run.folder), Logger):
+                raise TypeError(f"it gave a {type(made).__name__}, not a Lightning logger")
+            made.log_hyperparams(hyperparameters)
+        except Exception as error:  # each service has errors of its own
+            raise UserError(f"--logger {name} could not start ({type(error).__name__}: {error}).") from error
+        loggers.append(made)
+    return loggers
+
+
+def _find(name: str) -> _MakeLogger:
+    if name in _BUILT_IN:
+        if not find_spec(name):
+            raise UserError(f"--logger {name} needs its library. Run: pip install {name}")
+        return _BUILT_IN[name]
+    package, here = name.partition(":")[0].partition(".")[0], str(Path.cwd())
+    if here not in sys.path and PathFinder.find_spec(package, [here]):
+        sys.path.append(here)  # last, so that its files never stand in for installed ones
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:  # importing runs the user's code
+        raise UserError(f"--logger {name} could not be imported ({type(error).__name__}: {error}).") from error

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from avgaze.pipeline.stages.build import BuildResult as BuildResult
     from avgaze.trainer.checkpoint import load_model as load_model
     from avgaze.trainer.data.dataset import ChunkDataset as ChunkDataset
+    from avgaze.trainer.onnx_export import export_onnx as export_onnx
 
     __version__: str
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
@@ -59,9 +60,14 @@ else:  # hidden from type checkers, which would otherwise accept any misspelt na
         "pipeline.stages.build": ["BuildResult"],
         "trainer.checkpoint": ["load_model"],
         "trainer.data.dataset": ["ChunkDataset"],
+        "trainer.onnx_export": ["export_onnx"],
     }
     _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-    _OPTIONAL_IMPORTS = {"ChunkDataset": ["torch"], "load_model": ["torch", "timm"]}
+    _OPTIONAL_IMPORTS = {
+        "ChunkDataset": ["torch"],
+        "load_model": ["torch", "timm"],
+        "export_onnx": ["torch", "timm", "onnx", "onnxscript"],
+    }
 
     def __getattr__(name: str) -> object:
         if name == "__version__":

@@ -13,6 +13,7 @@ from avgaze.flows.cli.evaluate import ablate, evaluate
 from avgaze.flows.cli.export import export
 from avgaze.flows.cli.forget import forget
 from avgaze.flows.cli.label import label
+from avgaze.flows.cli.onnx import onnx
 from avgaze.flows.cli.parser import Command, Group, Verbose, takes_verbose
 from avgaze.flows.cli.predict import predict
 from avgaze.flows.cli.publish import publish
@@ -54,7 +55,7 @@ def about(
 for command in (
     *(demo, build, status, verify, repair, report, export, publish),
     *(relabel, diff, versions, schedule, forget, label, weights),
-    *(train, evaluate, ablate, predict),
+    *(train, evaluate, ablate, predict, onnx),
 ):
     app.command(cls=Command)(takes_verbose(command))
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import SecretStr
+from upath import UPath
 
 from avgaze.flows.redaction import sanitize
 from avgaze.flows.settings import ENV_PREFIX, SECRETS, FlowConfig, Settings, no_such_setting
@@ -22,10 +23,10 @@ def for_a_call(parameters: Mapping[str, Any]) -> dict[str, Any]:
     for name, settings in _settings_among(parameters).items():
         wrapped = {key: _as_secret(settings[key]) for key in SECRETS if _is_bare(settings.get(key))}
         prepared[name] = parameters[name] if isinstance(parameters[name], FlowConfig) else settings | wrapped
-    if isinstance(inputs := prepared.get("inputs"), str | os.PathLike):
-        prepared["inputs"] = [inputs]
+    if isinstance(inputs := prepared.get("inputs"), str | os.PathLike | UPath):
+        prepared["inputs"] = [_as_input(inputs)]
     elif isinstance(inputs, Iterable):
-        prepared["inputs"] = list(inputs)  # Prefect would use up a generator, and leave the run none
+        prepared["inputs"] = list(map(_as_input, inputs))  # Prefect would use up a generator, and leave the run none
     return prepared
 
 
@@ -37,6 +38,10 @@ def for_a_deployment(parameters: Mapping[str, Any]) -> dict[str, Any]:
             f"{secret} is a secret, and Prefect would store it. Where the flow runs, set {ENV_PREFIX}{secret.upper()}, "
             "or put it in a settings file and name that as `config`."
         )
+    inputs = parameters.get("inputs")
+    for url in map(str, inputs if isinstance(inputs, list | tuple) else ()):
+        if (shown := without_secrets(url, url)) != url:
+            raise UserError(f"The input {shown} has a password or a query, and Prefect would store it. Leave it out.")
     return dict(parameters) | found
 
 
@@ -63,6 +68,15 @@ def _settings_among(parameters: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     for unknown in (key for settings in found.values() for key in settings if key not in known):
         raise UserError(f"{unknown}: {no_such_setting(unknown, known)}")
     return found
+
+
+def _as_input(given: object) -> object:
+    """Turn a UPath into its URL. Its options would be lost, and the build would then ask another store."""
+    if not isinstance(given, UPath):
+        return given
+    if given.storage_options != UPath(str(given)).storage_options:
+        raise UserError("An input has storage options. Give its URL, and set those in the environment.")
+    return str(given)
 
 
 def _as_secret(value: object) -> SecretStr:

@@ -30,7 +30,9 @@ def status(
     if clips:
         fields = {"source", "video_id", "outcome", "detail", "open"}
         facts["lost_clips"] = [
-            r.model_dump(include=fields) for r in read_ledger(snapshot).values() if r.outcome != DONE
+            r.model_dump(include=fields) | {"source": r.source + r.part}
+            for r in read_ledger(snapshot).values()
+            if r.outcome != DONE
         ]
     if as_json:
         print(json.dumps(facts, indent=2))

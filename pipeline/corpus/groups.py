@@ -1,4 +1,4 @@
-"""Groups: the videos that must share a split, because they are pieces or copies of one recording."""
+"""Groups: the videos that must share a split, because they are pieces or copies of one recording, or one speaker's."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from scipy.cluster.hierarchy import DisjointSet
 
 from avgaze.pipeline.corpus.ledger import ClipRecord
-from avgaze.pipeline.corpus.manifest import Shard
+from avgaze.pipeline.corpus.manifest import Shard, Split
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.recordings import RecordingNames, recording_of
 from avgaze.pipeline.corpus.snapshot import Snapshot
@@ -22,6 +22,7 @@ def video_groups(
     """Map each video of these ledger records and shards, by default those of all versions, to its `group_id`.
 
     A stored one stands. Format 1 stores none, so there the records decide, or else the file's path.
+    A video whose rows lie in several groups, because a table names several speakers in it, is left out.
     """
     table = read_columns(corpus, corpus.manifest.shards if shards is None else shards, _COLUMNS)
     rows = table.group_by(_COLUMNS, use_threads=False).aggregate([]).to_pylist()
@@ -36,11 +37,19 @@ def video_groups(
     for videos in related_videos(records, copies):
         ids = [video.video_id or "" for video in videos]
         groups |= dict.fromkeys(ids, next(filter(None, map(stored.get, ids)), recording_of(videos[0])))
-    return groups | stored
+    shared = {row["video_id"] for row in rows if row["group_id"] and row["group_id"] != stored[row["video_id"]]}
+    return {video_id: group_id for video_id, group_id in (groups | stored).items() if video_id not in shared}
+
+
+def group_splits(corpus: Snapshot) -> dict[str, Split]:
+    """Map each `group_id` that any version stores to its split."""
+    table = read_columns(corpus, corpus.manifest.shards, ["group_id"]).drop_null()
+    rows = table.group_by(["group_id", "split"], use_threads=False).aggregate([]).to_pylist()
+    return {row["group_id"]: row["split"] for row in rows}
 
 
 def related_videos(records: Iterable[ClipRecord], pairs: Iterable[tuple[str, str]]) -> list[list[ClipRecord]]:
-    """Sort the videos that have a split into sets, by their names and these pairs of IDs.
+    """Sort the videos that have a split into sets, by their names, their speakers and these pairs of IDs.
 
     Each set has one record of each of its videos, in input order.
     """
@@ -49,7 +58,9 @@ def related_videos(records: Iterable[ClipRecord], pairs: Iterable[tuple[str, str
     for record in (record for record in records if record.video_id):
         videos.setdefault(record.video_id, record)
     sets, names = DisjointSet(videos), RecordingNames(records)
-    named = [(record.video_id or record.copy_of, other) for record in records for _, other in names.matches(record)]
+    named = [
+        (r.video_id or r.copy_of, other) for r in records for _, other in names.matches(r) + names.of_speaker(r.speaker)
+    ]
     for one, other in [*named, *pairs]:
         if one in videos and other in videos:
             sets.merge(one, other)

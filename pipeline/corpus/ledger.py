@@ -33,7 +33,7 @@ class ClipRecord(BaseModel):
     open: bool = False  # a later build takes it up again
     attempts: int = 0  # runs in which its download failed
     host: str = ""  # digest of the URL template that gave this outcome
-    place: str = ""  # digest of the path of the file, or of the list
+    place: str = ""  # digest of the path of the file, or of the list; after it, a table's row has its `part`
     stamp: str = ""  # the file's size and time, which save hashing it again
     content: str = ""  # digest of the file's bytes
     head: str = ""  # digest of its first bytes, by which it is known again when it has grown
@@ -42,11 +42,24 @@ class ClipRecord(BaseModel):
     recording: str = ""  # the ID of the recording that the file's path says it is a piece of
     grew_from: str = ""  # the video that this file was, when it was first built and still incomplete
     copy_of: str = ""  # the video whose split it joined, because it looks like the same footage
+    table: str = ""  # digest of the path of the table that has it as a row
+    speaker: str = ""  # as a table names them
+    stated: str = ""  # digest of the speakers and splits that tables gave its recording
     max_pose_std: float | None = None  # the limit that it was built under
     split: Split | None = None
     chunks: int = 0
     windows_dropped: dict[str, int] = {}
     unstable_pose_std: dict[int, int] = {}
+
+    @property
+    def file_place(self) -> str:
+        """The digest of the file's path, which all its parts share."""
+        return self.place.partition("@")[0]
+
+    @property
+    def part(self) -> str:
+        """Which part of its file a table's row asked for, as `@start-end@x,y`, or "" for all of it."""
+        return self.place.removeprefix(self.file_place)
 
     def with_outcome(self, outcome: str, detail: str = "", open: bool = False) -> "ClipRecord":
         """Return a copy with this outcome."""

@@ -18,7 +18,7 @@ WINDOW_REASONS = {
     "speaker_unclear": "several faces, and none clearly speaks",
     "unstable": "the head moves more than --max-pose-std",
     "duplicate": "already in the corpus",
-    "split_conflict": "its recording lies in a split that its pin, or another copy, rules out",
+    "split_conflict": "its recording lies in a split that its pin, its speaker or another copy rules out",
     NOT_EXAMINED: "passed over, since the quota or the target was met",
     "over_quota": "beyond --chunks-per-video",
     "over_target": "beyond --chunks; a larger target takes it",
@@ -26,7 +26,7 @@ WINDOW_REASONS = {
 
 OUTCOMES = {
     "done": "gave chunks",
-    "bad_row": "the list's row makes no sense",
+    "bad_row": "the row of a list or a table makes no sense, or its file is missing",
     "not_needed": "not fetched: its video's other rows fill the quota",
     "not_in_folder": "no file for it under --videos",
     "ambiguous_file": "two files could be the row's, or one could be a whole video or a cut",

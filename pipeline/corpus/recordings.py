@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from avgaze.pipeline.corpus.ledger import ClipRecord
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.sources.recordings import possible_id, recording_in_path
+from avgaze.pipeline.sources.table_rows import speaker_key
 
 
 def named_recording(record: ClipRecord) -> str:
@@ -22,10 +23,11 @@ def recording_of(record: ClipRecord) -> str:
 
 
 class RecordingNames:
-    """An index from each name of a recording to its videos and their splits."""
+    """An index from each name of a recording, and each speaker, to its videos and their splits."""
 
     def __init__(self, records: Iterable[ClipRecord] = ()) -> None:
         self._videos: dict[str, dict[Split, str]] = defaultdict(dict)  # the first video of that name in each split
+        self._speakers: dict[str, dict[Split, str]] = defaultdict(dict)  # likewise
         for record in records:
             self.add(record)
 
@@ -34,6 +36,12 @@ class RecordingNames:
         if (video_id := record.video_id or record.copy_of) and record.split:  # a duplicate stands for its original
             for name in [*_sure_names(record), *(f"{one}.*" for one in _possible_ids(record))]:
                 self._videos[name].setdefault(record.split, video_id)
+            if record.speaker:
+                self._speakers[speaker_key(record.speaker)].setdefault(record.split, video_id)
+
+    def of_speaker(self, speaker: str) -> list[tuple[Split, str]]:
+        """Find this speaker's first video in each split."""
+        return list(self._speakers.get(speaker_key(speaker), {}).items()) if speaker and self._speakers else []
 
     def of_bytes(self, digest: str) -> list[tuple[Split, str]]:
         """Find the video that was built from a file with this digest, with its split. The list has one item or none."""

@@ -1,11 +1,12 @@
 """Checking that a shard has its version's format, and the rules of the columns that format 2 added."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from avgaze.pipeline.corpus.columns import ANGLES, angles_of, to_numpy
+from avgaze.pipeline.corpus.ledger import RECOVERED, ClipRecord
 from avgaze.pipeline.corpus.manifest import Shard, Version
 from avgaze.pipeline.corpus.reading import format_of, open_shard, read_columns, read_table
 from avgaze.pipeline.corpus.snapshot import Snapshot
@@ -35,12 +36,17 @@ def format_errors(corpus: Snapshot, version: Version, shard: Shard) -> Iterator[
     )
 
 
-def group_errors(corpus: Snapshot) -> Iterator[str]:
-    """Yield a message for each group that lies in two splits, and each video that lies in two groups."""
+def group_errors(corpus: Snapshot, records: Iterable[ClipRecord]) -> Iterator[str]:
+    """Yield a message for each group that lies in two splits, and each video that lies in two groups.
+
+    A video may if a table names speakers in it, which only the ledger can show.
+    """
     table = read_columns(corpus, corpus.manifest.shards, ["video_id", "group_id"]).drop_null()
     splits, groups = defaultdict(set), defaultdict(set)
     for row in table.group_by(table.column_names, use_threads=False).aggregate([]).to_pylist():
         splits[row["group_id"]].add(row["split"])
         groups[row["video_id"]].add(row["group_id"])
     yield from (f"group {group_id} lies in two splits" for group_id, names in splits.items() if len(names) > 1)
-    yield from (f"{video_id} lies in two groups" for video_id, names in groups.items() if len(names) > 1)
+    records = [record for record in records if record.outcome != RECOVERED]
+    plain = {record.video_id for record in records} - {record.video_id for record in records if record.speaker}
+    yield from (f"{video} lies in two groups" for video, names in groups.items() if len(names) > 1 and video in plain)

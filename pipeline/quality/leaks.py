@@ -1,4 +1,4 @@
-"""Finding recordings that lie in more than one split."""
+"""Finding recordings and speakers that lie in more than one split."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ _NAMED = 3
 
 @dataclass(frozen=True)
 class Leak:
-    """The videos of one recording that lies in more than one split."""
+    """The videos of one recording, or of one speaker, that lies in more than one split."""
 
     videos: list[ClipRecord]  # one record of each, in input order
 
@@ -25,9 +25,10 @@ class Leak:
             f"{', '.join(names[:_NAMED])}{f' and {len(names) - _NAMED:,} more' * (len(names) > _NAMED)} in {split}"
             for split, names in sources.items()
         )
-        return f"one recording lies in {len(sources)} splits: {'; '.join(sides)}"
+        speaker = next((f"speaker {video.speaker}" for video in self.videos if video.speaker), None)
+        return f"{speaker or 'one recording'} lies in {len(sources)} splits: {'; '.join(sides)}"
 
 
 def find_leaks(records: Sequence[ClipRecord], copies: Iterable[tuple[str, str]]) -> list[Leak]:
-    """Group the videos by their names and by these pairs of copies, and return the groups that span splits."""
+    """Group the videos by their names, speakers and these pairs of copies, and return the groups that span splits."""
     return [Leak(videos) for videos in related_videos(records, copies) if len({video.split for video in videos}) > 1]

@@ -42,7 +42,7 @@ def verify_corpus(corpus: Snapshot) -> Findings:
         copies = [pair for pair in pairs if pair.same_audio]
         leaks = find_leaks(records, [(pair.one.video_id, pair.other.video_id) for pair in copies])
         found.errors += map(str, leaks if manifest.ledger else copies)  # a published copy has no ledger
-        found.errors = found.errors or list(group_errors(corpus))  # which would only repeat a leak
+        found.errors = found.errors or list(group_errors(corpus, records))  # which would only repeat a leak
         found.warnings += (str(pair) for pair in pairs if not pair.same_audio)
     found.errors += map(str, damaged_history(corpus).values())
     strays = stray_files(corpus)

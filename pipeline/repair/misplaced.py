@@ -31,7 +31,7 @@ def find_misplaced(
     """Find the recordings that lie in several splits, and choose one split for each.
 
     A recording goes to the split of its first video, unless a pin may rule that out. A pin to test comes first.
-    Its videos become one group, and a group is never divided.
+    Its videos become one group, unless a table names their speakers, and a group is never divided.
     """
     manifest = corpus.manifest
     moves: dict[str, Split] = {}
@@ -39,6 +39,7 @@ def find_misplaced(
     steps, groups = [], video_groups(corpus, records)
     last_of_group = {group_id: video_id for video_id, group_id in groups.items()}
     grouped = [(video_id, last_of_group[group_id]) for video_id, group_id in groups.items()]
+    named = {record.video_id for record in records if record.speaker}
     found = find_reuploads(corpus, manifest.version)
     copies = {*known_copies, *((pair.one.video_id, pair.other.video_id) for pair in found if pair.same_audio)}
     for leak in find_leaks(records, [*copies, *grouped]):
@@ -47,7 +48,8 @@ def find_misplaced(
         split = next((split for pin in pins for split in splits if pin_allows(pin, split)), splits[0])
         moves |= {video.video_id or "": split for video in leak.videos if video.split != split}
         first, *others = (video.video_id or "" for video in leak.videos)
-        originals |= {other: first for other in others if groups[other] != groups[first]}
+        if all(video.video_id in groups and video.video_id not in named for video in leak.videos):
+            originals |= {other: first for other in others if groups[other] != groups[first]}
         steps.append(f"Move all to {split}, since {leak}.")
     return Misplaced(moves, originals, {one: groups[first] for one, first in originals.items()}, steps, copies)
 

@@ -1,1 +1,1 @@
-"""Where clips come from: files, folders and AVSpeech lists."""
+"""Where clips come from: files, folders, tables and AVSpeech lists."""

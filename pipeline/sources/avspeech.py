@@ -61,26 +61,27 @@ class ClipList:
             yield tuple(Segment(video_id, start, end, (x, y), int(line)) for start, end, x, y, line in rows)
 
 
-def read_list(path: Path) -> ClipList:
-    """Read a list, setting bad rows aside. Raises UserError if the file is no list."""
+def read_list(path: Path, name: str = "") -> ClipList:
+    """Read a list, setting bad rows aside. Raises UserError, with its name or else its path, if it is no list."""
+    name = name or str(path)
     with open_text(path) as file:
         sample = file.read(_SAMPLE_CHARACTERS)
         if "\0" in sample:
-            raise UserError(f"{path} is not text in UTF-8 or UTF-16. Save the list as CSV (UTF-8).")
+            raise UserError(f"{name} is not text in UTF-8 or UTF-16. Save the list as CSV (UTF-8).")
         lines = [text[:_MAX_LINE_CHARACTERS] for text in sample.split("\n")[:_SAMPLE_LINES]]
         try:
             layout = find_layout(lines)
         except ValueError as error:
-            raise UserError(f"{path}: {error}.") from None
+            raise UserError(f"{name}: {error}.") from None
         # The sample alone first, so that a large file of something else is refused at once.
         start = _read_rows(lines, layout)
         if not start.rows and start.bad_rows:
             bad = start.bad_rows[0]
-            raise UserError(f"{path} is no AVSpeech list. Line {bad.line}, {bad.text[:60]!r}: {bad.problem}. {_FORM}")
+            raise UserError(f"{name} is no AVSpeech list. Line {bad.line}, {bad.text[:60]!r}: {bad.problem}. {_FORM}")
         file.seek(0)
         clips = _read_rows(_lines(file), layout)
     if not clips.rows:
-        raise UserError(f"{path} has no rows. {_FORM}")
+        raise UserError(f"{name} has no rows. {_FORM}")
     return clips
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 HEAD_BYTES = 16 * 1024
 
@@ -46,6 +47,14 @@ def hash_file(path: Path, prefix_lengths: Collection[int] = ()) -> HashedFile:
                 digest.update(block)
             prefixes[length] = digest.hexdigest()[:_DIGEST_CHARACTERS]
     return HashedFile(path, stat, prefixes.pop(stat.st_size), prefixes)
+
+
+def hash_stream(file: BinaryIO) -> str:
+    """Return the digest that `hash_file` would give a file with these bytes."""
+    digest = hashlib.sha256()
+    while block := file.read(_BLOCK_BYTES):
+        digest.update(block)
+    return digest.hexdigest()[:_DIGEST_CHARACTERS]
 
 
 def head_digest(path: Path) -> str:

@@ -13,7 +13,7 @@ Row = tuple[str, float, float, float, float]  # ID, start and end in seconds, x,
 
 _ROLES = ("ID", "start", "end", "x", "y")
 _TIME = "(segment|time|times|timestamp)?(s|sec|secs|seconds)?"
-_NAMES = (
+COLUMN_NAMES = (
     "(youtube|yt)?(video|vid)?id|video|vid|youtube",
     f"(segment|t|time)?(start|begin){_TIME}",
     f"(segment|t|time)?(end|stop){_TIME}",
@@ -42,8 +42,8 @@ class Layout:
 
     def under_header(self, cells: Sequence[str], line: int) -> "Layout | None":
         """Return the layout that these cells declare, if they name all five columns."""
-        names = [_fold(cell) for cell in cells]
-        found = [[i for i, name in enumerate(names) if re.fullmatch(pattern, name)] for pattern in _NAMES]
+        names = [fold_name(cell) for cell in cells]
+        found = [[i for i, name in enumerate(names) if re.fullmatch(pattern, name)] for pattern in COLUMN_NAMES]
         if len(found[0]) > 1:  # a row number called "id" beside "youtube_id"
             found[0] = [i for i in found[0] if names[i] != "id"]
         if any(len(places) != 1 for places in found):
@@ -94,7 +94,7 @@ def find_layout(lines: Sequence[str]) -> Layout:
     if not any(good):
         return layout
     for line, cells in enumerate(rows[: good.index(True)], 1):
-        names = [_fold(cell) for cell in cells[layout.columns[1] : layout.columns[4] + 1]]
+        names = [fold_name(cell) for cell in cells[layout.columns[1] : layout.columns[4] + 1]]
         if len(names) < 4 or not all(names):
             continue
         if names in (list("1234"), list("2345")) or not any(name.isdigit() for name in names):
@@ -108,7 +108,8 @@ def find_layout(lines: Sequence[str]) -> Layout:
     return layout
 
 
-def _fold(name: str) -> str:
+def fold_name(name: str) -> str:
+    """Reduce a column's name to its letters and digits, in lower case."""
     return re.sub(r"[\W_]", "", name.lower())
 
 

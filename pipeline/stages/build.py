@@ -12,7 +12,7 @@ from avgaze.pipeline.corpus.layout import JOURNAL
 from avgaze.pipeline.corpus.ledger import ClipRecord, read_ledger
 from avgaze.pipeline.corpus.outcomes import PASSING_ERRORS, WORKER_ERRORS
 from avgaze.pipeline.corpus.places import read_places, remember_places
-from avgaze.pipeline.corpus.snapshot import holds_corpus, open_corpus
+from avgaze.pipeline.corpus.snapshot import Snapshot, holds_corpus, open_corpus
 from avgaze.pipeline.corpus.writer import CorpusWriter, open_writer
 from avgaze.pipeline.download.errors import HostError
 from avgaze.pipeline.download.kept import start_record
@@ -25,13 +25,14 @@ from avgaze.pipeline.quality.teacher_check import UNDECIDED, TeacherCheck
 from avgaze.pipeline.relabel.upgrade import upgrade_corpus
 from avgaze.pipeline.stages.commit import Committer
 from avgaze.pipeline.stages.inputs import Input, read_inputs
-from avgaze.pipeline.stages.pins import record_pins, resolve_pins
+from avgaze.pipeline.stages.pins import InputPin, record_pins, resolve_pins
 from avgaze.pipeline.stages.plan import Planner, may_have_work
 from avgaze.pipeline.stages.process_video import VideoProcessor
 from avgaze.pipeline.stages.progress import Progress
 from avgaze.pipeline.stages.resolve_config import inherit_weights, resolve_manifest
 from avgaze.pipeline.stages.select import Selector
 from avgaze.pipeline.stages.settings import BuildJobSettings
+from avgaze.pipeline.stages.speakers import Speakers
 from avgaze.pipeline.stages.tasks import ClipResult, VideoTask
 
 logger = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class BuildResult:
 
 
 def build_corpus(
-    paths: Sequence[Path],
+    paths: Sequence[str | Path],
     out: Path,
     settings: BuildJobSettings,
     monitor: Monitor | None = None,
@@ -63,7 +64,8 @@ def build_corpus(
     """
     inputs, settings, monitor = read_inputs(paths), inherit_weights(out, settings), monitor or Monitor()
     with ExitStack() as stack:
-        writer, records, executor = stack.enter_context(_open_build(inputs, out, settings, monitor, open_executor))
+        opened = _open_build(inputs, out, settings, monitor, open_executor)
+        writer, records, speakers, executor = stack.enter_context(opened)
         corpus, version = writer.snapshot, writer.snapshot.manifest.version
         terms = journal_terms(version, version.max_pose_std, corpus.manifest.recipe.model_dump())
         journal = Journal(writer.root / JOURNAL, terms)
@@ -71,8 +73,8 @@ def build_corpus(
         teacher_check = TeacherCheck(version, settings.weights, settings.teacher_check)
         progress = Progress(monitor, settings.chunks and settings.chunks - version.chunks)
 
-        tasks = Planner(corpus, records, settings).tasks(inputs)
         videos = VideoProcessor(corpus, inputs, settings, executor, journal, teacher_check, monitor, progress)
+        tasks = Planner(corpus, records, settings, speakers.claims, videos.spool).tasks(inputs)
         selector = Selector(corpus, records, teacher_check, settings.chunks)
         committer = Committer(writer, records, journal, teacher_check, selector.footage, videos.proven_host, monitor)
         stack.enter_context(closing(committer))
@@ -84,7 +86,7 @@ def build_corpus(
             videos.threads * _TASKS_AHEAD_PER_THREAD,
             monitor.cancelled,
             videos.interrupt,
-            needs_more=selector.may_need_more,
+            needs_more=lambda ahead: videos.spool.has_room and selector.may_need_more(ahead),
             cost=None if settings.chunks else lambda task: task.share,
         )
         stack.enter_context(loop)
@@ -110,18 +112,19 @@ def build_corpus(
 @contextmanager
 def _open_build(
     inputs: list[Input], out: Path, settings: BuildJobSettings, monitor: Monitor, open_executor: OpenExecutor
-) -> Iterator[tuple[CorpusWriter, dict[str, ClipRecord], Executor]]:
+) -> Iterator[tuple[CorpusWriter, dict[str, ClipRecord], Speakers, Executor]]:
     """Check all that can be checked, lock and upgrade the corpus, open the executor, and commit settings and pins."""
     on_driver = settings if open_executor is local_executor else settings.model_copy(update={"device": "cpu"})
     stored = open_corpus(out).manifest if holds_corpus(out) else None
     manifest, is_outdated = resolve_manifest(stored, on_driver, inputs)
-    pins = None if stored else resolve_pins(None, [], inputs, settings)  # here, so that a refusal makes no folder
+    splits = None if stored else _resolve_splits(None, [], inputs, settings)  # here, so that a refusal makes no folder
     with open_writer(out, "build", create=True) as writer:
         if writer.manifest != stored:  # another writer has just finished
             manifest, is_outdated = resolve_manifest(writer.manifest, on_driver, inputs)
         records = read_ledger(writer.snapshot) if writer.manifest else {}
-        if writer.manifest or pins is None:
-            pins = resolve_pins(writer.snapshot, list(records.values()), inputs, settings)
+        if writer.manifest or splits is None:
+            splits = _resolve_splits(writer.snapshot, list(records.values()), inputs, settings)
+        speakers, pins = splits
         if is_outdated:
             upgrade_corpus(writer, settings, monitor, open_executor)
             manifest = writer.snapshot.manifest.model_copy(update={"recipe": manifest.recipe})
@@ -133,10 +136,19 @@ def _open_build(
             manifest = manifest.model_copy(update={"pins": pin_files, "input_splits": input_splits})
             if manifest != writer.manifest:
                 writer.commit(manifest, replaced)
+            speakers.commit_names(writer)
             if kept := settings.keep_downloads:
                 start_record(kept, used_before=kept.resolve() in read_places(writer.root).kept_downloads)
             remember_places(writer.root, manifest.current, settings.weights, settings.keep_downloads)
-            yield writer, records, executor
+            yield writer, records | speakers.renamed, speakers, executor
+
+
+def _resolve_splits(
+    corpus: Snapshot | None, records: list[ClipRecord], inputs: list[Input], settings: BuildJobSettings
+) -> tuple[Speakers, list[InputPin]]:
+    speakers = Speakers(inputs, records)
+    stated = {recording for recording, claim in speakers.claims.items() if claim.is_stated}
+    return speakers, resolve_pins(corpus, records, inputs, settings, stated)
 
 
 @contextmanager
@@ -177,8 +189,8 @@ def _conclude(
         logger.warning(f"The corpus already holds more than {target:,} chunks; a build never removes any.")
     if conflicts := selector.split_conflicts:
         logger.warning(
-            f"{conflicts:,} clips were left out as split_conflict: the same recording is in a split that they may "
-            "not join. `avgaze status CORPUS --clips` names them."
+            f"{conflicts:,} clips were left out as split_conflict: the same recording or speaker is in a split that "
+            "they may not join. `avgaze status CORPUS --clips` names them."
         )
     if teacher_check.undecided and result.chunks_added:
         logger.warning(UNDECIDED)

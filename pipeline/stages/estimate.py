@@ -1,4 +1,4 @@
-"""Estimating what a build would cost, with no request made and no file written."""
+"""Estimating what a build would cost, with no video fetched and no file written."""
 
 import math
 import shutil
@@ -11,10 +11,12 @@ from avgaze.pipeline.corpus.snapshot import holds_corpus, open_corpus
 from avgaze.pipeline.execution.local import usable_cores
 from avgaze.pipeline.sources.avspeech import ClipList
 from avgaze.pipeline.sources.clips import ClipError
+from avgaze.pipeline.sources.files import InputFile
 from avgaze.pipeline.sources.local import LocalVideos
 from avgaze.pipeline.stages.inputs import read_inputs
 from avgaze.pipeline.stages.resolve_config import quota_for, resolve_recipe
 from avgaze.pipeline.stages.settings import BuildJobSettings
+from avgaze.pipeline.stages.speakers import Speakers
 from avgaze.pipeline.video.container import probe
 
 # From the figures in docs/performance.md.
@@ -27,7 +29,7 @@ _ENOUGH_VIDEOS = 50
 _UNPACED_SECONDS_PER_VIDEO = 1.0
 
 
-def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> str:
+def estimate(paths: Sequence[str | Path], out: Path, settings: BuildJobSettings) -> str:
     """Estimate a build's chunks, requests, hours and disk space, and return that as text for `--dry-run`."""
     inputs = read_inputs(paths)
     corpus = open_corpus(out) if holds_corpus(out) else None
@@ -38,7 +40,8 @@ def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> st
     held = corpus.manifest.version.chunks if corpus else 0
     wanted = max(0, settings.chunks - held) if settings.chunks else math.inf
     finished = {record.video_id for record in records if record.video_id and not record.content and not record.open}
-    stamps = {record.stamp for record in records if not record.open}
+    Speakers(inputs, records)  # which refuses what the build would
+    stamps = {record.stamp + record.part for record in records if not record.open}
     lines, chunks, requests, windows = [], 0.0, 0, 0.0
     for one in inputs:
         quota = quota_for(recipe, one) or math.inf
@@ -64,9 +67,17 @@ def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> st
             gained = min(needed * each, wanted - chunks)
             windows += 2 * gained / _WINDOWS_KEPT  # twice the quota is fetched, to be sure of filling it
         else:
-            lengths = [_seconds(file.path) / shape.seconds for file in rows if file.stamp not in stamps]
+            new = [file for file in rows if file.stamp + (file.row.part if file.row else "") not in stamps]
+            seconds = {path: _seconds(path) for path in {file.path for file in new if not file.remote}}
+            lengths = [_stretch_seconds(file, seconds[file.path]) / shape.seconds for file in new if not file.remote]
+            if remote := {file.place: file.size_bytes for file in new if file.remote}:
+                lines.append(
+                    f"{one.name}: {len(remote):,} new remote files, {sum(remote.values()) / 1e9:.2f} GB to fetch. "
+                    "Their lengths are not known, so the estimate leaves them out."
+                )
             lines.append(
-                f"{one.name}: {len(lengths):,} new files, {sum(lengths) * shape.seconds / 3600:.2f} hours long."
+                f"{one.name}: {len(lengths):,} new {'rows' if one.table else 'files'}, "
+                f"{sum(lengths) * shape.seconds / 3600:.2f} hours long."
             )
             offered = sum(min(quota, length * _WINDOWS_KEPT) for length in lengths)
             gained = min(offered, wanted - chunks)
@@ -85,6 +96,10 @@ def estimate(paths: Sequence[Path], out: Path, settings: BuildJobSettings) -> st
     if chunks < wanted < math.inf:
         lines.append(f"The inputs will probably run out before {settings.chunks:,} chunks.")
     return "\n".join(lines)
+
+
+def _stretch_seconds(file: InputFile, seconds: float) -> float:
+    return max(0, min(seconds, file.row.end_seconds) - file.row.start_seconds) if file.row else seconds
 
 
 def _seconds(path: Path) -> float:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from avgaze.pipeline.chunk import PAPER_SHAPE, ChunkShape
 from avgaze.pipeline.download.errors import PAST_END
-from avgaze.pipeline.sources.clips import ClipError, Footage, Segment
+from avgaze.pipeline.sources.clips import ClipError, Footage, Segment, Span
 from avgaze.pipeline.stages.picking import spread
 from avgaze.pipeline.video.container import VideoInfo
 from avgaze.pipeline.video.windows import MAX_FRAME_OFFSET_SECONDS
@@ -47,13 +47,13 @@ class PieceResult:
 RunPieces = Callable[[list[Piece]], list[PieceResult]]
 
 
-def windows_of(footage: Footage, info: VideoInfo, listed: Segment | None, shape: ChunkShape) -> range:
-    """Return a clip's windows. Raises ClipError if it has none."""
+def windows_of(footage: Footage, info: VideoInfo, stretch: Span | None, shape: ChunkShape) -> range:
+    """Return a clip's windows, within the stretch of its video if it has one. Raises ClipError if it has none."""
     start, end = max(footage.offset_seconds, 0), footage.offset_seconds + info.duration_seconds
-    if listed:
-        if listed.start_seconds >= end:
+    if stretch:
+        if stretch[0] >= end:
             raise ClipError(PAST_END, f"{footage.source} ends at {end:.1f} s")
-        start, end = max(start, listed.start_seconds), min(end, listed.end_seconds)
+        start, end = max(start, stretch[0]), min(end, stretch[1])
     if not (windows := shape.windows_within(start, end)):
         raise ClipError("too_short", f"{end - start:.2f} s hold no whole window")
     return windows

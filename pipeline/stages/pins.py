@@ -7,7 +7,7 @@ import contextlib
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -22,6 +22,7 @@ from avgaze.pipeline.corpus.splits import pin_allows
 from avgaze.pipeline.corpus.writer import CorpusWriter
 from avgaze.pipeline.sources.avspeech import ClipList
 from avgaze.pipeline.sources.digests import head_digest, quick_digest, size_in_stamp
+from avgaze.pipeline.sources.files import InputFile
 from avgaze.pipeline.sources.local import LocalVideos
 from avgaze.pipeline.sources.recordings import possible_id, recording_in_path
 from avgaze.pipeline.stages.inputs import Input
@@ -61,7 +62,13 @@ class Pins:
 
     def of_file(self, path: Path) -> Pin | None:
         """Return a file's pin, found by its bytes or by the ID in its name, if it has one."""
-        members = [*_members_of_file(path), possible_id(path)] if self._by_member else []
+        return self._first([*_members_of_file(path), possible_id(path)]) if self._by_member else None
+
+    def of_input(self, file: InputFile) -> Pin | None:
+        """Return an input file's pin, if it has one. A remote file is not fetched for it."""
+        return self._first([*_members_of_input(file), possible_id(file.path)]) if self._by_member else None
+
+    def _first(self, members: list[str]) -> Pin | None:
         return next(filter(None, map(self.of, members)), None)
 
 
@@ -79,10 +86,11 @@ def resolve_pins(
     records: Sequence[ClipRecord],
     inputs: Sequence[Input],
     settings: BuildJobSettings,
+    stated: Container[str],
 ) -> list[InputPin]:
     """Decide each input's pin: the one asked for, or else that of its path, its content or its name.
 
-    Raises UserError if the pin is in doubt.
+    The `stated` recordings have their split from a table, and are not pinned. Raises UserError if a pin is in doubt.
     """
     asked, videos = settings.split, settings.videos
     pins, met, resolved = Pins(corpus), _Met(records), []
@@ -92,7 +100,7 @@ def resolve_pins(
     unrecorded = {pin for place, pin in by_place.items() if pin in PINS and place not in pins.by_place}
     for one in inputs:
         before, named = by_place.get(one.place), None if asked else _pin_in_name(one)
-        members = _members(one) if pins.by_place or {asked, before, named} & set(PINS) else set()
+        members = _members(one, stated) if pins.by_place or {asked, before, named} & set(PINS) else set()
         recorded = pins.by_place.get(one.place)
         is_as_before = bool(recorded & members) if recorded else met.holds_any_of(one)
         by_content = _pins_by_content(one, pins) if pins.by_place and not asked else set()
@@ -102,7 +110,7 @@ def resolve_pins(
                 went = "all splits" if before in (UNASKED, RANDOM) else before
                 raise UserError(f"--split: {one.name} went to {went}, and you gave {asked}. Leave --split out.")
             pin: str = asked
-        elif before in (*PINS, RANDOM) and (is_as_before or not recorded):
+        elif before in (*PINS, RANDOM) and (is_as_before or not recorded or not members):
             pin = cast(str, before)
         elif by_content and None not in by_content:
             pin = cast(str, by_content.pop()) if len(by_content) == 1 else UNASKED
@@ -157,10 +165,18 @@ def conflict_with_stored(record: ClipRecord, stored: ClipRecord | None, pin: str
     return conflict.model_copy(update={"key": f"{record.key}:{pin}"})
 
 
-def _members(one: Input) -> set[str]:
+def _members(one: Input, stated: Container[str]) -> set[str]:
     if isinstance(one.content, ClipList):
         return set(one.content.video_ids)
-    return {member for file in one.content for member in _members_of_file(file.path)}
+    files = {file.place: file for file in one.content}
+    return {member for file in files.values() if file.recording not in stated for member in _members_of_input(file)}
+
+
+def _members_of_input(file: InputFile) -> list[str]:
+    if not file.remote:
+        return _members_of_file(file.path)
+    # A store's stamp is mostly a checksum, and so outlasts a move.
+    return list(filter(None, [short_digest(file.stamp + file.path.name), recording_in_path(file.path)]))
 
 
 def _members_of_file(path: Path) -> list[str]:
@@ -175,7 +191,7 @@ def _members_of_file(path: Path) -> list[str]:
 def _pins_by_content(one: Input, pins: Pins) -> set[Pin | None]:
     if isinstance(one.content, ClipList):
         return set(map(pins.of, one.content.video_ids))
-    return {pins.of_file(file.path) for file in one.content if file.size_bytes}
+    return {pins.of_input(file) for file in one.content if file.size_bytes}
 
 
 class _Met:

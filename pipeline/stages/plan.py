@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from avgaze.pipeline.corpus.files import short_digest
@@ -12,17 +12,20 @@ from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, Version
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.download.errors import FAILED, NEEDS_ACCOUNT
 from avgaze.pipeline.download.host import Host
-from avgaze.pipeline.sources.avspeech import ClipList
+from avgaze.pipeline.download.spool import Spool
+from avgaze.pipeline.sources.avspeech import BadRow, ClipList
 from avgaze.pipeline.sources.clips import AMBIGUOUS, NOT_IN_FOLDER, WRONG_LENGTH, ClipError, Segment
 from avgaze.pipeline.sources.digests import HashedFile, hash_file
+from avgaze.pipeline.sources.files import place_of
 from avgaze.pipeline.sources.local import LocalVideos
+from avgaze.pipeline.sources.table import Table
 from avgaze.pipeline.stages.file_plan import FilePlanner
 from avgaze.pipeline.stages.inputs import Input
 from avgaze.pipeline.stages.picking import spread
 from avgaze.pipeline.stages.pins import PINS, Pins, conflict_with_stored
 from avgaze.pipeline.stages.resolve_config import quota_for
 from avgaze.pipeline.stages.settings import BuildJobSettings
-from avgaze.pipeline.stages.tasks import Clip, VideoTask
+from avgaze.pipeline.stages.tasks import Claim, Clip, VideoTask
 
 logger = logging.getLogger(__name__)
 
@@ -35,13 +38,20 @@ _WINDOWS_FETCHED_PER_CHUNK = 6
 class Planner:
     """Turns the inputs into tasks, leaving out what the ledger has closed."""
 
-    def __init__(self, corpus: Snapshot, records: dict[str, ClipRecord], settings: BuildJobSettings) -> None:
+    def __init__(
+        self,
+        corpus: Snapshot,
+        records: dict[str, ClipRecord],
+        settings: BuildJobSettings,
+        claims: Mapping[str, Claim],
+        spool: Spool,
+    ) -> None:
         self._manifest, self._settings = corpus.manifest, settings
         self._records = dict(records)  # as the build found them, so that its pace changes nothing
         self._forgotten, self._pins = set(corpus.manifest.forgotten), Pins(corpus)
         self._local = LocalVideos(settings.videos) if settings.videos else None
         self._host = "" if self._local else Host(settings).digest
-        self._files = FilePlanner(self._records, self._forgotten, self._pins, self._is_open)
+        self._files = FilePlanner(self._records, self._forgotten, self._pins, self._is_open, claims, spool)
         self._planned: set[str] = set()
         self._absent = 0
 
@@ -49,7 +59,10 @@ class Planner:
         """Yield a task for each recording of the inputs, in input order."""
         for one in inputs:
             pin, content = self._manifest.input_splits[one.place], one.content
-            tasks = self._rows(one, content, pin) if isinstance(content, ClipList) else self._files.tasks(content, pin)
+            if isinstance(content, ClipList):
+                tasks = self._rows(one, content, pin)
+            else:
+                tasks = self._table(one, one.table, pin) if one.table else self._files.tasks(content, pin)
             for task in tasks:
                 task.quota = quota_for(self._manifest.recipe, one)
                 task.share /= len(inputs)
@@ -68,8 +81,21 @@ class Planner:
         is_given_up = record.outcome == FAILED and record.attempts >= settings.max_attempts
         return may_have_work(record, settings, self._manifest.version) and (not is_given_up or FAILED in settings.retry)
 
+    def _table(self, one: Input, table: Table, input_pin: str) -> Iterator[VideoTask]:
+        yield VideoTask(verdicts=self._bad_rows(one, table.bad_rows))
+        yield from self._files.tasks(table.files, input_pin, one.place)
+        places = {place_of(where) + row.part for row, where in table.rows}
+        earlier = (r for r in self._records.values() if r.table == one.place and r.outcome != FORGOTTEN)
+        gone = [record for record in earlier if record.place not in places and not self._files.is_planned(record.key)]
+        if kept := [record for record in gone if record.chunks]:
+            logger.warning(
+                f"{one.name} no longer has {len(kept):,} rows that gave chunks, such as one for {kept[0].source}. "
+                "A build never removes any: `avgaze forget` removes a video, and `avgaze export --where` selects."
+            )
+        yield VideoTask(verdicts=[r.model_copy(update={"clips": 0}) for r in gone if not (r.chunks or r.split)])
+
     def _rows(self, one: Input, rows: ClipList, input_pin: str) -> Iterator[VideoTask]:
-        yield VideoTask(verdicts=self._bad_rows(one, rows))
+        yield VideoTask(verdicts=self._bad_rows(one, rows.bad_rows))
         self._absent = 0
         if self._local:  # walking through millions of rows that have no file would take a minute
             known = self._local.video_ids | {r.video_id for r in self._records.values() if r.video_id}
@@ -135,11 +161,12 @@ class Planner:
             if pin and task.split_pin not in PINS:
                 task.split_pin = pin
 
-    def _bad_rows(self, one: Input, rows: ClipList) -> list[ClipRecord]:
+    def _bad_rows(self, one: Input, rows: list[BadRow]) -> list[ClipRecord]:
         now = {}
-        for row in rows.bad_rows:
+        for row in rows:
             key = f"bad_row:{one.name}:{row.line}:{short_digest(row.text)}"
-            source, detail = f"{one.name} line {row.line}", f"{row.problem}: {row.text}"
+            # A table's row may hold a URL with its secrets.
+            source, detail = f"{one.name} line {row.line}", row.problem if one.table else f"{row.problem}: {row.text}"
             now[key] = ClipRecord(key=key, source=source, outcome="bad_row", detail=detail, place=one.place)
         before = [r for r in self._records.values() if r.outcome == "bad_row" and r.place == one.place]
         fixed = [record.model_copy(update={"clips": 0}) for record in before if record.key not in now]

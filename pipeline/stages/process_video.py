@@ -17,11 +17,12 @@ from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.download.downloader import Downloader, is_download_detail
 from avgaze.pipeline.download.errors import FAILED, NEEDS_ACCOUNT, THROTTLED, UNAVAILABLE, HostError
 from avgaze.pipeline.download.host import Host
+from avgaze.pipeline.download.spool import Spool
 from avgaze.pipeline.execution.executor import Executor, Heartbeat, Models
 from avgaze.pipeline.execution.journal import Journal, Note, read_note, write_entry
 from avgaze.pipeline.execution.monitor import Monitor, when_free
 from avgaze.pipeline.quality.teacher_check import TeacherCheck
-from avgaze.pipeline.sources.clips import WRONG_LENGTH, ClipError, Footage
+from avgaze.pipeline.sources.clips import WRONG_LENGTH, ClipError, Footage, Segment, Span
 from avgaze.pipeline.sources.edges import Edges, read_edges
 from avgaze.pipeline.sources.placement import place
 from avgaze.pipeline.stages.clip_pieces import WHOLE_CLIP, ClipPieces
@@ -71,6 +72,7 @@ class VideoProcessor:
             for record in read_ledger(corpus).values() if is_proven else ():
                 self._remember_download(record, record.detail)
             self.threads += _DOWNLOAD_THREADS - 1
+        self.spool = Spool(self._scratch / "inputs", executor.workers + 2, monitor)
 
     def process(self, task: VideoTask) -> list[ClipResult]:
         """Return one result for each clip of the task. A clip's failure is its outcome, and is not raised."""
@@ -84,6 +86,7 @@ class VideoProcessor:
                     results[clip.record.key] = self._failed_download(clip.record, footage)
                 else:
                     results[clip.record.key] = self._process_clip(task, clip, footage, share)
+        self.spool.release(clip.footage.path for clip in task.clips if clip.footage)
         for record in (result.record for result in results.values() if result.record.outcome):
             logger.debug("%s (%s) failed as %s: %s", record.source, record.video_id, record.outcome, record.detail)
         return [results[clip.record.key] for clip in task.clips]
@@ -135,11 +138,12 @@ class VideoProcessor:
             probe = functools.partial(self._executor.run, probe_job, footage.path)
             info = self._run_in_worker(f"probe {record.video_id} ({record.source})", probe)
             record, footage = self._placed(clip, footage, info)
-            windows = windows_of(footage, info, clip.segment, shape)
+            stretch, listed = _stretch_and_face(clip, footage)
+            windows = windows_of(footage, info, stretch, shape)
         except ClipError as error:
             self._progress.advance(task, share)
             return ClipResult.changed(record) if _has_changed(clip) else ClipResult.failed(record, Note.of_error(error))
-        whole = ExtractTask(footage, info, record.video_id or "", windows, self._max_pose_std, clip.segment)
+        whole = ExtractTask(footage, info, record.video_id or "", windows, self._max_pose_std, listed)
         whole = replace(whole, speaker_check=self._recipe.speaker_check is not False, shape=shape)
 
         def run_piece(piece: Piece, entry: Path) -> None:
@@ -151,8 +155,8 @@ class VideoProcessor:
         pieces = ClipPieces(windows, functools.partial(self._entry, record), run_piece, advance, self._piece_threads)
         # Balancing chooses among all of a video's poses.
         quota, reason = None if self._recipe.balance else task.quota, NOT_EXAMINED
-        if clip.segment:
-            reason = reason if follow_listed(pieces.run, windows, clip.segment, quota, shape) else "speaker_gone"
+        if listed:
+            reason = reason if follow_listed(pieces.run, windows, listed, quota, shape) else "speaker_gone"
         elif quota and quota <= PIECE_WINDOWS:
             keyframe_seconds = [seconds + footage.offset_seconds for seconds in info.keyframe_seconds]
             fill_quota(pieces.run, windows, keyframe_seconds, quota, shape)
@@ -212,6 +216,15 @@ class VideoProcessor:
         if note.outcome not in may_pass:
             write_entry(self._entry(record), note)
         return ClipResult.failed(record, note)
+
+
+def _stretch_and_face(clip: Clip, footage: Footage) -> tuple[Span | None, Segment | None]:
+    """The stretch of its video that a clip is limited to and, if it names a face, the segment to follow."""
+    if row := clip.row:
+        start, end = row.start_seconds + footage.offset_seconds, row.end_seconds + footage.offset_seconds
+        listed = Segment(clip.record.video_id or "", start, end, row.point_xy, row.line) if row.point_xy else None
+        return (start, end) if row.part else None, listed
+    return (clip.segment.start_seconds, clip.segment.end_seconds) if clip.segment else None, clip.segment
 
 
 def _edges_job(file: tuple[Path, VideoInfo], _: Models, heartbeat: Heartbeat) -> Edges:

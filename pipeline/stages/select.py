@@ -76,7 +76,7 @@ class Selector:
     def select(self, task: VideoTask, results: Sequence[ClipResult]) -> Iterator[Selected]:
         """Yield the records of a task's clips, and the rows that the corpus takes from them."""
         for record in task.verdicts:
-            yield (checked := self._checked_verdict(record, task.split_pin))
+            yield (checked := self._checked_verdict(record, task))
             self.split_conflicts += checked.outcome == SPLIT_CONFLICT and bool(checked.clips)
         for record in task.surplus:
             if all(result.record.host and result.record.outcome in _OF_WHOLE_VIDEO for result in results):
@@ -105,16 +105,20 @@ class Selector:
             update = {"open": record.outcome in _ALWAYS_OPEN, "attempts": attempts + (record.outcome == FAILED)}
             yield record.model_copy(update=update | {"split": before.split if before else None})
 
-    def _checked_verdict(self, record: ClipRecord, pin: str) -> ClipRecord:
-        """Turn a duplicate into a `split_conflict` if its pin rules out the split of its original.
+    def _checked_verdict(self, record: ClipRecord, task: VideoTask) -> ClipRecord:
+        """Turn a duplicate into a `split_conflict` if its pin or its table rules out the split of its original.
 
-        Any other duplicate ties the recording that its name gives to the split of its original.
+        Any other duplicate ties the recording that its name gives, and its speaker, to the split of its original.
         """
         if record.outcome == DUPLICATE and record.content and record.clips:
             for split, video_id in self._splits.names.of_bytes(record.content):
-                if not pin_allows(pin, split):
+                if not pin_allows(pin := task.split_pin, split):
                     detail = f"the same bytes as {video_id} in {split}, and it is pinned to {pin}"
                     return record.with_outcome(SPLIT_CONFLICT, detail)
+                for other, who in self._splits.required([record], task.claim).items():
+                    if other != split:
+                        detail = f"the same bytes as {video_id} in {split}, and {who} calls for {other}"
+                        return record.with_outcome(SPLIT_CONFLICT, detail)
                 record.split, record.copy_of = split, video_id
                 self._splits.names.add(record)
         return record
@@ -126,7 +130,9 @@ class Selector:
         selections = select_chunks(offers, stored, task.quota, self.chunks_wanted, poses, self._stored.grew_from)
         choice = SplitChoice(None)
         if stored or any(selection.taken for selection in selections):
-            choice = self._splits.choose([clip.record for clip in clips], task.split_pin, lambda: _rows(clips))
+            choice = self._splits.choose(
+                [clip.record for clip in clips], task.split_pin, task.claim, lambda: _rows(clips)
+            )
         stopped_at_target = not task.quota and any(clip.windows_unread[NOT_EXAMINED] for clip in clips)
         is_cut_short = stopped_at_target or any(selection.over_target for selection in selections)
         for clip, selection in zip(clips, selections, strict=True):
@@ -160,6 +166,8 @@ class Selector:
         dropped.update({"over_quota": selection.over_quota, OVER_TARGET: selection.over_target})
         record.chunks = earlier + len(selection.taken)
         record.split = choice.split or (before.split if before else None)
+        if choice.conflict and before and before.split:
+            record.speaker = before.speaker
         record.copy_of = choice.copy_of or (before.copy_of if before else "")
         record.windows_dropped = dict(dropped + Counter(record.windows_dropped))
         record.open = is_cut_short and not choice.conflict and bool(unstored or earlier)
@@ -191,7 +199,7 @@ class Selector:
         self, clip: ClipResult, new: list[Candidate], restored: list[Candidate], choice: SplitChoice
     ) -> Iterator[SelectedRows]:
         """Yield the new chunks, and those of the corpus that its current version lacks."""
-        split, groups = choice.split, {clip.record.video_id or "": choice.group_id}
+        split, groups = choice.split, {clip.record.video_id or "": clip.record.speaker or choice.group_id}
         for entry in clip.entries:
             rows = read_rows(entry)
             yield SelectedRows(with_groups(_among(rows, [*new, *restored]), groups), split, entry.stat().st_size)

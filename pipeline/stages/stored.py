@@ -38,7 +38,7 @@ class StoredChunks:
                 self._videos[recording_of(record)][record.video_id] = None
                 self.note_growth(record)
             if record.chunks and record.video_id == record.content:
-                self._at_path[record.source if record.outcome == RECOVERED else record.place].append(record)
+                self._at_path[record.source if record.outcome == RECOVERED else record.file_place].append(record)
         self._added: dict[str, list[Candidate]] = defaultdict(list)
 
     def of_recording(self, recording: str) -> list[Candidate]:
@@ -79,7 +79,7 @@ class StoredChunks:
 
         It finds a file that grew and had its header rewritten, as a recorder does when it stops.
         """
-        earlier = [*self._at_path.get(record.place, ()), *self._at_path.get(record.source, ())]
+        earlier = [*self._at_path.get(record.file_place, ()), *self._at_path.get(record.source, ())]
         if record.video_id != record.content or not (earlier := [r for r in earlier if r.content != record.content]):
             return ""
         before = earlier[-1]

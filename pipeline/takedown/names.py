@@ -14,6 +14,8 @@ from avgaze.pipeline.sources.digests import hash_file
 from avgaze.pipeline.sources.files import place_of, printable
 from avgaze.pipeline.sources.local import ids_of_file
 from avgaze.pipeline.sources.recordings import YOUTUBE_ID, recording_in_path
+from avgaze.pipeline.sources.remote import Remote
+from avgaze.pipeline.sources.table import table_spelling
 
 _ID = re.compile(r"[A-Za-z0-9_-]+")
 _CHUNK_ID = re.compile(r"(.+)_\d{8,}_x\d\dy\d\d")
@@ -35,7 +37,7 @@ class Names:
             if record.content:
                 own = names if record.content in self._stubs else {record.content}
                 self._add_source(record.source, own)
-                self._by_place[record.place] |= own
+                self._by_place[record.file_place] |= own
         for video_id, source in sources:
             self._link({video_id})
             self._add_source(source, {video_id})
@@ -58,14 +60,15 @@ class Names:
         if name in self:
             return {name}
         if _URL.match(name):
-            return self._one_of(name, self._by_source) or self._meant_by_url(name)
+            found = self._one_of(name, self._by_source) or self._one_of(name, self._by_place, Remote(name).place)
+            return found or self._meant_by_url(name)
         path = Path(video.strip()).expanduser() if video.strip().startswith("~/") else Path(video.strip())
         if os.path.isfile(path):  # noqa: PTH113 (pathlib's raises on a name that is too long)
             return self._meant_by_file(path, name)
         if (chunk := _CHUNK_ID.fullmatch(name)) and name not in self._by_file_name:
             return {chunk[1]}
         found = self._one_of(name, self._by_place, place_of(path)) or self._one_of(name, self._by_source)
-        found = found or self._meant_by_file_name(name)
+        found = found or self._one_of(name, self._by_source, table_spelling(name)) or self._meant_by_file_name(name)
         if found or _ID.fullmatch(name):
             return found | {name} if not found or YOUTUBE_ID.fullmatch(name) else found
         raise _no_video(video)

@@ -199,8 +199,8 @@ def test_a_bulky_journal_is_committed_before_a_shard_is_full(rendered, corpus, m
     assert len(open_corpus(corpus).manifest.ledger) == 4
 
 
-def test_a_corpus_or_a_url_is_no_input(rendered, corpus):
+def test_a_corpus_or_an_empty_url_is_no_input(rendered, corpus):
     build(corpus, rendered / "speaker_000.mp4")
-    for path, cause in ((corpus, "is a corpus"), (Path("s3://videos/in"), "is a URL")):
+    for path, cause in ((corpus, "is a corpus"), (Path("memory://videos/in"), "does not exist")):
         with pytest.raises(UserError, match=cause):
             build(corpus, path)

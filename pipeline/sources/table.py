@@ -1,0 +1,226 @@
+"""Tables of the user's own files, as spreadsheets save them: a header with `file`, and a row for each clip."""
+
+import csv
+import itertools
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.snapshot import without_secrets
+from avgaze.pipeline.sources.avspeech import BadRow
+from avgaze.pipeline.sources.files import InputFile, describe_file
+from avgaze.pipeline.sources.list_layout import COLUMN_NAMES, Layout, fold_name
+from avgaze.pipeline.sources.recordings import YOUTUBE_ID
+from avgaze.pipeline.sources.remote import Remote, RemoteMissing, locate
+from avgaze.pipeline.sources.table_rows import NUMERIC, TableRow, decimal_marks, parse_row, speaker_key
+from avgaze.pipeline.sources.text import open_text
+
+logger = logging.getLogger(__name__)
+
+COLUMNS = ("file", *NUMERIC, "speaker", "split")
+
+_OTHER_NAMES = dict(zip(NUMERIC, COLUMN_NAMES[1:], strict=True)) | {
+    "file": "(video|clip|source)?(file|path)(name|path)?s?",
+    "speaker": "(speaker|spk)(id|name|number|no|label)?s?",
+    "split": "(data|dataset)?split(name|set)?s?",
+}
+_SAMPLE_CHARACTERS = 1 << 18
+_SAMPLE_LINES = 200
+_LOOKUP_THREADS = 16
+_BAD_ROWS_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Table:
+    """What a table holds."""
+
+    rows: list[tuple[TableRow, Path | Remote]]  # each with where its file should be, whether it is there or not
+    files: list[InputFile]  # one for each row whose file is there
+    bad_rows: list[BadRow]
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    delimiter: str
+    cells: list[str]
+
+    @property
+    def columns(self) -> dict[str, int]:
+        return {name: at for at, cell in enumerate(self.cells) if (name := fold_name(cell)) in COLUMNS}
+
+
+def read_table(path: Path, origin: Path | Remote) -> Table | None:
+    """Read the table at `origin` from this file, setting bad rows aside. Returns None if it is no table.
+
+    Raises UserError if its header is in doubt, or none of its rows is good.
+    """
+    name = origin.path.name if isinstance(origin, Remote) else origin.name
+    with open_text(path) as file:
+        sample = file.read(_SAMPLE_CHARACTERS).replace("\0", "").split("\n")[:_SAMPLE_LINES]
+        if not (header := _find_header(sample)) or _is_a_list(name, header, sample, origin):
+            return None
+        _check_columns(name, header)
+        file.seek(0)
+        rows, bad_rows = _parse(name, header, list(file))
+    located = [(row, _where(row.file, origin)) for row in rows]
+    with ThreadPoolExecutor(_LOOKUP_THREADS) as threads:  # a store answers for one file at a time
+        places = list(dict.fromkeys(where for _, where in located))
+        found = dict(zip(places, threads.map(_look_up, places), strict=True))
+    files = []
+    for row, where in located:
+        if isinstance(one := found[where], str):
+            bad_rows.append(BadRow(row.line, row.file, f"{_source(row.file, where)}: {one}"))
+        else:
+            files.append(replace(one, source=_source(row.file, where), row=row))
+    bad_rows.sort(key=lambda row: row.line)
+    named = [f"{name} line {row.line}: {row.problem}." for row in bad_rows[:_BAD_ROWS_NAMED]]
+    named += [f"And {len(bad_rows) - len(named):,} more."] * (len(bad_rows) > len(named))
+    if not files:
+        raise UserError("\n".join([f"{name} has no {'good ' * bool(named)}rows.", *named]))
+    if named:
+        logger.warning("\n".join(["These bad rows are left out until they are fixed:", *named]))
+    return Table(located, files, bad_rows)
+
+
+def hint_at_table(path: Path) -> str:
+    """Return a sentence on how to make a table of this file, which is neither a table nor a list."""
+    with open_text(path) as file:
+        cells = [cell.strip(' "\ufeff') for cell in re.split(r"[,;\t|\n]", file.read(4096))]
+    near = next((cell for cell in cells if _is_near(fold_name(cell), "file")), None)
+    return "A table of your own files needs a header with `file`" + (f": rename {near!r}." if near else ".")
+
+
+def table_spelling(name: str) -> str:
+    """Spell a relative path as `source` does: with forward slashes, which Windows does not write, and no `./`."""
+    return str(PurePosixPath(name.replace("\\", "/")))
+
+
+def _find_header(lines: Sequence[str]) -> _Header | None:
+    """The first line that names `file`, and another column if any does. A title may stand above it."""
+    headers = [
+        _Header(line, delimiter, cells)
+        for line, text in enumerate(lines, 1)
+        for delimiter in ",;\t|"
+        if "file" in text.lower() and "file" in map(fold_name, cells := _cells(text, delimiter))
+        if not any(re.fullmatch(r"\d+[.,]\d+", cell) for cell in cells)  # or it is a row, with a video called file
+    ]
+    return max(headers, key=lambda header: (len(header.columns) > 1, -header.line, len(header.cells)), default=None)
+
+
+def _is_a_list(name: str, header: _Header, lines: Sequence[str], origin: Path | Remote) -> bool:
+    """Whether it is an AVSpeech list with a column of files added, and not a table with a column of IDs."""
+    if not (layout := Layout(header.delimiter, (), 0).under_header(header.cells, header.line)):
+        return False
+    rows = [cells for text in lines[header.line :] if len(cells := layout.cells(text)) >= layout.width]
+    names = [cells[header.columns["file"]] for cells in rows[:_BAD_ROWS_NAMED]]
+    has_youtube_ids = all(YOUTUBE_ID.fullmatch(cells[layout.columns[0]]) for cells in rows[:_BAD_ROWS_NAMED])
+    if not has_youtube_ids and any(isinstance(_look_up(_where(one, origin)), InputFile) for one in names):
+        return False
+    column = header.cells[layout.columns[0]]
+    logger.info(f"{name} is read as an AVSpeech list. To read it as a table of files, rename its column {column!r}.")
+    return True
+
+
+def _check_columns(name: str, header: _Header) -> None:
+    """Refuse a column that is named twice, or misspelt: ignoring it would take the wrong footage, or leak a speaker."""
+    names = [fold_name(cell) for cell in header.cells]
+    if twice := next((column for column in COLUMNS if names.count(column) > 1), None):
+        raise UserError(f"{name} line {header.line} has two columns named {twice}. Rename one.")
+    unknown = [cell for cell in header.cells if fold_name(cell) not in ("", *COLUMNS)]
+    for cell, column in itertools.product(unknown, COLUMNS):
+        if column not in names and _is_near(fold_name(cell), column):
+            raise UserError(
+                f"{name} line {header.line} has a column {cell!r}, and none named {column}. "
+                f"Rename it {column}, or to something unlike that if it is to be ignored."
+            )
+    if unknown:
+        logger.info(f"{name}: ignoring the columns {', '.join(unknown)}. A table's own are {', '.join(COLUMNS)}.")
+
+
+def _is_near(name: str, column: str) -> bool:
+    """Whether the name is another for this column, or its own with one letter wrong, missing, added or moved."""
+    shorter, longer = sorted((name, column), key=len)
+    if len(shorter) == len(longer):
+        is_typo = sorted(name) == sorted(column) or sum(a != b for a, b in zip(name, column, strict=True)) == 1
+    else:
+        is_typo = any(longer[:at] + longer[at + 1 :] == shorter for at in range(len(longer)))
+    return (is_typo and len(column) > 1 and name[:1] == column[0]) or bool(re.fullmatch(_OTHER_NAMES[column], name))
+
+
+def _parse(name: str, header: _Header, lines: list[str]) -> tuple[list[TableRow], list[BadRow]]:
+    records, bad_rows, columns = [], [], header.columns
+    for line, cells in _records(lines, header.line, header.delimiter):
+        named = (again := _Header(line, header.delimiter, cells)).columns
+        if "file" in named and len(named) >= min(2, len(columns)):
+            _check_columns(name, header := again)  # tables joined end to end
+            columns = header.columns
+        elif any(cells[len(header.cells) :]):
+            bad_rows.append(BadRow(line, str(cells), f"{len(cells)} cells where the header has {len(header.cells)}"))
+        elif any(cells):
+            records.append((line, {column: cells[at] for column, at in columns.items() if at < len(cells)}))
+    marks = decimal_marks((cells.get(column, "") for _, cells in records for column in NUMERIC), header.delimiter)
+    rows, undecided = [], {}
+    for line, cells in records:
+        try:
+            rows.append(parse_row(name, line, cells, marks))
+        except ValueError as error:
+            bad_rows.append(BadRow(line, str(cells), without_secrets(str(error), str(error))[:200]))
+            if cells.get("speaker") and cells.get("split"):
+                undecided[speaker_key(cells["speaker"])] = line
+    # A split cannot be taken back, so a speaker whose only stated one is in a bad row must wait for it.
+    for row in (row for row in rows if row.split):
+        undecided.pop(speaker_key(row.speaker), None)
+    waiting = {row.line: at for row in rows if (at := undecided.get(speaker_key(row.speaker)))}
+    bad_rows += [BadRow(line, "", f"its speaker's split is in line {at}, a bad row") for line, at in waiting.items()]
+    return [row for row in rows if row.line not in waiting], bad_rows
+
+
+def _records(lines: Sequence[str], at: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line and cells of each row after the first `at` lines. A quoted cell may span lines."""
+    while at < len(lines):
+        rest = (lines[index].strip("\ufeff\x1a") for index in range(at, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            cells, length = [cell.strip() for cell in next(reader)], reader.line_num
+        except csv.Error:  # a stray quote must not swallow the rows after it
+            cells, length = _cells(lines[at], delimiter), 1
+        if not lines[at].lstrip("\ufeff").startswith("sep="):
+            yield at + 1, cells
+        at += length
+
+
+def _cells(text: str, delimiter: str) -> list[str]:
+    return Layout(delimiter, (), 0).cells(text)
+
+
+def _where(name: str, table: Path | Remote) -> Path | Remote:
+    """Where a row's file is: at its URL or absolute path, or else from the table's folder."""
+    if "://" in name:
+        return locate(name)
+    if name.startswith(("/", "~/")):
+        return Path(name).expanduser()
+    return table.beside(table_spelling(name)) if isinstance(table, Remote) else table.parent / table_spelling(name)
+
+
+def _source(name: str, where: Path | Remote) -> str:
+    """What a row's chunks name as their origin. A corpus may be published, so no absolute path or URL is kept."""
+    if "://" not in name and not name.startswith(("/", "~/")):
+        return table_spelling(name)
+    return where.path.name if isinstance(where, Remote) else where.name
+
+
+def _look_up(where: Path | Remote) -> InputFile | str:
+    """The file, or why there is none."""
+    try:
+        return describe_file(where) or "it is a folder or a device, and not a file"
+    except RemoteMissing:
+        return "the store has no such file, cannot be reached, or refuses these credentials"
+    except FileNotFoundError:
+        return "no such file; a relative path counts from the table's folder"
+    except (OSError, ValueError) as error:
+        return getattr(error, "strerror", None) or "it cannot be a file's name"

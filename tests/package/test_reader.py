@@ -66,7 +66,7 @@ def test_a_condition_reads_only_the_columns_that_it_needs(root, monkeypatch):
 
     monkeypatch.setattr(pq.ParquetFile, "read_row_groups", watched)
     avgaze.open_corpus(root).read(["gaze"], where="source NOT LIKE '%frames%' AND pose_std < 1")
-    assert read == {("video_id", "source", "pose_std"), ("video_id", "gaze")}
+    assert read == {("chunk_id", "video_id", "source", "pose_std"), ("chunk_id", "video_id", "gaze")}
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,16 @@ import torch
 from torch.utils.data import DataLoader, Subset
 
 import avgaze
+from avgaze.labelers.faces import Face
 from avgaze.labelers.geometry import degrees_between
+from avgaze.pipeline.chunk import Chunk, ChunkShape, Labels
 from avgaze.pipeline.corpus import shards
+from avgaze.pipeline.corpus.columns import to_table
+from avgaze.pipeline.corpus.manifest import Recipe
 from avgaze.pipeline.corpus.publish import publish
 from avgaze.pipeline.corpus.snapshot import open_corpus
-from avgaze.pipeline.crops import decode_jpeg
+from avgaze.pipeline.corpus.writer import open_writer
+from avgaze.pipeline.crops import decode_jpeg, encode_jpeg
 from avgaze.trainer.data.index import read_index
 from avgaze.trainer.data.loading import Batches
 from avgaze.trainer.data.order import SamplerConfig
@@ -66,6 +71,19 @@ def test_items_are_the_stored_rows_on_the_first_read_and_on_later_ones(original,
     assert (frames.shape, frames.dtype, audio.dtype) == ((7, 3, 256, 256), torch.uint8, torch.int16)
     with pytest.raises(IndexError):
         dataset[len(dataset)]
+
+
+def test_items_follow_the_recipe(tmp_path):
+    shape, random = ChunkShape(3, 128), np.random.default_rng(0)
+    jpegs = tuple(map(encode_jpeg, random.integers(0, 256, (3, 128, 128, 3), np.uint8)))
+    chunk = Chunk("a-0", "a", "a.mp4", 0, (0, 0, 9, 9), 0, jpegs, random.integers(-99, 99, shape.samples, np.int16), 0)
+    faces, gaze = [Face(random.random((68, 3), np.float32), 1.0)] * 3, np.tile([0.0, 0, -1], (3, 1))
+    labels = Labels(faces, np.tile([0.0, 0, 0, 0, 0, 4], (3, 1)), gaze, np.ones(3, bool), 1, 1)
+    commit_version(tmp_path, [("train", to_table([chunk], [labels], shape))])
+    with open_writer(tmp_path, "test") as writer:
+        writer.commit(writer.manifest.model_copy(update={"recipe": Recipe(chunk_frames=3, crop_px=128)}))
+    assert_items_are_rows(dataset := avgaze.ChunkDataset(tmp_path), avgaze.open_corpus(tmp_path).read())
+    assert (dataset[0]["frames"].shape, dataset[0]["landmarks"].shape) == ((3, 3, 128, 128), (3, 68, 3))
 
 
 def test_split_where_and_columns_choose_what_is_served(original):

@@ -1,35 +1,33 @@
 """`ChunkDataset`: a corpus as a torch dataset, for users' own training loops."""
 
+import functools
 import io
 import os
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 
 import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 from torch.utils.data import Dataset
 from upath import UPath
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.chunk import FBANK_FILTERS
+from avgaze.pipeline.chunk import FBANK_FILTERS, ChunkShape
 from avgaze.pipeline.corpus.columns import jpegs_of, to_numpy
 from avgaze.pipeline.corpus.manifest import Shard, Split, manifest_path
 from avgaze.pipeline.corpus.reader import Corpus, ReadError, as_read_error, open_corpus, reading_shard
 from avgaze.pipeline.crops import decode_jpeg
 
-# The columns that are too large to keep in memory: how Parquet stores each value, and a row's type and shape.
-_ARRAYS: dict[str, tuple[str, type, tuple[int, ...]]] = {
-    "audio": ("<i4", np.int16, (-1,)),
-    "fbank": ("<f4", np.float32, (-1, FBANK_FILTERS)),
-    "landmarks": ("<f4", np.float32, (-1,)),
-}
+# The columns that are too large to keep in memory: how Parquet stores each value, and a row's type.
+_ARRAYS = {"audio": ("<i4", np.int16), "fbank": ("<f4", np.float32), "landmarks": ("<f4", np.float32)}
 _LENGTH = struct.Struct("<I")  # precedes each JPEG in a Parquet page
 
 
@@ -81,10 +79,10 @@ class ChunkDataset(Dataset[dict[str, Any]]):
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         self._follow_corpus()
         try:
-            return [self._item(position) for position in self._positions(indices)]
+            return self._items(self._positions(indices))
         except ReadError:  # a takedown may have replaced the shard just now
             self._follow_corpus(force=True)
-            return [self._item(position) for position in self._positions(indices)]
+            return self._items(self._positions(indices))
 
     def _follow_corpus(self, force: bool = False) -> None:
         """Find where each chunk lies, if the corpus has had a commit since the last look."""
@@ -120,18 +118,25 @@ class ChunkDataset(Dataset[dict[str, Any]]):
             positions[lost] = np.flatnonzero(present)[positions[lost] % np.count_nonzero(present)]
         return positions.tolist()
 
-    def _item(self, position: int) -> dict[str, Any]:
-        item = {
-            name: torch.tensor(values[position]) if isinstance(values, np.ndarray) else values[position].as_py()
-            for name, values in self._small.items()
-        }
-        for column, name in enumerate(self._large):
-            item[name] = _decode(name, self._read_value(position, column))
-        if "landmarks" in item:
-            item["landmarks"] = item["landmarks"].reshape(self._corpus.snapshot.manifest.recipe.chunk_frames, -1, 3)
-        return {name: item[name] for name in self._columns}
+    def _items(self, positions: list[int]) -> list[dict[str, Any]]:
+        snapshot, columns = self._corpus.snapshot, dict[str, list[Any]]()
+        for name, values in self._small.items():
+            if isinstance(values, np.ndarray):
+                columns[name] = [torch.from_numpy(np.array(values[position])) for position in positions]
+            else:
+                columns[name] = [values[position].as_py() for position in positions]
+        with ExitStack() as stack:
 
-    def _read_value(self, position: int, column: int) -> bytes:
+            @functools.cache
+            def opened(path: str) -> IO[bytes]:
+                return stack.enter_context((snapshot.root / path).open("rb", cache_type="none"))
+
+            for column, name in enumerate(self._large):
+                stored = [self._read_value(position, column, opened) for position in positions]
+                columns[name] = list(map(torch.from_numpy, _decode(name, stored, snapshot.manifest.recipe.shape)))
+        return [{name: columns[name][at] for name in self._columns} for at in range(len(positions))]
+
+    def _read_value(self, position: int, column: int, opened: Callable[[str], IO[bytes]]) -> bytes:
         """Read one row's bytes of a large column.
 
         Parquet's readers take no less than a row group. But shards are not compressed, so the first read of a group
@@ -142,8 +147,8 @@ class ChunkDataset(Dataset[dict[str, Any]]):
         shard = self._shards[number]
 
         def fetch(start: int, length: int) -> bytes:
-            with as_read_error(snapshot), (snapshot.root / shard.path).open("rb", cache_type="none") as file:
-                file.seek(start)
+            with as_read_error(snapshot):
+                (file := opened(shard.path)).seek(start)
                 return file.read(length)
 
         offset, length, crc = spans[position].tolist()
@@ -165,7 +170,7 @@ class ChunkDataset(Dataset[dict[str, Any]]):
 def _encode(name: str, table: pa.Table) -> list[bytes]:
     """Return each row's value as Parquet's plain encoding stores it."""
     if name == "frames":
-        return [b"".join(_LENGTH.pack(len(jpeg)) + jpeg for jpeg in jpegs) for jpegs in jpegs_of(table)]
+        return [b"".join(part for one in jpegs for part in (_LENGTH.pack(len(one)), one)) for jpegs in jpegs_of(table)]
     return [row.tobytes() for row in to_numpy(table, name).astype(_ARRAYS[name][0])]
 
 
@@ -173,19 +178,26 @@ def _find_each(values: list[bytes], pages: bytes) -> list[int]:
     """Return the offset of each value, or -1 for one that is not stored whole."""
     offsets, start = [], 0
     for value in values:
-        offsets.append(offset := pages.find(value, start))
+        offsets.append(offset := start if pages.startswith(value, start) else pages.find(value, start))
         start = start if offset < 0 else offset + len(value)
     return offsets
 
 
-def _decode(name: str, value: bytes) -> Tensor:
+def _decode(name: str, values: list[bytes], shape: ChunkShape) -> list[NDArray[Any]]:
     if name != "frames":
-        stored_type, row_type, shape = _ARRAYS[name]
-        return torch.from_numpy(np.frombuffer(value, stored_type).astype(row_type).reshape(shape))
-    frames, stream = [], io.BytesIO(value)
+        stored_type, row_type = _ARRAYS[name]
+        axes = {"fbank": (-1, FBANK_FILTERS), "landmarks": (shape.frames, -1, 3)}.get(name, (-1,))
+        return [np.frombuffer(value, stored_type).astype(row_type).reshape(axes) for value in values]
+    # One allocation for the batch, which NumPy asks the system to back with huge pages.
+    clips = np.empty((len(values), shape.frames, 3, shape.crop_px, shape.crop_px), np.uint8)
     try:
-        while prefix := stream.read(_LENGTH.size):
-            frames.append(cv2.split(decode_jpeg(stream.read(*_LENGTH.unpack(prefix)))))
-        return torch.from_numpy(np.array(frames))
-    except ValueError as error:
+        for value, clip in zip(values, clips, strict=True):
+            stream = io.BytesIO(value)
+            for planes in clip:
+                image = decode_jpeg(stream.read(*_LENGTH.unpack(stream.read(_LENGTH.size))))
+                if image.shape[:2] != planes.shape[1:]:
+                    raise ValueError("not of the recipe's size")
+                cv2.split(image, list(planes))
+    except (ValueError, struct.error) as error:
         raise UserError("A shard holds a damaged frame. `avgaze verify` finds which.") from error
+    return list(clips)

@@ -84,7 +84,7 @@ def _drain(corpus: Snapshot, shards: Iterable[Shard]) -> Iterator[pa.Table]:
 
 def _write(corpus: Snapshot, search: int, tables: Iterable[pa.Table], places: Mapping[str, Place]) -> list[Shard]:
     writer = ShardWriter(Path(corpus.root.path), f"{STAGING}/{search}", corpus.manifest.number)
-    groups = {video_id: place.group_id for video_id, place in places.items()}
+    groups = {video_id: place.group_id for video_id, place in places.items() if place.group_id}
     try:
         for table in tables:
             rows = with_groups(table, groups)

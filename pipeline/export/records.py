@@ -64,6 +64,7 @@ def _one_of_each(records: Iterable[ClipRecord]) -> dict[str, ClipRecord]:
             other = chosen.get(key := f"{key}#{record.video_id}")
         if not other or _progress(record) > _progress(other):
             chosen[key] = record.model_copy(update={"key": key})
+        chosen[key].speaker = other.speaker if other and other.speaker else record.speaker
     return chosen
 
 

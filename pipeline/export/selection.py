@@ -72,7 +72,9 @@ def select_rows(sources: Sequence[Source], where: str | None, forgotten: Collect
                 selection.parts.append(Part(corpus.snapshot, part.shard, part.groups[kept], part.rows[kept]))
         selection.given.append(len(selection.chunks) - before)
         videos = {chunk.video_id for chunk in selection.chunks[before:]}
-        videos_by_bytes = {r.content: r.video_id for r in source.records if r.video_id in videos} | videos_by_bytes
+        videos_by_bytes = {
+            r.content + r.part: r.video_id for r in source.records if r.video_id in videos
+        } | videos_by_bytes
     for row in selection.chunks:  # it may fail the condition in one source and meet it in another
         selection.left_out.get(row.video_id, set()).discard(row.chunk_id)
     return selection
@@ -82,6 +84,6 @@ def _repeated_files(source: Source, videos_by_bytes: dict[str, str]) -> set[str 
     """The videos whose files have all been taken from an earlier source, where their names gave them another ID."""
     repeated, others = set(), set()
     for record in (record for record in source.records if record.chunks):
-        is_repeat = record.content and videos_by_bytes.get(record.content, record.video_id) != record.video_id
-        (repeated if is_repeat else others).add(record.video_id)
+        first = videos_by_bytes.get(record.content + record.part, record.video_id)
+        (repeated if record.content and first != record.video_id else others).add(record.video_id)
     return repeated - others

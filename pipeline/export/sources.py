@@ -24,7 +24,7 @@ class Source:
 
     corpus: Corpus
     records: list[ClipRecord]  # its ledger, and a `recovered` record for chunks that it does not count
-    groups: dict[str, str]  # by video
+    groups: dict[str, list[str]]  # by video; several if a table names speakers in it
     pins: Pins
     places: Places
 
@@ -35,15 +35,16 @@ def read_source(corpus: Corpus) -> Source:
     with as_read_error(snapshot):
         require_no_evident_damage(snapshot)
         records = list(read_ledger(snapshot).values())
-        groups, pins = video_groups(snapshot, records, shards), Pins(snapshot)
-        rows = read_columns(snapshot, shards, ["video_id", "source"])
+        single, pins = video_groups(snapshot, records, shards), Pins(snapshot)
+        rows = read_columns(snapshot, shards, ["video_id", "source", "group_id"])
+    groups = {video_id: [group_id] for video_id, group_id in single.items()}
     counted = Counter[str | None]()
     for record in records:
         counted[record.video_id] += record.chunks
-    # A published copy has no ledger.
-    parts = [("source", "first"), ("split", "first"), ("source", "count")]
+    parts = [("source", "first"), ("split", "first"), ("source", "count"), ("group_id", "distinct")]
     for video in rows.group_by("video_id", use_threads=False).aggregate(parts).to_pylist():
-        if (chunks := video["source_count"] - counted[video_id := video["video_id"]]) > 0:
+        groups.setdefault(video_id := video["video_id"], sorted(video["group_id_distinct"]))
+        if (chunks := video["source_count"] - counted[video_id]) > 0:  # a published copy has no ledger
             holder = {"key": recovered_key(video_id), "outcome": RECOVERED, "video_id": video_id, "chunks": chunks}
             holder |= {"source": video["source_first"], "split": video["split_first"]}
             records.append(ClipRecord(**holder, content=video_id if is_digest(video_id) else ""))

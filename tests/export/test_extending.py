@@ -51,3 +51,22 @@ def test_an_export_of_a_published_copy_meets_its_clips_again(sources, clips, bui
     avgaze.export(tmp_path / "copy", out := tmp_path / "out")
     build(out, *clips[:2])
     assert (errors(out), ids(out), outcomes(out)) == ([], ids(sources[0]), outcomes(sources[0]))
+
+
+@pytest.mark.parametrize("published", [False, True])
+def test_speakers_keep_their_names_and_share_a_split(clips, build, tmp_path, published):
+    tables = {
+        "talk": f"file,start,end,speaker,split\n{clips[0]},0,0.6,Ann,train\n{clips[0]},0.8,1.44,Bob,train\n",
+        "solo": f"file,speaker,split\n{clips[1]},ann,test\n",
+    }
+    for name, text in tables.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+        build(tmp_path / name, tmp_path / f"{name}.csv")
+        publish(open_corpus(tmp_path / name), str(tmp_path / f"{name}-copy"))
+    avgaze.export([tmp_path / (name + "-copy" * published) for name in tables], out := tmp_path / "out")
+    assert errors(out) == []
+    assert {(row["source"].rpartition("/")[2], row["group_id"], row["split"]) for row in rows(out)} == {
+        (clips[0].name, "Ann", "test"),
+        (clips[0].name, "Bob", "test"),
+        (clips[1].name, "Ann", "test"),
+    }

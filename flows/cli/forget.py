@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,7 +23,7 @@ Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 _NAMED = 20
 _OUT_OF_REACH = """\
 Out of reach, and for you to deal with:
-  published copies: run `avgaze publish` to each again, which removes the video there
+  published copies: run `avgaze publish` to each again, which removes it there
   checkpoints that were trained on it, such as those in {root}-runs: train again
   your own files: the build's inputs and --videos folder, backups, and reports that were saved elsewhere
   Prefect's records of runs, in which tasks are named after videos
@@ -32,12 +33,27 @@ Out of reach, and for you to deal with:
 def forget(
     corpus: Folder,
     videos: Annotated[
-        list[str], typer.Argument(help="IDs, URLs, paths, sources or chunk IDs. Put -- before one that starts with -.")
-    ],
+        list[str] | None,
+        typer.Argument(
+            help="Whole videos, by ID, URL, path, source or a chunk's ID. Put -- before one that starts with -."
+        ),
+    ] = None,
+    chunk: Annotated[
+        list[str] | None,
+        typer.Option(help="The ID of a chunk to delete, while the rest of its video stays. Repeatable."),
+    ] = None,
+    names_from: Annotated[
+        Path | None, typer.Option("--from", help="A file with more of both, as lines of `video NAME` or `chunk ID`.")
+    ] = None,
     yes: Yes = False,
 ) -> None:
-    """Delete videos from every version, report and kept download, and keep them out of later builds."""
+    """Delete videos or single chunks from every version and report, and keep them out of later builds."""
     from avgaze.pipeline.takedown.erase import forget_videos
+
+    listed = _read_names(names_from) if names_from else {"video": [], "chunk": []}
+    videos, chunks = [*(videos or ()), *listed["video"]], [*(chunk or ()), *listed["chunk"]]
+    if not videos and not chunks:
+        raise UserError("Name a video to forget, or a single chunk with --chunk.")
 
     def approve(deletion: "DeletionPlan", repair: "RepairPlan") -> None:
         if repair.steps:
@@ -50,16 +66,29 @@ def forget(
             )
             confirm("This cannot be undone.", yes)
 
-    done = forget_videos(corpus, videos, approve)
+    done = forget_videos(corpus, videos, approve, chunks)
     deletion = done.deletion
     for path in done.damaged_files:
         console.out.print(f"Deleted {path}, which may have held it.")
-    if len(deletion.unknown) < len(videos):
+    if chunks or len(deletion.unknown) < len(videos):
         console.out.print("\n  ".join([_OUT_OF_REACH.format(root=done.corpus.root), *_left_behind(deletion)]))
     console.out.print(_summary(deletion, f"{corpus} holds {done.corpus.manifest.version.chunks:,} chunks."))
     if done.undeleted:
         lines = [f"{error.filename}: {error.strerror}" for error in done.undeleted]
         raise UserError("\n  ".join(["These downloads could not be deleted. Mend that and run this again.", *lines]))
+
+
+def _read_names(path: Path) -> dict[str, list[str]]:
+    import webencodings
+
+    names: dict[str, list[str]] = {"video": [], "chunk": []}
+    text, _ = webencodings.decode(path.read_bytes(), "utf-8")  # in one reading, since it may be a pipe
+    for number, line in enumerate(text.split("\n"), 1):
+        if words := line.strip().split(maxsplit=1):
+            if len(words) < 2 or words[0] not in names:
+                raise UserError(f"Line {number} of {path} is neither `video NAME` nor `chunk ID`.")
+            names[words[0]].append(words[1])
+    return names
 
 
 def _left_behind(deletion: "DeletionPlan") -> Iterator[str]:
@@ -96,8 +125,7 @@ def _intentions(deletion: "DeletionPlan", manifest: Manifest, has_damaged_files:
             aside = sum(deletion.rows.get(shard.path, 0) for shard in version.shards if shard.set_aside)
             yield f"  {rows:,} chunks of {version.name}" + (f", {aside:,} of them set aside" if aside else "")
     if sources := [record.source for record in deletion.records]:
-        more = f" and {len(sources) - _NAMED:,} more" if len(sources) > _NAMED else ""
-        yield f"  the ledger's records of {', '.join(sources[:_NAMED])}{more}"
+        yield f"  the ledger's records of {_first_of(sources)}"
     if deletion.reports:
         yield f"  every report ({len(deletion.reports):,}), which `avgaze report` and `avgaze diff` can write again"
     if deletion.examples:
@@ -110,4 +138,8 @@ def _intentions(deletion: "DeletionPlan", manifest: Manifest, has_damaged_files:
     for video in deletion.unknown:
         yield f"The corpus has no record of {without_secrets(video, video)}: it was never built, or it is misspelt."
     if deletion.new_names:
-        yield f"Later builds will leave out: {', '.join(sorted(deletion.new_names))}"
+        yield f"Later builds will leave out: {_first_of(sorted(deletion.new_names))}"
+
+
+def _first_of(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)

@@ -1,1 +1,1 @@
-"""Removing videos from a corpus for good."""
+"""Removing videos and single chunks from a corpus for good."""

@@ -5,15 +5,18 @@ import pytest
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.ledger import ClipRecord
 from avgaze.pipeline.corpus.publish import publish
+from avgaze.pipeline.corpus.reader import Corpus
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.reports import save_report
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.corpus.writer import open_writer
 from avgaze.pipeline.quality.drift_sheet import write_drift_sheet
 from avgaze.pipeline.quality.report import write_report
+from avgaze.pipeline.repair.plan import plan_repair
 from avgaze.pipeline.takedown.erase import forget_videos
-from tests.corpora import build, outcomes, rows
-from tests.made_corpora import commit_version, video_rows
+from avgaze.pipeline.takedown.removed_chunks import RemovedChunks, StoredChunk, records_without
+from tests.corpora import avgaze, build, outcomes, rows
+from tests.made_corpora import commit_version, commit_without, video_rows
 from tests.relabel.stand_ins import errors, flip_gaze, forget, killed_at_each_step, manifest
 from tests.video_host import VideoHost
 
@@ -172,3 +175,77 @@ def test_a_reader_of_an_earlier_manifest_is_told_why_its_shard_is_gone(corpus, g
 def test_what_names_no_video_is_refused(built, text):
     with pytest.raises(UserError, match="is no video ID"):
         forget(built, text)
+
+
+def holding(folder, chunk):
+    return [path for path in folder.rglob("*") if path.is_file() and chunk["frames"][3]["bytes"] in path.read_bytes()]
+
+
+def test_a_single_chunk_leaves_every_version_and_copy_and_its_video_stays(corpus, built, teachers, grace, tmp_path):
+    bad, copy = grace[2], tmp_path / "copy"
+    publish(open_corpus(corpus), str(copy))
+    teachers.relabel(corpus, max_pose_std=0.2)
+    publish(open_corpus(corpus), str(copy))
+    write_report(open_corpus(corpus), video="grace.mp4")
+    backup, reader = shutil.copytree(corpus, tmp_path / "backup", symlinks=True), Corpus(open_corpus(corpus))
+    assert len(holding(copy, bad)) == 2
+
+    assert forget_videos(corpus, [], chunks=[bad["chunk_id"]]).deletion.chunks == 1
+    publish(open_corpus(corpus), str(copy))
+    rest = [row for row in rows(built) if row != bad]
+    for folder in (corpus, copy):
+        assert rows(folder) == rest and errors(folder) == [] and holding(folder, bad) == []
+    assert sorted(reader.read(["chunk_id"])[0].to_pylist()) == [row["chunk_id"] for row in rest]
+    funnel = manifest(corpus).funnel
+    assert (funnel.clips, funnel.windows_kept, funnel.windows_dropped["removed"]) == ({"done": 2}, len(rest), 1)
+    assert not list(corpus.glob("reports/*")) and plan_repair(corpus).steps == []
+    assert forget_videos(corpus, [], chunks=[bad["chunk_id"]]).deletion.is_empty
+    with pytest.raises(UserError, match="bring them back"):
+        publish(open_corpus(backup), str(copy))
+
+
+def test_a_pruned_version_that_holds_a_removed_chunk_is_withdrawn(corpus, teachers, grace, tmp_path):
+    publish(open_corpus(corpus), copy := str(tmp_path / "copy"))
+    teachers.relabel(corpus, max_pose_std=0.2)
+    commit_without(corpus, version="v0001")
+    assert publish(forget_videos(corpus, [], chunks=[grace[0]["chunk_id"]]).corpus, copy).withdrawn == ["v0001"]
+
+
+def test_a_kill_while_chunks_are_removed_leaves_a_sound_corpus(corpus, grace, others):
+    chunk_ids = [row["chunk_id"] for row in grace]
+    with killed_at_each_step(corpus) as copies:
+        forget_videos(corpus, [], chunks=chunk_ids)
+    assert {len(manifest(copy).forgotten) for copy in copies} == {0, len(grace)}
+    for copy in copies:
+        forget_videos(copy, [], chunks=chunk_ids)
+        assert rows(copy) == others and holding(copy, grace[0]) == []
+        assert manifest(copy).funnel == manifest(corpus).funnel
+    assert errors(corpus) == [] and manifest(corpus).funnel.clips == {"done": 1, "removed": 1}
+
+
+def test_the_command_takes_chunks_from_flags_and_a_file_and_refuses_a_slip(corpus, built, grace, tmp_path):
+    first, second = (row["chunk_id"] for row in grace[:2])
+    with pytest.raises(UserError, match="its whole video would go"):
+        forget_videos(corpus, [second], chunks=[first])
+    with pytest.raises(UserError, match="has no chunk"):
+        forget_videos(corpus, [], chunks=[first, f"{grace[0]['video_id']}_99999999_x00y00"])
+    (listed := tmp_path / "marks.txt").write_text(f"{second}\n")
+    assert "Line 1 of" in avgaze("forget", corpus, "--yes", "--from", listed, check=False).stderr
+    assert rows(corpus) == rows(built)
+    listed.write_text(f"chunk {second}\r\n\r\nvideo eileen.mp4\r\n", "utf-16")
+    avgaze("forget", corpus, "--yes", "--chunk", first, "--from", listed)
+    assert rows(corpus) == grace[2:]
+
+
+def test_a_removed_chunk_is_known_in_a_neighbouring_cell_and_in_a_file_that_grew():
+    covers = RemovedChunks(["video", "a_00000280_x16y15"]).covers
+    assert covers("a_00000280_x17y14", {}) and covers("grown_00000280_x16y15", {"grown": "a"})
+    assert not any(covers(one, {}) for one in ("a_00000280_x18y15", "a_00000560_x16y15", "b_00000280_x16y15"))
+
+
+@pytest.mark.parametrize("name", ["a:{}.000:{}.000:0.500:0.500", "path@{}.000-{}.000"])
+def test_a_removed_chunk_is_taken_from_the_row_of_the_list_or_table_that_gave_it(name):
+    keys = [name.format(start, start + 5) for start in (0, 10, 20)]
+    ledger = [ClipRecord(key=key, place=key, source="rows.csv", outcome="done", video_id="a", chunks=2) for key in keys]
+    changed = records_without(ledger, [StoredChunk("a_00011200_x16y15", "a", "a.mp4", 11.2)])
+    assert {key: (one.chunks, one.windows_dropped) for key, one in changed.items()} == {keys[1]: (1, {"removed": 1})}

@@ -1,12 +1,11 @@
 import re
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.examples import ClipExample, write_examples
@@ -15,13 +14,14 @@ from avgaze.pipeline.corpus.publish import publish
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.crops import encode_jpeg
 from avgaze.pipeline.quality.report import charts, write_report
+from avgaze.pipeline.quality.report import page as report_page
 from avgaze.pipeline.quality.report.funnel import window_stages
+from avgaze.pipeline.quality.report.limits import try_limits
 from avgaze.pipeline.quality.report.stats import corpus_stats
 from avgaze.pipeline.quality.report.warnings import quality_warnings
 from tests.made_corpora import commit_version, commit_without, video_rows
 
 HOSTILE = '"><img src=x onerror="window.hacked=1"></script>{{7*7}}&amp;' + "W" * 150
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def corpus(tmp_path_factory):
             key="2",
             source="shaky.mp4",
             outcome="unstable",
-            windows_dropped={"unstable": 9, "shot_cut": 1},
+            windows_dropped={"unstable": 9, "shot_cut": 1, "not_examined": 900},
             unstable_pose_std={12: 5, 25: 3, 100: 1},
         ),
     ]
@@ -54,53 +54,39 @@ def report(corpus):
     return write_report(corpus)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("no chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync", "--no-first-run"])
-
-
 @pytest.fixture
-def page(browser, report):
-    page, complaints, requests = browser.new_page(offline=True), [], []
-    expect.set_options(timeout=30_000)
-    page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
-    page.on("pageerror", complaints.append)
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(report.as_uri())
-    yield page
-    page.close()
-    assert not complaints
-    assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
+def page(visit, report):
+    return visit(report)
 
 
 def test_the_funnel_accounts_for_everything_and_texts_stay_text(page):
     rows = [" ".join(text.split()) for text in page.locator("#funnel .stage").all_inner_texts()]
     assert [(row.split()[0], int(row.split()[-2])) for row in rows] == [
         *[("done", 4), ("damaged", 1), ("unstable", 1)],
-        *[("chunks", 45), ("unstable", 9), ("set_aside", 2), ("shot_cut", 1)],
+        *[("chunks", 45), ("unstable", 9), ("set_aside", 2), ("shot_cut", 1), ("not_examined", 900)],
     ]
-    page.locator("summary", has_text="damaged").click()
-    assert page.locator("[open] li").inner_text() == f"{HOSTILE} <b>moov</b> atom not found"
-    assert page.evaluate("window.hacked") is None
+    assert [row.split()[-1] for row in rows[3:]] == ["79%", "16%", "4%", "2%", "–"]
+    page.get_by_role("link", name="damaged").click()
+    assert page.locator(".clip").inner_text() == f"{HOSTILE} damaged <b>moov</b> atom not found"
 
 
 def test_a_reason_shows_its_examples_and_a_chunk_its_scores(page):
     example = page.locator("[data-reason=shot_cut] figure")
     assert example.inner_text().split() == ["shaky.mp4", "1.40", "s"]
     assert example.locator("img").evaluate("image => image.naturalWidth") == 64
-    expect(page.locator("[data-chunk=long-37]").first).to_contain_text(
-        "confidence 0.10 gaze_confidence 0.05 av_score 0.50"
-    )
+    page.get_by_text("Least confident").click()
+    scores = page.locator("[data-chunk=long-37] figcaption").inner_text().splitlines()[-4:]
+    assert scores == ["confidence 0.10", "gaze_confidence 0.05", "av_score 0.50", "long-37"]
 
 
 @pytest.mark.parametrize("width", [360, 1280])
 def test_nothing_is_wider_than_the_screen(page, width):
     page.set_viewport_size({"width": width, "height": 800})
-    page.locator("summary", has_text="damaged").click()
     page.get_by_text("Most turned").click()
+    page.locator("#galleries .source").first.click()
+    page.locator("#found-videos .mark").last.click()
+    clipped = "all => all.filter(one => one.scrollWidth > one.clientWidth).length"
+    assert page.locator(".scroll, .video .source, #marks").evaluate_all(clipped) == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
@@ -135,11 +121,47 @@ def test_a_chunk_plays_its_own_sound_and_frames(page):
     expect(button.locator(".frame").nth(3)).to_have_class("frame shown")
 
 
-def test_the_slider_counts_dropped_windows_too(page):
-    expect(page.locator("output")).to_have_text("0.10 passes 47 of 56 windows.")
-    page.locator("#stability input").fill("13")
-    expect(page.locator("output")).to_have_text("0.13 passes 52 of 56 windows.")
+def try_limit(page, limit):
+    page.locator("#stability input").fill(str(round(100 * limit) - 1))
+    command = page.locator("#stability .command code")
+    return page.locator("#stability output").inner_text(), command.inner_text() if command.is_visible() else None
+
+
+def test_the_slider_gives_the_command_for_a_stricter_and_a_looser_limit(page, corpus):
+    expect(page.locator("#stability output")).to_have_text("0.1 keeps 45 of 45 chunks.")
+    assert try_limit(page, 0.1)[1] is None
+    assert try_limit(page, 0.05)[1] == f"avgaze relabel {corpus.root} --max-pose-std 0.05"
+    assert try_limit(page, 0.13) == (
+        "0.13 keeps 45 of 45 chunks. A build adds about 5.",
+        f"avgaze build INPUTS --out {corpus.root} --max-pose-std 0.13",
+    )
     expect(page.locator("#stability")).to_contain_text("estimate from optical flow")
+
+
+def test_limits_follow_quotas_and_do_not_count_dropped_windows_as_stored(corpus):
+    """The version's limit is 0.2 after a relabel, and its clips were built under 0.1."""
+    clip = {"source": "", "outcome": "done", "max_pose_std": 0.1, "unstable_pose_std": {8: 1, 15: 5, 25: 3}}
+    records = [
+        ClipRecord(key="file", video_id="a", chunks=20, **clip),
+        ClipRecord(key="row 1", video_id="b", host="h", chunks=4, **clip),
+        ClipRecord(key="row 2", video_id="b", host="h", chunks=4, **clip),
+    ]
+    kept, aside = np.array([0.02, 0.07, 0.15]), np.array([0.01, np.nan, 0.22])
+    found = {one[0]: one[1:] for one in try_limits(corpus.manifest, 0.2, kept, aside, records, 40)}
+    assert [found[limit] for limit in (0.05, 0.1, 0.2, 0.3)] == [(1, 0, 0), (2, 0, 0), (3, 0, 6 + 2), (3, 1, 9 + 2)]
+
+
+def test_after_back_the_controls_agree_with_what_is_shown(page, tmp_path):
+    random = page.locator("#galleries .tile").first.get_attribute("data-chunk")
+    page.get_by_text("Least confident").click()
+    try_limit(page, 0.13)
+    (other := tmp_path / "other.html").write_text("")
+    page.goto(other.as_uri())
+    page.go_back()
+    first = {"Random": random, "Least confident": "long-37"}[page.locator(".tabs :checked").input_value()]
+    expect(page.locator("#galleries .tile").first).to_have_attribute("data-chunk", first)
+    limit = (int(page.locator("#stability input").input_value()) + 1) / 100
+    expect(page.locator("#stability output")).to_contain_text(f"{limit} keeps")
 
 
 def test_the_page_warns_and_shows_the_reupload(page):
@@ -153,7 +175,7 @@ def test_the_page_warns_and_shows_the_reupload(page):
     assert page.locator("#reuploads img").evaluate_all("all => all.map(one => one.naturalWidth)") == [256, 256]
 
 
-def test_a_sound_corpus_has_no_warnings_and_each_fault_has_its_own(tmp_path):
+def test_a_sound_corpus_has_no_warnings_and_each_fault_has_its_own(tmp_path, monkeypatch):
     splits = ["train"] * 18 + ["validation", "test"]
     corpus = commit_version(tmp_path, [(s, video_rows(str(n), 2, angles=(0, 3 * n, 0))) for n, s in enumerate(splits)])
     version = corpus.manifest.version
@@ -163,6 +185,8 @@ def test_a_sound_corpus_has_no_warnings_and_each_fault_has_its_own(tmp_path):
         return [caution.finding for caution in quality_warnings(version, replace(stats, **changes), [])]
 
     assert findings() == []
+    monkeypatch.setattr(report_page, "find_reuploads", lambda *_: [])  # these videos all show one face
+    assert "No warnings." in write_report(corpus).read_text("utf-8")
     assert findings(gaze_measured=np.arange(40) < 10) == ["In 75% of the chunks, gaze is only the head's direction."]
     assert findings(video_ids=["x"] * 12 + [str(n) for n in range(28)]) == ["One video gives 30% of the chunks."]
 

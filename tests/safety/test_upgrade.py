@@ -76,7 +76,7 @@ def test_reading_format_1_gives_the_new_columns_and_writes_nothing(old, tmp_path
     where = f"group_id = '{ids['a_talk.mp4']}' AND gaze_confidence IS NULL AND abs(head_yaw_deg) < 90"
     assert len(corpus.read(["gaze_confidence"], where=where)) == 4
     assert len(corpus.read(NEW_COLUMNS, where="false")) == 0
-    assert "gaze_confidence –" in write_report(corpus.snapshot, out=tmp_path).read_text()
+    assert '"gaze_confidence":[null,' in write_report(corpus.snapshot, out=tmp_path).read_text()
     publish(corpus.snapshot, url := f"memory://{tmp_path.name}")
     copy = avgaze.open_corpus(url)
     assert copy.read(NEW_COLUMNS[1:]) == corpus.read(NEW_COLUMNS[1:]) and not copy.read()["group_id"].null_count

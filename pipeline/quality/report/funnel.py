@@ -8,11 +8,9 @@ from typing import NamedTuple
 from avgaze.pipeline.corpus.examples import choose_examples, read_examples
 from avgaze.pipeline.corpus.ledger import DONE, ClipRecord
 from avgaze.pipeline.corpus.manifest import Version
-from avgaze.pipeline.corpus.outcomes import OUTCOMES
+from avgaze.pipeline.corpus.outcomes import NOT_EXAMINED, OUTCOMES
 from avgaze.pipeline.corpus.snapshot import Snapshot
 
-_EXAMPLES = 20
-_DETAIL_LETTERS = 400
 _OF_A_VERSION = {
     "chunks": "in the three splits",
     "set_aside": "stored, but rejected by this version's labels",
@@ -36,23 +34,23 @@ class Stage(NamedTuple):
     name: str
     amount: int
     kept: bool = False
-    examples: Sequence[tuple[str, str]] = ()  # a clip, and what is known of its error
     pictures: Sequence[DroppedWindow] = ()
 
     @property
     def meaning(self) -> str:
         return (OUTCOMES | _OF_A_VERSION).get(self.name, "")
 
+    @property
+    def was_examined(self) -> bool:
+        """Whether the footage was read. What was not is neither good nor bad, so it has no part in any share."""
+        return self.name not in (NOT_EXAMINED, "not_needed")
 
-def clip_stages(corpus: Snapshot, records: Mapping[str, ClipRecord]) -> list[Stage]:
-    """Count the clips by outcome, with examples of each failure. `done` comes first, then the commonest."""
-    examples: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for record in records.values():
-        if len(examples[record.outcome]) < _EXAMPLES:
-            examples[record.outcome].append((record.source, record.detail[:_DETAIL_LETTERS]))
+
+def clip_stages(corpus: Snapshot) -> list[Stage]:
+    """Count the clips by outcome. `done` comes first, then the commonest."""
     clips = Counter(corpus.manifest.funnel.clips)
     kept = Stage(DONE, clips.pop(DONE, 0), kept=True)
-    return [kept, *(Stage(outcome, count, examples=examples[outcome]) for outcome, count in clips.most_common())]
+    return _unexamined_last([kept, *(Stage(outcome, count) for outcome, count in clips.most_common())])
 
 
 def window_stages(corpus: Snapshot, version: Version, records: Mapping[str, ClipRecord]) -> list[Stage]:
@@ -68,4 +66,8 @@ def window_stages(corpus: Snapshot, version: Version, records: Mapping[str, Clip
         jpeg = base64.b64encode(one.jpeg).decode()
         pictures[one.reason].append(DroppedWindow(records[one.key].source, one.video_id, one.start_seconds, jpeg))
     dropped = (Stage(reason, count, pictures=pictures[reason]) for reason, count in (+lost).most_common())
-    return [Stage("chunks", version.chunks, kept=True), *dropped]
+    return _unexamined_last([Stage("chunks", version.chunks, kept=True), *dropped])
+
+
+def _unexamined_last(stages: list[Stage]) -> list[Stage]:
+    return sorted(stages, key=lambda stage: not stage.was_examined)

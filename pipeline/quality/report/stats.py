@@ -17,7 +17,7 @@ from avgaze.pipeline.corpus.snapshot import Snapshot
 TURNED_YAW_DEG = 30
 
 _COLUMNS = [
-    *("chunk_id", "video_id", "source", "crop_box", "av_score"),
+    *("chunk_id", "video_id", "source", "start_seconds", "crop_box", "av_score"),
     *("head_pose", "gaze", "gaze_measured", "confidence", "gaze_confidence", "pose_std"),
 ]
 
@@ -40,6 +40,7 @@ class CorpusStats:
     chunk_ids: list[str]
     video_ids: list[str]
     sources: list[str]
+    start_seconds: Floats
     head_deg: Floats  # pitch, yaw, roll
     gaze_deg: Floats  # pitch, yaw
     gaze_measured: NDArray[np.bool_]
@@ -80,6 +81,7 @@ def corpus_stats(corpus: Snapshot, version: Version) -> CorpusStats:
         chunk_ids=table["chunk_id"].to_pylist(),
         video_ids=table["video_id"].to_pylist(),
         sources=table["source"].to_pylist(),
+        start_seconds=to_numpy(table, "start_seconds"),
         head_deg=head_angles_deg(middle_of(table, "head_pose")),
         gaze_deg=gaze_angles_deg(middle_of(table, "gaze")),
         gaze_measured=middle_of(table, "gaze_measured"),

@@ -6,20 +6,26 @@ Needs 600 kB of temporary disk a chunk.
 """
 
 import argparse
+import functools
 import os
+import pickle
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import pyarrow as pa
 
+from avgaze.flows.settings import Settings
 from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.loading import fingerprints
+from avgaze.pipeline.corpus.columns import labels_of
 from avgaze.pipeline.corpus.splits import split_of
 from avgaze.pipeline.corpus.writer import open_writer
+from avgaze.pipeline.relabel.run import relabel_corpus
 from tests.made_corpora import commit_version, video_rows
 
 CHUNKS_A_VIDEO = 10
@@ -46,6 +52,25 @@ def generate(chunks: int, root: Path) -> None:
         writer.commit(manifest)
 
 
+class InstantGpu:
+    """An executor that answers at once, so that only the driver's work is left. Jobs and answers are still pickled."""
+
+    workers, processes_per_device = 16, 12
+    label_devices = ["cuda:0"] * processes_per_device
+
+    def run_labelers(self, function, job):
+        pickle.dumps((function, job))
+        return pickle.loads(_pickled_answer(len(job.jpegs)))
+
+    def close(self) -> None:
+        pass
+
+
+@functools.cache
+def _pickled_answer(chunks: int) -> bytes:
+    return pickle.dumps((labels_of(video_rows("", chunks)), []))
+
+
 def measure(chunks: int, folder: Path) -> None:
     generate(chunks, root := folder / "corpus")
     start = time.process_time()
@@ -60,6 +85,11 @@ def measure(chunks: int, folder: Path) -> None:
             sys.exit(f"avgaze {command} failed")
         seconds = usage.ru_utime + usage.ru_stime
         print(f"  {title}: {seconds:.1f} s, {seconds / copy_seconds:.1f} copies, {usage.ru_maxrss / 1024:.0f} MB")
+    start = time.process_time()
+    relabel_corpus(root, Settings(force=True), open_executor=lambda _: nullcontext(InstantGpu()))
+    print(
+        f"  the driver of a GPU's labelling processes: {(time.process_time() - start) / chunks * 1000:.2f} ms a chunk"
+    )
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def main() -> None:
                     return Fan(network).locate([crop] * count, [face.region()] * count)
                 case "head_pose":
                     return Img2Pose(network, {}).estimate([crop] * count, [face] * count)
-            # The network alone: cutting its patch is timed apart.
+            # The network and its warp: the work on the CPU is timed apart.
             return network(patches * count)
 
         label(1)
@@ -75,7 +75,7 @@ def main() -> None:
     gaze = NormalisedGaze(lambda samples: patches.extend(samples) or [np.zeros(2)] * len(samples), embedded.gaze)
     start = time.process_time()
     gaze.estimate([crop] * 112, [face] * 112, pose.repeat(112, 0))
-    print(f"{'gaze patch and open eyes, on the CPU':42}{(time.process_time() - start) / 112 * 1000:9.1f} ms")
+    print(f"{'the face fit and open eyes, on the CPU':42}{(time.process_time() - start) / 112 * 1000:9.1f} ms")
     del patches[1:]
 
     seconds = {}

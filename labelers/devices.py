@@ -12,6 +12,9 @@ from avgaze.labelers.errors import UserError
 logger = logging.getLogger(__name__)
 
 _DEVICE_FILES = Path("/dev")
+_CONTAINER_MEMORY_FILE = Path("/sys/fs/cgroup/memory.max")
+_GPU_OVERHEAD_BYTES = 1.5e9  # of a process, beyond what its networks' first batches took: CUDA's own, and the crops
+_HOST_OVERHEAD_BYTES = 0.5e9  # the crops and their JPEGs
 
 
 def devices(wanted: str) -> list[str]:
@@ -28,6 +31,31 @@ def devices(wanted: str) -> list[str]:
     if gpus:
         raise UserError(f"--device {wanted}: there is no such GPU. Choose from {', '.join(gpus)}.")
     raise UserError(f"--device {wanted}: {why_none}. --device cpu works, slowly.")
+
+
+def room_for_copies(device: str, gpus: int) -> int:
+    """Count how many more processes like this one, which has run its networks, fit on each of so many devices.
+
+    Together they may take half of the machine's memory.
+    """
+    import resource  # not on Windows, which can still read a corpus
+
+    own_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 + _HOST_OVERHEAD_BYTES
+    room = _memory_bytes() / 2 / gpus / own_bytes - 1
+    if device != "cpu":
+        import torch
+
+        free_bytes = torch.cuda.mem_get_info(device)[0] - _GPU_OVERHEAD_BYTES
+        room = min(room, free_bytes / (torch.cuda.max_memory_reserved(device) + _GPU_OVERHEAD_BYTES))
+    return max(int(room), 0)
+
+
+def _memory_bytes() -> int:
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    try:
+        return min(installed, int(_CONTAINER_MEMORY_FILE.read_text()))
+    except (OSError, ValueError):  # there is no limit
+        return installed
 
 
 def _usable_gpus() -> tuple[list[str], str]:

@@ -31,6 +31,14 @@ _DOUBTFUL = 0.999
 _SURE = 0.99999
 _MOST_ERROR_WITHOUT_LANDMARKS_DEG = 10
 _PROFILE_DEG = (45, 105)  # a face that is lost at a smaller turn is covered; at a larger one it is out of sight
+# For each of the 68 landmarks, the one that takes its place in a mirror.
+_TWINS = [
+    *range(16, -1, -1),  # jaw
+    *range(26, 16, -1),  # brows
+    *(27, 28, 29, 30, 35, 34, 33, 32, 31),  # nose
+    *(45, 44, 43, 42, 47, 46, 39, 38, 37, 36, 41, 40),  # eyes
+    *(54, 53, 52, 51, 50, 49, 48, 59, 58, 57, 56, 55, 64, 63, 62, 61, 60, 67, 66, 65),  # lips
+]
 
 
 def refine_landmarks(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
@@ -58,10 +66,23 @@ def search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Re
     return faces
 
 
-def find_landmarks(labelers: Labelers, clips: Sequence[Clip]) -> list[list[Face]]:
-    """Locate the face in every frame of each clip."""
+def find_anchors(labelers: Labelers, clips: Sequence[Clip]) -> list[Face]:
+    """Locate the face in each clip's middle frame, from the crop's rule alone. A guide does it wherever it can."""
     crops = middles(clips)
-    anchors = search(labelers.landmarks, crops, [cropped_region(len(crop)) for crop in crops])
+    regions = [cropped_region(len(crop)) for crop in crops]
+    anchors = search(labelers.guide or labelers.landmarks, crops, regions)
+    lost = [i for i, face in enumerate(anchors) if labelers.guide and not face.found]
+    found = refine_landmarks(labelers.landmarks, [crops[i] for i in lost], [regions[i] for i in lost])
+    for i, face in zip(lost, found, strict=True):
+        anchors[i] = face
+    return anchors
+
+
+def find_landmarks(
+    labelers: Labelers, clips: Sequence[Clip], anchors: Sequence[Face] | None = None
+) -> list[list[Face]]:
+    """Locate the face in every frame of each clip. Give the result of `find_anchors` if it is at hand."""
+    anchors = find_anchors(labelers, clips) if anchors is None else anchors
     # All frames start from one region, so that the differences between them are the head's own.
     regions = [region for clip, face in zip(clips, anchors, strict=True) for region in [face.region()] * len(clip)]
     faces = refine_landmarks(labelers.landmarks, flatten(clips), regions)
@@ -70,6 +91,17 @@ def find_landmarks(labelers: Labelers, clips: Sequence[Clip]) -> list[list[Face]
 
 def find_head_pose(labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]]) -> list[Floats]:
     """Estimate head pose: frames × 6 for each clip, unsmoothed, and NaN where the labeler saw no face."""
+    if labelers.pose_first:
+        return find_head_pose_first(labelers, clips, find_anchors(labelers, clips))
+    return _estimate_head_pose(labelers, clips, faces)
+
+
+def find_head_pose_first(labelers: Labelers, clips: Sequence[Clip], anchors: Sequence[Face]) -> list[Floats]:
+    """Give the answer of `find_head_pose` before there are landmarks, for labelers that have `pose_first`."""
+    return _estimate_head_pose(labelers, clips, [[face] * len(clip) for clip, face in zip(clips, anchors, strict=True)])
+
+
+def _estimate_head_pose(labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]]) -> list[Floats]:
     crops, seen = flatten(clips), flatten(faces)
     poses = np.full((len(crops), 6), np.nan)
     needs_no_points = isinstance(labelers.head_pose, SelfRatingHeadPoseEstimator)
@@ -128,8 +160,10 @@ def _error_by_mirror_deg(labelers: Labelers, crops: Sequence[Image], seen: Seque
 def locate_in_mirror(
     labelers: Labelers, crops: Sequence[Image], faces: Sequence[Face]
 ) -> tuple[Sequence[Image], list[Face]]:
-    """Flip the crops left to right, and locate their faces again."""
+    """Flip the crops left to right, and locate their faces again. A costly landmarker's are only reflected."""
     mirrors = [cv2.flip(crop, 1).astype(np.uint8, copy=False) for crop in crops]
+    if labelers.guide:
+        return mirrors, [_reflected(face, len(crop)) for crop, face in zip(crops, faces, strict=True)]
     regions = [_mirrored(face.region(), len(crop)) for crop, face in zip(crops, faces, strict=True)]
     return mirrors, labelers.landmarks.locate(mirrors, regions)
 
@@ -142,6 +176,12 @@ def cropped_region(side_px: int) -> Region:
 def _mirrored(region: Region, width_px: int) -> Region:
     x0, y0, x1, y1 = region.box_px
     return replace(region, box_px=(width_px - x1, y0, width_px - x0, y1), roll_rad=-region.roll_rad)
+
+
+def _reflected(face: Face, width_px: int) -> Face:
+    points = face.points_px[_TWINS]
+    points[:, 0] = width_px - points[:, 0]
+    return Face(points, face.presence)
 
 
 def _moved(before: Region, after: Region) -> bool:
@@ -162,6 +202,6 @@ def flatten(nested: Sequence[Sequence[T]]) -> list[T]:
     return list(itertools.chain.from_iterable(nested))
 
 
-def spans_of(clips: Sequence[Clip]) -> list[slice]:
+def spans_of(clips: Sequence[Sequence[object]]) -> list[slice]:
     """Return where each clip lies in a flattened batch."""
     return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(map(len, clips), initial=0))]

@@ -1,11 +1,12 @@
 """From a choice of labelers to its devices, its fingerprints and its loaded models."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from avgaze.labelers.accurate.weights import ACCURATE
-from avgaze.labelers.choice import Fingerprint, LabelerChoice, flag_of
+from avgaze.labelers.choice import PRESETS, Fingerprint, LabelerChoice, flag_of
 from avgaze.labelers.devices import devices
 from avgaze.labelers.embedded.weights import EMBEDDED
 from avgaze.labelers.errors import UserError, user_code
@@ -15,6 +16,8 @@ from avgaze.labelers.paper.weights import TEACHERS
 from avgaze.labelers.registry import BUILT_IN, Entry, entries, needs_label_process
 from avgaze.labelers.roles import Labelers
 from avgaze.labelers.weights import sha256_of
+
+_GUIDE = BUILT_IN[PRESETS["embedded"].landmarks]
 
 
 @opencv_explained()
@@ -44,7 +47,14 @@ def load_labelers(choice: LabelerChoice, weights_dir: Path | None, device: str) 
     chosen = _installed(choice)
     on_gpu = [entry for entry in chosen if entry.uses_gpu()]
     device = _devices_for(on_gpu, device)[0] if on_gpu else "cpu"
-    return Labelers(**{one.role: _create(one, weights_dir, device if one in on_gpu else "cpu") for one in chosen})
+    labelers = Labelers(**{one.role: _create(one, weights_dir, device if one in on_gpu else "cpu") for one in chosen})
+    if choice.landmarks not in TEACHERS:
+        return labelers
+    from avgaze.labelers.paper.networks.pixels import decoder_on
+
+    # Decoders differ in their rounding. The choice rests on the first role alone, so a relabel of later roles agrees.
+    guide = _create(_GUIDE, weights_dir, "cpu")
+    return replace(labelers, guide=guide, pose_first=choice.head_pose in TEACHERS, decode=decoder_on(device))
 
 
 def _installed(choice: LabelerChoice) -> list[Entry]:
@@ -52,7 +62,11 @@ def _installed(choice: LabelerChoice) -> list[Entry]:
     chosen = entries(choice)
     for name in (entry.name for entry in chosen):
         if name in TEACHERS:
-            _require(name, "paper", ["torch", "torchvision", "safetensors", "huggingface_hub", TEACHERS[name].package])
+            _require(
+                name,
+                "paper",
+                ["torch", "torchvision", "safetensors", "huggingface_hub", "skimage", TEACHERS[name].package],
+            )
         elif name in ACCURATE:
             _require(name, "accurate", ["openvino"])
     return chosen
@@ -103,6 +117,8 @@ def _fingerprint(entry: Entry, weights_dir: Path | None) -> Fingerprint:
     if entry.name == "img2pose":
         pose_units(files)  # a wrong file fails now, not in a worker
         settings |= AFLW2000_SEARCH._asdict()
+    elif entry.role == "landmarks" and entry.name in TEACHERS:
+        settings["guide_revision"] = _GUIDE.load_class().revision
     elif entry.role == "gaze" and entry.name in TEACHERS:
         settings["open_eyes_revision"] = BUILT_IN["iris"].load_class().revision
     return Fingerprint(

@@ -173,6 +173,11 @@ def needs_label_process(choice: LabelerChoice) -> bool:
     return any(entry.uses_gpu() for entry in entries(choice) if entry.role != "detector")
 
 
+def can_share_gpu(choice: LabelerChoice) -> bool:
+    """Whether several labelling processes may share a GPU. A user's labeler may count on having it alone."""
+    return all(entry.name in TEACHERS for entry in entries(choice) if entry.role != "detector" and entry.uses_gpu())
+
+
 def _add_current_folder(package: str) -> None:
     """Let a command import from the current folder, as `python -m` would. Spawned workers inherit `sys.path`.
 

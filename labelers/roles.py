@@ -4,7 +4,7 @@ Head pose and gaze are in the crop's camera: x right, y down, z away, focal leng
 principal point at the centre.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -54,9 +54,12 @@ class GazeEstimator(Protocol):
 
 @dataclass(frozen=True)
 class Labelers:
-    """A loaded labeler for each role."""
+    """A loaded labeler for each role, and what spares a costly landmarker some of its passes."""
 
     detector: Detector
     landmarks: Landmarker
     head_pose: HeadPoseEstimator
     gaze: GazeEstimator
+    guide: Landmarker | None = None  # a cheap landmarker that says where to look; `landmarks` then has just 68 points
+    pose_first: bool = False  # head pose needs only the face that the guide found
+    decode: Callable[[Sequence[bytes]], list[Image]] | None = None  # decodes JPEGs on the labelers' device

@@ -10,5 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import numpy as np
 
-Sample = tuple["np.ndarray", ...]  # a network's arguments for one image
+# An image, and what else its network needs: for img2pose the face's box, and for FAN and gaze the 3 × 3 warp from the
+# patch to the image, in continuous pixel coordinates.
+Sample = tuple["np.ndarray", ...]
 Network = Callable[[Sequence[Sample]], list["np.ndarray"]]  # one answer a sample

@@ -9,7 +9,7 @@ from avgaze.labelers.faces import Face, Floats, Image
 from avgaze.labelers.gaze import GazeReading, ReadingGazeEstimator
 from avgaze.labelers.geometry import camera_matrix, degrees_between, head_direction, rotation_matrix
 from avgaze.labelers.paper import Network
-from avgaze.labelers.paper.normalisation import LANDMARKS, fit_face, gaze_in_camera, normalised_patch, virtual_cameras
+from avgaze.labelers.paper.normalisation import LANDMARKS, fit_face, gaze_in_camera, patch_to_crop, virtual_cameras
 
 _MAX_HEAD_TURN_DEG = 80  # away from the lens; ETH-XGaze has no faces beyond it
 
@@ -17,11 +17,11 @@ _MAX_HEAD_TURN_DEG = 80  # away from the lens; ETH-XGaze has no faces beyond it
 class NormalisedGaze(ReadingGazeEstimator):
     """A gaze labeler around a network that takes ETH-XGaze's patches."""
 
-    revision = 1
+    revision = 2
 
     def __init__(self, network: Network, eyes: ReadingGazeEstimator) -> None:
         """These networks answer for shut eyes too, so `eyes` is asked where and how well they can be seen."""
-        self._network = network
+        self.network = network
         self._eyes = eyes
 
     def read(self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats) -> GazeReading:
@@ -38,6 +38,6 @@ class NormalisedGaze(ReadingGazeEstimator):
         facing = (centres[:, 2] > 0) & (degrees_between(rotations[..., 2], centres) <= _MAX_HEAD_TURN_DEG)
         rows = list(compress(rows, facing))
         turns, warps = virtual_cameras(cameras[facing], rotations[facing], centres[facing])
-        angles = self._network([(normalised_patch(crops[i], warp),) for i, warp in zip(rows, warps, strict=True)])
+        angles = self.network([(crops[i], warp) for i, warp in zip(rows, patch_to_crop(warps), strict=True)])
         gaze[rows], measured[rows] = gaze_in_camera(np.array(angles, float).reshape(-1, 2), turns), True
         return eyes._replace(gaze=gaze, measured=measured)

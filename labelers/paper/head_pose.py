@@ -28,12 +28,12 @@ class Img2Pose:
     revision = 1
 
     def __init__(self, network: Network, files: Files) -> None:
-        self._network = network
+        self.network = network
         self._mean, self._deviation = pose_units(files)
 
     def estimate(self, crops: Sequence[Image], faces: Sequence[Face]) -> Floats:
         """Estimate each head's pose from the best proposal that lies on its face."""
-        answers = self._network([(crop, _trained_box(face)) for crop, face in zip(crops, faces, strict=True)])
+        answers = self.network([(crop, _trained_box(face)) for crop, face in zip(crops, faces, strict=True)])
         raw, proposals_px, sizes_px = np.split(np.array(answers, float).reshape(-1, 12), [6, 10], axis=1)
         return pose_in_image(raw * self._deviation + self._mean, proposals_px, sizes_px)
 

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from avgaze.labelers.faces import Face, Floats, Image, Region
-from avgaze.labelers.paper import Network
+from avgaze.labelers.paper import Network, Sample
 from avgaze.labelers.patches import cut_patch, patch_to_image
 
-_PATCH_PX = 256
+PATCH_PX = 256
+_MAX_WARP_STEP = 1.5  # image pixels to a patch pixel; past this, the device's bilinear warp would alias
 _PATCH_SIDE = 200 / 195  # × the box's width + height
 _PATCH_RISE = 0.12  # × the box's height
 _SURE_PEAK = 0.8  # the mean height of the heat maps' peaks at which presence is 1
@@ -23,23 +24,30 @@ _JAW_POINTS = 17  # their peaks are broad even on a clear face
 class Fan:
     """The FAN landmarker, around its network."""
 
-    revision = 1
+    revision = 2
 
     def __init__(self, network: Network) -> None:
-        self._network = network
+        self.network = network
 
     def locate(self, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
         """Locate 68 points, with no depth, in each image's region."""
         to_images = [_patch(region) for region in regions]
-        patches = [(cut_patch(image, to_image, _PATCH_PX),) for image, to_image in zip(images, to_images, strict=True)]
-        return [_face(*answer) for answer in zip(self._network(patches), to_images, strict=True)]
+        samples = list(map(_sample, images, to_images))
+        return [_face(*answer) for answer in zip(self.network(samples), to_images, strict=True)]
+
+
+def _sample(image: Image, to_image: Floats) -> Sample:
+    """A stored crop is warped on the device. Other pictures are cut here: they differ in size, and batches cannot."""
+    if image.shape[0] == image.shape[1] and math.hypot(*to_image[:, 0]) <= _MAX_WARP_STEP:
+        return image, np.vstack([to_image, (0, 0, 1)]).astype(np.float32)
+    return cut_patch(image, to_image, PATCH_PX), np.eye(3, dtype=np.float32)
 
 
 def _patch(region: Region) -> Floats:
     x0, y0, x1, y1 = region.box_px
     (x, y), rise, roll = region.centre_px, _PATCH_RISE * (y1 - y0), region.roll_rad
     side = max(_PATCH_SIDE * (x1 - x0 + y1 - y0), 1.0)
-    return patch_to_image(x + math.sin(roll) * rise, y - math.cos(roll) * rise, side, roll, _PATCH_PX)
+    return patch_to_image(x + math.sin(roll) * rise, y - math.cos(roll) * rise, side, roll, PATCH_PX)
 
 
 def _face(peaks: Floats, to_image: Floats) -> Face:

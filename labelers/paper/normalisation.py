@@ -3,10 +3,9 @@
 Pixel coordinates here are OpenCV's, which count from the centre of the first pixel. Functions take N faces.
 """
 
-import cv2
 import numpy as np
 
-from avgaze.labelers.faces import EYE_CORNERS, Floats, Image
+from avgaze.labelers.faces import EYE_CORNERS, Floats
 from avgaze.labelers.geometry import gaze_from_angles, rotation_matrix, rotation_vector, unit
 
 LANDMARKS = [*EYE_CORNERS, 31, 35]  # and the wings of the nose
@@ -70,9 +69,10 @@ def virtual_cameras(cameras: Floats, rotations: Floats, centres_mm: Floats) -> t
     return turns, _VIRTUAL_CAMERA @ scaled @ np.linalg.inv(cameras)
 
 
-def normalised_patch(image: Image, warp: Floats) -> Image:
-    """Warp an image into the patch that the virtual camera sees."""
-    return cv2.warpPerspective(image, warp, (PATCH_PX, PATCH_PX)).astype(np.uint8, copy=False)
+def patch_to_crop(warps: Floats) -> Floats:
+    """Invert the warps of `virtual_cameras`, and put them in continuous pixel coordinates, as a network takes them."""
+    to_opencv = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
+    return (np.linalg.inv(warps @ to_opencv) @ to_opencv).astype(np.float32)
 
 
 def gaze_in_camera(pitch_yaw_rad: Floats, turns: Floats) -> Floats:

@@ -40,7 +40,7 @@ class Models:
     """The models that one process holds for its jobs."""
 
     def __init__(self, setup: WorkerSetup, device: str = "cpu") -> None:
-        self._setup, self._device = setup, device
+        self._setup, self.device = setup, device
 
     @classmethod
     def load(cls, setup: WorkerSetup, role: str) -> "Models":
@@ -64,7 +64,7 @@ class Models:
     def labelers(self) -> "Labelers":
         """The chosen landmarks, head pose and gaze, which label stored crops and need no detector."""
         choice = self._setup.choice.model_copy(update={"detector": PRESETS["embedded"].detector})
-        return self._load(choice, self._device)
+        return self._load(choice, self.device)
 
     def _load(self, choice: LabelerChoice, device: str) -> "Labelers":
         from avgaze.labelers.loading import load_labelers
@@ -80,7 +80,8 @@ class Executor(Protocol):
     """
 
     workers: int
-    label_devices: list[str]  # one labelling process each; none if the labelers run inside the workers
+    label_devices: list[str]  # that of each labelling process; none if the labelers run inside the workers
+    processes_per_device: int  # several, so that their work on the CPU does not leave a GPU idle
 
     def run(self, function: Callable[[Job, Models, Heartbeat], Result], job: Job) -> Result:
         """Run a job in a CPU worker."""

@@ -1,4 +1,4 @@
-"""The executor on this machine: worker processes, and one labelling process a device.
+"""The executor on this machine: worker processes, and labelling processes on each device.
 
 A crash or a hang costs one job, and no process outlives its parent.
 """
@@ -11,22 +11,25 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
 import loky
 
+from avgaze.labelers.devices import room_for_copies
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.execution import worker
-from avgaze.pipeline.execution.executor import LABELLING_STALL_SECONDS, WORKER, Stopped, WorkerSetup
+from avgaze.pipeline.execution.executor import LABELLING_STALL_SECONDS, WORKER, Heartbeat, Models, Stopped, WorkerSetup
 from avgaze.pipeline.sources.clips import ClipError
 
 logger = logging.getLogger(__name__)
 
 _START = f"import sys; sys.path[:] = sys.argv[2:]; from {worker.__name__} import main; main(int(sys.argv[1]))"
 _START_SECONDS = 600
+_LABELLING_SHARE = 0.75  # of the cores; the driver reads and writes the shards on the rest
+_MOST_PROCESSES_PER_GPU = 12
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
 
 
@@ -39,11 +42,16 @@ def usable_cores() -> int:
 def local_executor(setup: WorkerSetup) -> Iterator["LocalExecutor"]:
     """Open the executor. Labelling processes start at once, so wrong weights are refused before any work."""
     from avgaze.labelers.loading import label_devices
+    from avgaze.labelers.registry import can_share_gpu
 
     with closing(LocalExecutor(setup, label_devices(setup.choice, setup.device))) as executor:
         if executor.label_devices:
-            executor.start_labelers()
-            logger.info("The labelers run on %s.", ", ".join(executor.label_devices))
+            devices = executor.label_devices
+            cores_each = int(_LABELLING_SHARE * executor.workers / len(devices))
+            shares = devices != ["cpu"] and can_share_gpu(setup.choice)
+            executor.start_labelers(min(cores_each, _MOST_PROCESSES_PER_GPU) if shares else 1)
+            each = f", in {executor.processes_per_device} processes each" * (executor.processes_per_device > 1)
+            logger.info("The labelers run on %s%s.", ", ".join(devices), each)
         yield executor
 
 
@@ -52,16 +60,46 @@ class LocalExecutor:
 
     def __init__(self, setup: WorkerSetup, label_devices: Sequence[str] = ()) -> None:
         self.workers, self.label_devices = setup.workers or usable_cores(), list(label_devices)
+        self.processes_per_device = 1
         self._closed = threading.Event()
         self._workers = _Pool(setup, [WORKER] * self.workers, setup.stall_seconds, self._closed)
         patience = max(setup.stall_seconds, LABELLING_STALL_SECONDS)
         self._labelers = _Pool(setup, label_devices, patience, self._closed) if label_devices else self._workers
 
-    def start_labelers(self) -> None:
-        """Start all labelling processes, and wait until they have loaded their models."""
-        with ThreadPoolExecutor(len(self.label_devices)) as threads:
+    def start_labelers(self, most_per_device: int = 1) -> None:
+        """Start a labelling process on each device, then as many more as fit, and wait for their models."""
+        try:
+            self._start(self._labelers.processes)
+            if most_per_device > 1:
+                self._add_labelers(most_per_device - 1)
+        except BaseException:
+            self.close()
+            raise
+
+    def _add_labelers(self, most_per_device: int) -> None:
+        room = min(process.run(_room_job, len(self.label_devices)) for process in self._labelers.processes)
+        more = self._labelers.new_processes(self.label_devices * min(most_per_device, room))
+        try:
+            self._start(more)
+        except UserError as error:  # a GPU can be set to admit only one process
+            logger.warning("Each device gets only one labelling process, which is slower. %s", error)
+        else:
+            self._labelers.admit(more)
+            self.processes_per_device += len(more) // len(self.label_devices)
+            self.label_devices = self.label_devices * self.processes_per_device
+
+    def _start(self, processes: Sequence["_Process"]) -> None:
+        """Start all of these processes, or none."""
+        with ThreadPoolExecutor(max(len(processes), 1)) as threads:
+            starts = [threads.submit(process.start) for process in processes]
             try:
-                list(threads.map(_Process.start, self._labelers.processes))
+                for start in starts:
+                    start.result()
+            except UserError:
+                wait(starts)  # a process that is killed as it starts would start again
+                for process in processes:
+                    process.kill()
+                raise
             except BaseException:
                 self.close()
                 raise
@@ -78,11 +116,25 @@ class LocalExecutor:
             process.kill()
 
 
+def _room_job(devices: int, models: Models, _: Heartbeat) -> int:
+    return room_for_copies(models.device, devices)
+
+
 class _Pool:
     def __init__(self, setup: WorkerSetup, roles: Sequence[str], stall_seconds: float, closed: threading.Event) -> None:
-        self.processes = [_Process(setup, role, stall_seconds, closed) for role in roles]
+        self._setup, self._stall_seconds, self._closed = setup, stall_seconds, closed
+        self.processes: list[_Process] = []
         self._idle: queue.LifoQueue[_Process] = queue.LifoQueue()
-        for process in self.processes:
+        self.admit(self.new_processes(roles))
+
+    def new_processes(self, roles: Sequence[str]) -> list["_Process"]:
+        """Make processes that end with the pool, but get no job until they are admitted."""
+        new = [_Process(self._setup, role, self._stall_seconds, self._closed) for role in roles]
+        self.processes = self.processes + new
+        return new
+
+    def admit(self, processes: Sequence["_Process"]) -> None:
+        for process in processes:
             self._idle.put(process)
 
     def run(self, function: Callable[..., Any], job: object) -> Any:
@@ -147,7 +199,7 @@ class _Process:
                 [sys.executable, "-P", "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
                 stdin=subprocess.PIPE,  # it closes however this process ends, and the worker then ends too
                 pass_fds=[theirs.fileno()],
-                env=os.environ | (_ONE_THREAD if self._role == WORKER else {}),
+                env=os.environ | ({} if self._role == "cpu" else _ONE_THREAD),
                 start_new_session=True,  # the parent decides what Ctrl-C ends
             )
         self._running = process, Connection(ours.detach())

@@ -24,7 +24,7 @@ from avgaze.pipeline.quality.teacher_check import Sample, TeacherCheck
 from avgaze.pipeline.relabel.plan import RelabelPlan, Source
 from avgaze.pipeline.relabel.settings import RelabelSettings
 from avgaze.pipeline.sources.clips import ClipError
-from avgaze.pipeline.stages.label import BATCH_CHUNKS, RelabelJob, is_kept, relabel_chunks
+from avgaze.pipeline.stages.label import LABELLING_ROLES, RelabelJob, batch_chunks, is_kept, relabel_chunks
 
 _BATCHES_AHEAD_PER_THREAD = 2
 _KEPT_COLUMNS = ["video_id", *LABEL_COLUMNS]
@@ -51,32 +51,37 @@ def label_into(
         processes = len(executor.label_devices) or executor.workers if executor else 0
         run_task, threads = when_free(monitor.run_task, processes), processes + 1
 
-        def label(batch: _Batch) -> tuple[list[Labels], list[Sample]]:
-            source, rows = batch
+        size = batch_chunks(executor.label_devices[0] if executor and executor.label_devices else "cpu")
+
+        def labels_for(source: Source, rows: pa.Table) -> tuple[list[Labels], list[Sample]]:
             if not (source.roles and executor):
                 return labels_of(rows), []
             entry = _entry(journal, rows, source.roles)
             if not entry.exists():
+                stored = [] if source.roles == LABELLING_ROLES else labels_of(rows)
                 job = RelabelJob(
-                    jpegs_of(rows), rows["crop_box"].to_pylist(), labels_of(rows), source.roles, teacher_check.trial
+                    jpegs_of(rows), rows["crop_box"].to_pylist(), stored, source.roles, teacher_check.trial
                 )
                 name = f"label {len(rows)} chunks from {rows['chunk_id'][0]}"
                 labels, samples = run_task(name, lambda: executor.run_labelers(relabel_chunks, job))
                 write_entry(entry, Note(trial_samples=samples), with_labels(rows, labels, shape).select(_KEPT_COLUMNS))
             return labels_of(read_rows(entry)), read_note(entry).trial_samples
 
+        def label(batch: _Batch) -> tuple[pa.Table, pa.Table, list[Sample]]:
+            """The rows that are kept and those that are set aside. The loop's own thread is left only to write them."""
+            labels, samples = labels_for(*batch)
+            rows = with_labels(batch[1], labels, shape)
+            kept = [is_kept(one, plan.draft.max_pose_std, shape) for one in labels]
+            return rows if all(kept) else rows.filter(kept), rows.filter([not one for one in kept]), samples
+
         ahead, interrupt = threads * _BATCHES_AHEAD_PER_THREAD, executor.close if executor else lambda: None
-        with InOrder(_batches(corpus, plan.sources), label, threads, ahead, monitor.cancelled, interrupt) as loop:
+        with InOrder(_batches(corpus, plan.sources, size), label, threads, ahead, monitor.cancelled, interrupt) as loop:
             try:
-                for (source, rows), (labels, samples) in loop:
+                for (source, rows), (kept, set_aside, samples) in loop:
                     for video_id, sample in zip(rows["video_id"].to_pylist(), samples, strict=False):
                         teacher_check.add_samples(video_id, [sample])
-                    rows, kept = (
-                        with_labels(rows, labels, shape),
-                        [is_kept(one, plan.draft.max_pose_std, shape) for one in labels],
-                    )
-                    shards.add(rows.filter(kept), source.shard.split)
-                    shards.add(rows.filter([not one for one in kept]), source.shard.split, set_aside=True)
+                    shards.add(kept, source.shard.split)
+                    shards.add(set_aside, source.shard.split, set_aside=True)
                     monitor.chunks_done, monitor.share_done = shards.chunks, shards.chunks / plan.chunks
             except ClipError as error:
                 raise UserError(
@@ -85,14 +90,20 @@ def label_into(
                 ) from None
 
 
-def _batches(corpus: Snapshot, sources: Sequence[Source]) -> Iterator[_Batch]:
+def _batches(corpus: Snapshot, sources: Sequence[Source], size: int) -> Iterator[_Batch]:
     groups = video_groups(corpus, read_ledger(corpus).values())
     for source in sources:
         require_intact(corpus, source.shard)
+        waiting = None
         for rows in row_groups(corpus, source.shard):
-            rows = rows.filter([name in source.chunk_ids for name in rows["chunk_id"].to_pylist()])
-            rows = with_groups(rows, groups)
-            yield from ((source, rows.slice(at, BATCH_CHUNKS)) for at in range(0, len(rows), BATCH_CHUNKS))
+            wanted = [name in source.chunk_ids for name in rows["chunk_id"].to_pylist()]
+            rows = with_groups(rows if all(wanted) else rows.filter(wanted), groups)
+            waiting = pa.concat_tables([waiting, rows]) if waiting else rows
+            while len(waiting) >= size:
+                yield source, waiting.slice(0, size)
+                waiting = waiting.slice(size)
+        if waiting:
+            yield source, waiting
 
 
 def _entry(journal: Journal, rows: pa.Table, roles: tuple[str, ...]) -> Path:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +11,14 @@ import pyarrow as pa
 from avgaze.labelers.faces import Box, Face, Floats, Image
 from avgaze.labelers.gaze import find_gaze
 from avgaze.labelers.labelling import (
+    find_anchors,
     find_confidence,
     find_head_pose,
+    find_head_pose_first,
     find_landmarks,
+    flatten,
     shows_face,
+    spans_of,
     without_lost_landmarks,
 )
 from avgaze.labelers.roles import Labelers
@@ -29,6 +33,7 @@ from avgaze.pipeline.stages.dropped import DroppedWindows
 from avgaze.pipeline.stages.picking import spread
 
 BATCH_CHUNKS = 16
+GPU_BATCH_CHUNKS = 128  # a network pads the last of its batches in each step, which matters little among so many
 
 # Each takes the answers of those before it. The detector only decides where a build cuts its crops.
 LABELLING_ROLES = ("landmarks", "head_pose", "gaze")
@@ -65,9 +70,14 @@ class RelabelJob:
 
     jpegs: list[tuple[bytes, ...]]
     crop_boxes: list[Box]
-    stored: list[Labels]
+    stored: list[Labels]  # none are needed if every role runs
     roles: tuple[str, ...]
     trial: Trial | None
+
+
+def batch_chunks(device: str) -> int:
+    """Return about how many chunks are labelled at once on a device."""
+    return BATCH_CHUNKS if device == "cpu" else GPU_BATCH_CHUNKS
 
 
 def label(pieces: Sequence[Extracted], models: Models, heartbeat: Heartbeat) -> list[Labelled]:
@@ -77,9 +87,10 @@ def label(pieces: Sequence[Extracted], models: Models, heartbeat: Heartbeat) -> 
     """
     results: list[dict[int, Labels | float]] = [{} for _ in pieces]  # by the chunk's place in its piece
     while due := [(number, at) for number, piece in enumerate(pieces) for at in _due(piece, results[number])]:
-        for first in range(0, len(due), BATCH_CHUNKS):
+        size = math.ceil(len(due) / max(round(len(due) / batch_chunks(models.device)), 1))  # leaves no short last batch
+        for first in range(0, len(due), size):
             heartbeat()
-            batch = due[first : first + BATCH_CHUNKS]
+            batch = due[first : first + size]
             chunks = [pieces[number].chunks[at] for number, at in batch]
             labels = label_if_stable(models.labelers, chunks, pieces[0].max_pose_std, pieces[0].shape)
             for (number, at), result in zip(batch, labels, strict=True):
@@ -106,8 +117,9 @@ def label_if_stable(
     labelers: Labelers, chunks: Sequence[Chunk], max_pose_std: float, shape: ChunkShape
 ) -> list[Labels | float]:
     """Return each chunk's labels or, if it is unstable, its pose_std: NaN where a labeler lost the face."""
-    clips = _decode([chunk.jpegs for chunk in chunks])
-    faces, poses = _with_head_poses(labelers, clips, find_landmarks(labelers, clips))
+    clips = _decode(labelers, [chunk.jpegs for chunk in chunks])
+    faces, poses = _faces_and_poses(labelers, clips, lambda pose: shape.pose_std(pose) <= max_pose_std)
+    # A chunk that got no faces is judged by its pose alone.
     found = [all(map(shows_face, seen_faces, pose)) for seen_faces, pose in zip(faces, poses, strict=True)]
     spreads = [shape.pose_std(pose) if seen else np.nan for pose, seen in zip(poses, found, strict=True)]
     labels = _complete(
@@ -128,15 +140,17 @@ def label_again(
     stored: Sequence[Labels],
     roles: Collection[str],
 ) -> list[Labels]:
-    """Run these roles, and keep the stored answers of the others.
+    """Run these roles, which are the last of `LABELLING_ROLES`, and keep the stored answers of the others.
 
     Unstable chunks are labelled in full too, so that a later, looser limit needs no labeler.
     """
-    clips = _decode(jpegs)
-    faces = find_landmarks(labelers, clips) if "landmarks" in roles else [one.faces for one in stored]
-    poses = [one.head_pose for one in stored]
-    if "head_pose" in roles:
-        faces, poses = _with_head_poses(labelers, clips, faces)
+    clips = _decode(labelers, jpegs)
+    if "landmarks" in roles:
+        faces, poses = _faces_and_poses(labelers, clips, lambda _: True)
+    elif "head_pose" in roles:
+        faces, poses = _with_head_poses(labelers, clips, [one.faces for one in stored])
+    else:
+        faces, poses = [one.faces for one in stored], [one.head_pose for one in stored]
     confidences = None if "head_pose" in roles else [one.confidence for one in stored]
     labels = _complete(
         labelers, clips, crop_boxes, faces, poses, [np.isfinite(pose).all() for pose in poses], confidences
@@ -185,16 +199,35 @@ def _trial_samples(piece: Extracted, models: Models, heartbeat: Heartbeat) -> li
     return samples
 
 
-def _decode(jpegs: Sequence[Sequence[bytes]]) -> list[list[Image]]:
-    return [[decode_jpeg(jpeg) for jpeg in frames] for frames in jpegs]
+def _decode(labelers: Labelers, jpegs: Sequence[Sequence[bytes]]) -> list[list[Image]]:
+    crops = labelers.decode(flatten(jpegs)) if labelers.decode else list(map(decode_jpeg, flatten(jpegs)))
+    return [crops[span] for span in spans_of(jpegs)]
+
+
+def _faces_and_poses(
+    labelers: Labelers, clips: list[list[Image]], is_wanted: Callable[[Floats], bool]
+) -> tuple[list[list[Face]], list[Floats]]:
+    """Where head pose comes first, a clip whose pose is not wanted gets no faces."""
+    if not labelers.pose_first:
+        return _with_head_poses(labelers, clips, find_landmarks(labelers, clips))
+    anchors = find_anchors(labelers, clips)
+    poses = _as_stored(find_head_pose_first(labelers, clips, anchors))
+    places = [at for at, pose in enumerate(poses) if is_wanted(pose)]
+    found = find_landmarks(labelers, [clips[at] for at in places], [anchors[at] for at in places])
+    faces = dict(zip(places, found, strict=True))
+    return [faces.get(at, []) for at in range(len(clips))], poses
 
 
 def _with_head_poses(
     labelers: Labelers, clips: list[list[Image]], faces: Sequence[list[Face]]
 ) -> tuple[list[list[Face]], list[Floats]]:
     stored_faces, poses = without_lost_landmarks(labelers, clips, faces, find_head_pose(labelers, clips, faces))
-    # Judged as stored, so that a reader who works it out again finds the same side of the limit.
-    return stored_faces, [pose.astype(np.float32) for pose in poses]
+    return stored_faces, _as_stored(poses)
+
+
+def _as_stored(poses: Sequence[Floats]) -> list[Floats]:
+    """Poses are judged as stored, so that a reader who works it out again finds the same side of the limit."""
+    return [pose.astype(np.float32) for pose in poses]
 
 
 def _complete(

@@ -43,6 +43,12 @@ def test_only_labelling_actors_ask_for_gpus_and_they_leave_a_cpu(
     assert list(map(astuple, planned)) == [("worker", workers, 1, 0), labelling]
 
 
+@pytest.mark.parametrize(("cpus", "workers", "each"), [(16, None, 4), (4, None, 2), (1, None, 1), (16, 1, 1)])
+def test_teachers_share_a_gpu_as_far_as_its_node_has_cpus(cpus, workers, each):
+    _, labelling = plan_actors([node(CPU=cpus, GPU=2.0)], "auto", workers, True, True, share_gpu=True)
+    assert (labelling.count, labelling.gpus) == (2 * each, 1 / each)
+
+
 @pytest.mark.parametrize(
     ("nodes", "device", "cause"),
     [(CPUS, "cuda", "has a GPU"), (MIXED, "cuda:1", "Ray assigns"), (CPUS[:1], "auto", "has a CPU")],

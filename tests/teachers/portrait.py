@@ -2,11 +2,18 @@
 
 import functools
 
+import torch
 from skimage.data import astronaut
 
 from avgaze.labelers.embedded import load_embedded
 from avgaze.labelers.labelling import find_landmarks, refine_landmarks
+from avgaze.labelers.paper.networks.pixels import warp
 from avgaze.pipeline.crops import crop_image
+
+
+def warped(image, to_image, size=224):
+    """The patch that a network sees for this sample."""
+    return warp(torch.from_numpy(image[None]), torch.from_numpy(to_image[None]), size)[0].numpy()
 
 
 @functools.cache

@@ -21,7 +21,7 @@ from avgaze.labelers.geometry import (
 )
 from avgaze.labelers.paper.gaze import NormalisedGaze
 from avgaze.labelers.paper.normalisation import FACE_MODEL_MM, LANDMARKS, fit_face
-from tests.teachers.portrait import portrait
+from tests.teachers.portrait import portrait, warped
 
 CAMERA = camera_matrix(256, 256)
 MODEL_MM = FACE_MODEL_MM - (FACE_MODEL_MM[:4].mean(0) + FACE_MODEL_MM[4:].mean(0)) / 2
@@ -46,7 +46,7 @@ def posed_face(angles_deg, centre_mm):
 def answering(pitch_yaw_deg, patches=None):
     def network(samples):
         if patches is not None:
-            patches.extend(patch for (patch,) in samples)
+            patches.extend(warped(*sample).round().astype(np.uint8) for sample in samples)
         return [np.radians(pitch_yaw_deg)] * len(samples)
 
     return network
@@ -80,7 +80,7 @@ def test_gaze_that_is_read_off_the_patch_comes_back_in_the_crops_camera(seed):
     crop = (255 * np.exp(-((pixels - lamp) ** 2).sum(-1, keepdims=True) / 8)).round().astype(np.uint8).repeat(3, -1)
 
     def network(samples):
-        moments = cv2.moments(samples[0][0][..., 0])
+        moments = cv2.moments(warped(*samples[0])[..., 0].copy())
         ray = unit([moments["m10"] / moments["m00"] - 112, moments["m01"] / moments["m00"] - 112, 960])
         to_face = np.array([0, 0, np.linalg.norm(centre)])
         ray = unit(ray * [1, 1, to_face[2] / 600])  # the patch is scaled as if the face were at 600 mm

@@ -21,6 +21,7 @@ from avgaze.labelers.paper.networks.inputs import imagenet_input
 from avgaze.labelers.paper.networks.running import load_network, on_device
 from avgaze.labelers.paper.search import Search
 from avgaze.labelers.paper.weights import TEACHERS
+from tests.teachers.portrait import warped
 
 pytestmark = pytest.mark.parity
 DEVICES = ["cpu", *(["cuda:0"] if torch.cuda.is_available() else [])]
@@ -43,6 +44,13 @@ def reference(shared, name):
     seeded_weights = runpy.run_path(shared / "teachers" / "seeded_weights.py")["seeded_weights"]
     arrays = seeded_weights(shared / "teachers" / f"{name}.keys.json", str(vectors["salt"]))
     return vectors, {key: torch.from_numpy(array) for key, array in arrays.items()}
+
+
+def in_float32(name, folder, device):
+    """The vectors' tolerances are for float32, and a GPU may have chosen 16 bits."""
+    network = load_network(name, folder, device)
+    network.dtype = torch.float32
+    return network
 
 
 def save_as_of_2020(contents, file):
@@ -69,7 +77,7 @@ def img2pose(shared, tmp_path_factory, device):
     vectors, tensors = reference(shared, "img2pose")
     folder = tmp_path_factory.mktemp("img2pose")
     save_as_of_2020({"fpn_model": tensors, "optimizer": training_state()[0]}, folder / "img2pose_v1_ft_300w_lp.pth")
-    network = load_network("img2pose", folder, device)
+    network = in_float32("img2pose", folder, device)
     shutil.rmtree(folder)
     return vectors, tensors, network
 
@@ -201,7 +209,7 @@ def test_gaze_networks(shared, folder, device, name, upstream, file):
     else:
         contents = {"epoch": 25, "model_state": tensors, "optim_state": optimiser, "scheule_state": schedule}
         save_as_of_2020(contents, folder / file)
-    angles = load_network(name, folder, device)([(image,) for image in vectors["images"]])
+    angles = in_float32(name, folder, device)([(image, np.eye(3, dtype=np.float32)) for image in vectors["images"]])
     assert_allclose(
         imagenet_input(torch.from_numpy(vectors["images"]))[..., :8, :8], vectors["input_corner"], atol=1e-6
     )
@@ -217,8 +225,8 @@ def test_normalisation(shared):
     assert_allclose(turns, vectors["rotation"], atol=1e-6, rtol=0)
     assert_allclose(warps, vectors["warp"], atol=1e-6, rtol=0)
     assert_allclose(normalisation.gaze_in_camera(vectors["pitch_yaw"], turns), vectors["gaze_camera"], atol=1e-6)
-    for warp, expected in zip(warps, vectors["patches"], strict=True):
-        assert abs(normalisation.normalised_patch(vectors["image"], warp) - expected.astype(float)).mean() < 1
+    for warp, expected in zip(normalisation.patch_to_crop(warps), vectors["patches"], strict=True):
+        assert abs(warped(vectors["image"], warp) - expected.astype(float)).mean() < 1
 
 
 def test_the_fit_finds_upstreams_face_centre(shared):

@@ -1,5 +1,7 @@
 """Batches, memory and devices. A GPU's batch sizes are tried on the CPU."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -9,8 +11,11 @@ from torch.fx.experimental import _config as shape_config
 from avgaze.labelers import devices as devices_module
 from avgaze.labelers.devices import devices
 from avgaze.labelers.errors import UserError
-from avgaze.labelers.paper.networks.running import BatchedNetwork, blank_sample, build_network, on_device
+from avgaze.labelers.paper.networks.pixels import to_device, warp
+from avgaze.labelers.paper.networks.running import BatchedNetwork, build_network, on_device
+from avgaze.labelers.paper.networks.trial import PATCH_PX, trial_samples
 from avgaze.labelers.paper.search import AFLW2000_SEARCH
+from avgaze.labelers.paper.weights import TEACHERS
 from tests.teachers.made_weights import untrained
 
 
@@ -31,7 +36,7 @@ def numbered(sides):
 
 
 def test_batches_have_one_size_and_hold_one_shape():
-    network = BatchedNetwork("mean", Mean(), "cpu", 4)
+    network = BatchedNetwork("s3fd", Mean(), "cpu", 4)
     assert network(numbered([2, 3, 2, 2, 2, 3, 2])) == list(range(7))
     assert network.module.shapes == [(4, 2, 2), (4, 2, 2), (4, 3, 3)]
 
@@ -45,16 +50,16 @@ def test_batches_have_one_size_and_hold_one_shape():
     ],
 )
 def test_out_of_memory_shrinks_the_batch_for_good(error):
-    network = BatchedNetwork("mean", Mean(5, error), "cpu", 32)
+    network = BatchedNetwork("s3fd", Mean(5, error), "cpu", 32)
     assert network(numbered([2] * 40)) == list(range(40))
     assert network.batch_size == 4
 
 
 def test_no_room_for_one_is_an_error_and_other_errors_are_not_mistaken_for_it():
-    with pytest.raises(UserError, match="too little free memory for mean"):
-        BatchedNetwork("mean", Mean(0), "cpu", 8)(numbered([2]))
+    with pytest.raises(UserError, match="too little free memory for s3fd"):
+        BatchedNetwork("s3fd", Mean(0), "cpu", 8)(numbered([2]))
     with pytest.raises(RuntimeError, match="launch failure"):
-        BatchedNetwork("mean", Mean(0, RuntimeError("launch failure")), "cpu", 8)(numbered([2]))
+        BatchedNetwork("s3fd", Mean(0, RuntimeError("launch failure")), "cpu", 8)(numbered([2]))
 
 
 @pytest.mark.parametrize("name", ["img2pose", "xgaze-resnet18"])
@@ -67,11 +72,13 @@ def test_an_answer_does_not_depend_on_its_batch(name):
         with torch.inference_mode():
             boxes = [module.propose(torch.from_numpy(image[None])).boxes_px[0, 3].numpy() for (image,) in samples]
         samples = [(image, box * 96 / 128) for (image,), box in zip(samples, boxes, strict=True)]
+    else:
+        samples = [(image, np.diag(np.float32([0.4, 0.4, 1]))) for (image,) in samples]
     batched = BatchedNetwork(name, module, "cpu", 4)
     together = np.array(batched(samples))
     assert np.isfinite(together).all()
     assert len(np.unique(together, axis=0)) == 4
-    assert_array_equal(batched(samples[:1]), together[:1])
+    assert_array_equal(batched(samples[2:3]), together[2:3])
     assert_allclose(BatchedNetwork(name, module, "cpu", 1)(samples), together, atol=1e-4)
 
 
@@ -125,10 +132,24 @@ def test_auto_says_once_why_a_gpu_is_not_used(monkeypatch, tmp_path, caplog, lis
     assert [reason in message for message in caplog.messages] == ([True] if reason else [])
 
 
+@pytest.mark.parametrize(("free_gb", "container_limit", "room"), [(40, "max", 10), (4, "max", 0), (40, 12 * 10**9, 2)])
+def test_processes_share_a_gpu_as_far_as_its_memory_and_the_machines_allow(
+    monkeypatch, tmp_path, free_gb, container_limit, room
+):
+    """This process holds 2 GB of the GPU, and 1.5 GB of a machine that has 128."""
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free_gb * 1e9 - 1, 80e9))
+    monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda _: 2e9)
+    monkeypatch.setattr("resource.getrusage", lambda _: SimpleNamespace(ru_maxrss=1.5e9 / 1024))
+    monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 128 * 10**6, "SC_PAGE_SIZE": 1000}.get)
+    monkeypatch.setattr(devices_module, "_CONTAINER_MEMORY_FILE", tmp_path / "limit")
+    (tmp_path / "limit").write_text(f"{container_limit}\n")
+    assert devices_module.room_for_copies("cuda:0", 1) == room
+
+
 def test_a_gpu_without_kernels_or_that_cannot_be_opened_is_named():
     network = BatchedNetwork("fan", Mean(0, RuntimeError("CUDA error: no kernel image\nCompile with")), "cpu", 8)
     with pytest.raises(UserError, match=r"fan does not run on cpu \(CUDA error: no kernel image\)"):
-        network.try_out()
+        network.try_out(torch.bfloat16)
     if torch.version.cuda:
         with pytest.raises(UserError, match="fan does not run on cuda:99"):
             on_device("fan", Mean(), "cuda:99")
@@ -136,6 +157,8 @@ def test_a_gpu_without_kernels_or_that_cannot_be_opened_is_named():
 
 @pytest.mark.parametrize(("name", "shape"), [("img2pose", (12,)), ("xgaze-resnet18", (2,)), ("fan", (68, 3))])
 def test_no_tensor_stays_on_the_cpu_when_a_network_is_on_another_device(name, shape):
+    role = TEACHERS[name].role
     with torch.inference_mode(), shape_config.patch(meta_nonzero_assume_all_nonzero=True):
-        parts = [torch.from_numpy(part[None]).to("meta") for part in blank_sample(name)]
+        parts = [to_device([part], "meta") for part in trial_samples(role)[0]]
+        parts = [warp(*parts, PATCH_PX[role])] if role in PATCH_PX else parts
         assert build_network(name).eval().to("meta")(*parts)[0].shape == shape

@@ -1,1 +1,1 @@
-"""The teachers' torch half. Every network takes a batch of RGB images as bytes: B × height × width × 3."""
+"""The teachers' torch half. Every network takes a batch of RGB images from 0 to 255: B × height × width × 3."""

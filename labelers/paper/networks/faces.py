@@ -50,7 +50,7 @@ class FanNetwork(FAN):
 
     def forward(self, patches: Tensor) -> Tensor:
         """B × 68 × 3: x and y in the patch, and the height of the heat map's peak."""
-        return heat_map_peaks(super().forward(channels_first(patches) / 255)[-1], patches.shape[1])
+        return heat_map_peaks(super().forward(channels_first(patches) / 255)[-1].float(), patches.shape[1])
 
 
 def heat_map_peaks(maps: Tensor, patch_px: int) -> Tensor:

@@ -78,10 +78,16 @@ class Img2PoseNetwork(nn.Module):
         """Propose faces, each with a score and a pose."""
         images = self.resized(crops)
         levels = self.pyramid(images.tensors)
-        boxes, objectness = self._regions(images, levels)
+        logits, offsets = (
+            [m.permute(0, 2, 3, 1).flatten(1).float() for m in maps] for maps in self.rpn["head"](levels)
+        )
+        levels = [level.float() for level in levels]  # anchors take their type, and 16 bits are too few for a box
+        boxes, objectness = self._regions(images, levels, logits, offsets)
         pooled = self._pool({str(i): level for i, level in enumerate(levels)}, list(boxes), images.image_sizes)
-        classes = self.roi_heads.get_submodule("class_predictor.cls_score")(self.roi_heads["class_head"](pooled))
-        poses = self.roi_heads.get_submodule("box_predictor.dof_pred")(self.roi_heads["box_head"](pooled))
+        classes = self.roi_heads.get_submodule("class_predictor.cls_score")(
+            self.roi_heads["class_head"](pooled)
+        ).float()
+        poses = self.roi_heads.get_submodule("box_predictor.dof_pred")(self.roi_heads["box_head"](pooled)).float()
         face_logits = (classes[:, 1] - classes[:, 0]).view(len(crops), -1)
         height, width = images.image_sizes[0]
         return Proposals(boxes, objectness, face_logits, poses.view(len(crops), -1, 12)[..., 6:], (width, height))
@@ -106,9 +112,10 @@ class Img2PoseNetwork(nn.Module):
             levels.insert(0, fpn.layer_blocks[level](above))
         return [*levels, levels[-1][..., ::2, ::2]]
 
-    def _regions(self, images: ImageList, levels: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def _regions(
+        self, images: ImageList, levels: list[Tensor], logits: list[Tensor], offsets: list[Tensor]
+    ) -> tuple[Tensor, Tensor]:
         """torchvision's region proposals, for a whole batch at once: its own loop waits on the GPU for each image."""
-        logits, offsets = ([m.permute(0, 2, 3, 1).flatten(1) for m in maps] for maps in self.rpn["head"](levels))
         one_image = ImageList(images.tensors, images.image_sizes[:1])
         anchors = self._anchors(one_image, levels)[0].split([level.shape[1] for level in logits])
         rows = torch.arange(len(images.tensors), device=images.tensors.device)

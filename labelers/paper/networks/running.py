@@ -6,16 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.paper import Sample
 from avgaze.labelers.paper.networks.checkpoints import WrongFile, load_checkpoint
+from avgaze.labelers.paper.networks.pixels import to_device, to_host, warp
+from avgaze.labelers.paper.networks.trial import PATCH_PX, gap_deg, trial_samples
 from avgaze.labelers.paper.weights import TEACHERS
 
 # Frames differ in size, and the search for landmarks ends in short batches, which are padded.
-_GPU_BATCH = {"detector": 1, "landmarks": 8, "head_pose": 32, "gaze": 32}
-_TRIAL_SIDE_PX = {"detector": 256, "landmarks": 256, "head_pose": 256, "gaze": 224}
+GPU_BATCH = {"detector": 1, "landmarks": 16, "head_pose": 16, "gaze": 32}
+MAX_16_BIT_GAP_DEG = 0.25  # from float32, on any of the trial's faces
 _UNIGAZE = {"unigaze": (16, 768, 12, 12), "unigaze-l16": (16, 1024, 24, 16), "unigaze-h14": (14, 1280, 32, 16)}
 
 
@@ -28,41 +30,63 @@ class BatchedNetwork:
 
     def __init__(self, name: str, module: nn.Module, device: str, batch_size: int) -> None:
         self.name, self.module, self.device, self.batch_size = name, module, device, batch_size
+        self.role, self.dtype = TEACHERS[name].role, torch.float32
 
     def __call__(self, samples: Sequence[Sample]) -> list[np.ndarray]:
         by_shape = defaultdict(list)  # padding an image to a larger neighbour would change its answer
         for index, sample in enumerate(samples):
             by_shape[tuple(part.shape for part in sample)].append(index)
         answers: dict[int, np.ndarray] = {}
-        for waiting in by_shape.values():
-            while waiting:
-                batch = waiting[: self.batch_size]
-                if (done := self._run([samples[index] for index in batch])) is None:
-                    self._shrink()
-                else:
-                    answers.update(zip(batch, done, strict=False))  # leaves out the padding
-                    del waiting[: len(batch)]
+        for indices in by_shape.values():
+            while (done := self._run([samples[index] for index in indices])) is None:
+                self._shrink()
+            answers.update(zip(indices, done, strict=False))  # leaves out the padding
         return [answers[index] for index in range(len(samples))]
 
-    def try_out(self) -> None:
-        """Run once: weights load even on a GPU for which torch or torchvision has no kernels."""
+    def try_out(self, short_dtype: torch.dtype) -> None:
+        """Run on the trial's faces, and from now on in this 16-bit type if its answers agree with those in float32.
+
+        Raises UserError if the network does not run: weights load even on a GPU for which torch has no kernels.
+        """
+        samples, self.dtype = trial_samples(self.role), torch.float32
         try:
-            self([blank_sample(self.name)])
+            exact = self(samples)
         except RuntimeError as error:
             raise _does_not_run(self.name, self.device, error) from None
+        if self.role == "detector":  # it answers with boxes, which have no error in degrees
+            return
+        self.dtype = short_dtype
+        try:
+            agrees = gap_deg(self.role, np.array(self(samples), float), np.array(exact, float)) <= MAX_16_BIT_GAP_DEG
+        except RuntimeError:  # the device lacks this type
+            agrees = False
+        self.dtype = short_dtype if agrees else torch.float32
 
     @torch.inference_mode()
-    def _run(self, batch: list[Sample]) -> list[np.ndarray] | None:
-        """None when memory ran out. The failed batch's tensors are free only once this has returned."""
-        padded = batch + batch[-1:] * (self.batch_size - len(batch))
+    def _run(self, samples: list[Sample]) -> list[np.ndarray] | None:
+        """None when memory ran out. The failed batch's tensors are free only once this has returned.
+
+        No answer is fetched until all batches are queued, so each is prepared and copied while those before it run.
+        """
+        padded = samples + samples[-1:] * (-len(samples) % self.batch_size)
         try:
-            parts = [torch.from_numpy(np.stack(part)).to(self.device) for part in zip(*padded, strict=True)]
-            answers = self.module(*parts)
-            return [a.cpu().numpy() for a in answers] if isinstance(answers, list) else list(answers.cpu().numpy())
+            answers = [self._queue(padded[at : at + self.batch_size]) for at in range(0, len(padded), self.batch_size)]
+            if isinstance(answers[0], list):
+                return [to_host(answer) for batch in answers for answer in batch]
+            return list(to_host(torch.cat(answers).float()))
         except RuntimeError as error:
             if not _out_of_memory(error):
                 raise
             return None
+
+    def _queue(self, batch: list[Sample]) -> Tensor:
+        parts = [to_device(part, self.device) for part in zip(*batch, strict=True)]
+        if self.role in PATCH_PX:
+            parts = [warp(parts[0], parts[1], PATCH_PX[self.role])]
+        if self.dtype == torch.float32:
+            return self.module(*parts)
+        with torch.autocast(torch.device(self.device).type, self.dtype):
+            return self.module(*parts)
 
     def _shrink(self) -> None:
         if self.batch_size == 1:
@@ -84,15 +108,8 @@ def load_network(name: str, weights_dir: Path | None, device: str) -> BatchedNet
         raise UserError(f"{checkpoint} is not the weights of {name}: it {error}. {hint}") from None
     network = on_device(name, module, device)
     if device != "cpu":
-        network.try_out()
+        network.try_out(torch.float16)
     return network
-
-
-def blank_sample(name: str) -> Sample:
-    """Make a black input of the right shape for a teacher."""
-    side = _TRIAL_SIDE_PX[role := TEACHERS[name].role]
-    image = np.zeros((side, side, 3), np.uint8)
-    return (image, np.array([0, 0, side, side], np.float32)) if role == "head_pose" else (image,)
 
 
 def on_device(name: str, module: nn.Module, device: str) -> BatchedNetwork:
@@ -100,7 +117,7 @@ def on_device(name: str, module: nn.Module, device: str) -> BatchedNetwork:
     try:
         if device != "cpu":
             torch.cuda.set_device(device)
-            # Full float32, and the same kernels on every run. What TF32 does to these labels has not been measured.
+            # Full float32, and the same kernels on every run. 16 bits are used only where `try_out` allows.
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
             torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
         module = module.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -108,7 +125,7 @@ def on_device(name: str, module: nn.Module, device: str) -> BatchedNetwork:
         if _out_of_memory(error):
             raise _no_room(name, device) from None
         raise _does_not_run(name, device, error) from None
-    return BatchedNetwork(name, module, device, 1 if device == "cpu" else _GPU_BATCH[TEACHERS[name].role])
+    return BatchedNetwork(name, module, device, 1 if device == "cpu" else GPU_BATCH[TEACHERS[name].role])
 
 
 def build_network(name: str) -> nn.Module:

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from avgaze.labelers.loading import fingerprints
-from avgaze.labelers.registry import needs_label_process
+from avgaze.labelers.registry import can_share_gpu, needs_label_process
 from avgaze.pipeline.execution.executor import LABELLING_STALL_SECONDS, WorkerSetup
 from avgaze.pipeline.execution.ray.calls import check_node, library_versions, load_models, pack_call, run_job
 from avgaze.pipeline.execution.ray.files import PackedJob
@@ -24,8 +24,11 @@ class RayExecutor:
 
     def __init__(self, setup: WorkerSetup) -> None:
         labels_apart = needs_label_process(setup.choice)
-        working, labelling = plan_actors(ray.nodes(), setup.device, setup.workers, labels_apart, setup.labels_only)
+        working, labelling = plan_actors(
+            ray.nodes(), setup.device, setup.workers, labels_apart, setup.labels_only, can_share_gpu(setup.choice)
+        )
         self.workers, self.label_devices = working.count, [labelling.role] * labelling.count
+        self.processes_per_device = round(1 / (labelling.gpus or 1))
         self._stall_seconds = setup.stall_seconds
         setup = replace(setup, device="cpu", weights_dir=setup.weights_dir and setup.weights_dir.absolute())
         expected = fingerprints(setup.choice, setup.weights_dir, "cpu")

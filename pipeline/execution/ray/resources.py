@@ -9,6 +9,8 @@ from avgaze.pipeline.execution.executor import WORKER
 
 Node = Mapping[str, Any]  # as `ray.nodes()` gives it
 
+_MOST_ACTORS_PER_GPU = 4  # Ray does not say how much memory a GPU has, so this suits a small one
+
 
 @dataclass(frozen=True)
 class ActorRequest:
@@ -17,7 +19,7 @@ class ActorRequest:
     role: str  # WORKER, or the device of a labelling actor as that actor sees it
     count: int
     cpus: int = 0
-    gpus: int = 0
+    gpus: float = 0
 
 
 def usable_nodes(nodes: Sequence[Node], gpu: bool = False) -> list[Node]:
@@ -26,7 +28,12 @@ def usable_nodes(nodes: Sequence[Node], gpu: bool = False) -> list[Node]:
 
 
 def plan_actors(
-    nodes: Sequence[Node], device: str, workers: int | None, labels_apart: bool, labels_only: bool
+    nodes: Sequence[Node],
+    device: str,
+    workers: int | None,
+    labels_apart: bool,
+    labels_only: bool,
+    share_gpu: bool = False,
 ) -> tuple[ActorRequest, ActorRequest]:
     """Plan the worker actors and the labelling actors, so that the second always leave a CPU for the first.
 
@@ -40,7 +47,9 @@ def plan_actors(
     elif device.startswith("cuda:"):
         raise UserError(f"--device {device}: Ray assigns the GPUs. Use --device cuda, and `ray start --num-gpus`.")
     elif device != "cpu" and gpus:
-        labelling = ActorRequest("cuda:0", gpus, gpus=1)  # Ray shows each actor its own GPU only
+        cpus_each = min(_count(node, "CPU") // _count(node, "GPU") for node in usable_nodes(nodes, gpu=True))
+        each = max(min(cpus_each, workers or cpus_each, _MOST_ACTORS_PER_GPU), 1) if share_gpu else 1
+        labelling = ActorRequest("cuda:0", gpus * each, gpus=1 / each)  # Ray shows each actor its own GPU only
     elif device == "cuda":
         raise UserError("--device cuda: no node of the Ray cluster has a GPU. --device cpu works, slowly.")
     else:

@@ -21,6 +21,7 @@ from avgaze.pipeline.corpus.reading import read_table, row_groups
 from avgaze.pipeline.corpus.rewriting import count_rows_of
 from avgaze.pipeline.corpus.shards import ShardWriter, shard_name
 from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.export.copies import copies_between
 from avgaze.pipeline.export.placement import Place, place_videos
 from avgaze.pipeline.export.selection import Part
 from avgaze.pipeline.export.sources import Source
@@ -31,8 +32,8 @@ class Copied:
     """Where the videos of an export went, and why."""
 
     places: dict[str, Place]
-    copies: list[tuple[str, str]]  # videos with the same picture and sound, which lay in different splits
-    look_alikes: int  # pairs that still do, since their sound differs
+    copies: list[tuple[str, str]]  # the videos that were joined by their footage, each after its original
+    look_alikes: int  # pairs that lie in different splits, and whose sound differs
 
 
 def copy_rows(
@@ -44,7 +45,7 @@ def copy_rows(
     old split, so the search is repeated until it finds none.
     """
     corpus, version = Snapshot(UPath(root), manifest), manifest.version
-    places, copies = place_videos(sources), list[tuple[str, str]]()
+    places = place_videos(sources, copies := copies_between(sources))
     version.shards = _write(corpus, 0, _chosen_rows(parts, advance), places)
     for search in itertools.count(1):
         pairs = find_reuploads(corpus, version)

@@ -40,7 +40,7 @@ def place_videos(sources: Sequence[Source], copies: Iterable[tuple[str, str]] = 
     grouped = [(one, first_of.setdefault(speaker_key(name), one)) for one in found for name in found[one].groups]
     records = [record for source in sources for record in source.records]
     recordings = {name for record in records for name in (record.video_id, recording_of(record))}
-    places = {}
+    places: dict[str, Place] = {}
     for members in related_videos(records, [*grouped, *copies]):
         videos = {member.video_id or "": found[member.video_id or ""] for member in members}
         split = max((split for video in videos.values() for split in video.splits), key=SPLITS.index)

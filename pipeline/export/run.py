@@ -81,7 +81,7 @@ def export(
         replace_ledger(root, manifest.number, manifest, merged_ledger(sources, selection, copied.places, copied.copies))
         manifest.pins = copy_pins(root, manifest.number, sources)
         for source in reversed(sources):  # so that the first one's folder of weights counts
-            for kept in source.places.kept_downloads or [None]:
+            for kept in [None, *source.places.kept_downloads]:
                 remember_places(root, _VERSION, source.places.weights.get(source.corpus.version), kept)
         _require_no_new_takedown(opened)
         writer.commit(manifest)
@@ -90,7 +90,7 @@ def export(
 
 def _open_all(corpora: Location | Sequence[Location], version: str | Sequence[str] | None) -> list[Corpus]:
     locations = [corpora] if isinstance(corpora, Corpus | str | os.PathLike) else list(corpora)
-    versions: list[str | None] = [version] if isinstance(version, str) else [*(version or [None])]
+    versions: list[str | None] = [version] if isinstance(version, str) else [*version] if version else [None]
     if not locations:
         raise UserError("Name at least one corpus to export from.")
     if len(versions) not in (1, len(locations)):

@@ -82,7 +82,7 @@ def select_rows(sources: Sequence[Source], where: str | None, forgotten: Collect
 
 def _repeated_files(source: Source, videos_by_bytes: dict[str, str]) -> set[str | None]:
     """The videos whose files have all been taken from an earlier source, where their names gave them another ID."""
-    repeated, others = set(), set()
+    repeated, others = set[str | None](), set[str | None]()
     for record in (record for record in source.records if record.chunks):
         first = videos_by_bytes.get(record.content + record.part, record.video_id)
         (repeated if record.content and first != record.video_id else others).add(record.video_id)

@@ -19,7 +19,7 @@ from tests import corpora
 from tests.made_corpora import commit_version, video_rows
 from tests.relabel.stand_ins import errors, forget, killed_at_each_step, manifest
 
-SEEDS = {name: seed for seed, name in enumerate("abcdef")}
+SEEDS = {name: seed for seed, name in enumerate("abcdex")}
 
 
 def video(name, split, chunks=3, group=None, footage=None):
@@ -105,6 +105,22 @@ def test_a_recording_a_speaker_and_a_copy_each_go_to_the_most_held_out_split(mad
 def test_test_footage_stays_out_of_train_even_if_the_condition_leaves_out_its_test_rows(made, out):
     avgaze.export([made("one", video("a", "train")), made("other", video("a", "test"))], out, "split = 'train'")
     assert places(out) == {"a": ("test", "a", 3)}
+
+
+def test_a_copy_is_found_in_chunks_that_the_condition_leaves_out(made, out):
+    one, other = made("one", video("a", "train")), made("other", video("x", "test", footage="a"))
+    avgaze.export([one, other], out, "video_id = 'a'")
+    assert places(out) == {"a": ("test", "a", 3)}
+
+
+@pytest.mark.parametrize(("pin", "place"), [("any", ("test", "a", 3)), ("train", ("train", "a", 3))])
+def test_a_look_alike_joins_unless_a_pin_may_keep_it_apart(made, out, pin, place):
+    split, rows = video("x", "test")
+    rows = rows.set_column(rows.column_names.index("frames"), "frames", video("a", "train")[1]["frames"])
+    with changing(one := made("one", video("a", "train"))) as changed:
+        changed.input_splits = {"place": pin}
+    avgaze.export([one, made("other", (split, rows))], out)
+    assert places(out)["a"] == place
 
 
 def test_a_takedown_in_one_source_reaches_the_others_under_any_name(made, out):

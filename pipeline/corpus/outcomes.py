@@ -26,7 +26,7 @@ WINDOW_REASONS = {
 
 OUTCOMES = {
     "done": "gave chunks",
-    "bad_row": "the row of a list or a table makes no sense, or its file is missing",
+    "bad_row": "the row makes no sense, or its file is missing",
     "not_needed": "not fetched: its video's other rows fill the quota",
     "not_in_folder": "no file for it under --videos",
     "ambiguous_file": "two files could be the row's, or one could be a whole video or a cut",

@@ -3,7 +3,9 @@
 import csv
 import itertools
 import logging
+import os
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -165,13 +167,13 @@ def _parse(name: str, header: _Header, lines: list[str]) -> tuple[list[TableRow]
             records.append((line, {column: cells[at] for column, at in columns.items() if at < len(cells)}))
     marks = decimal_marks((cells.get(column, "") for _, cells in records for column in NUMERIC), header.delimiter)
     rows, undecided = [], {}
-    for line, cells in records:
+    for line, values in records:
         try:
-            rows.append(parse_row(name, line, cells, marks))
+            rows.append(parse_row(name, line, values, marks))
         except ValueError as error:
-            bad_rows.append(BadRow(line, str(cells), without_secrets(str(error), str(error))[:200]))
-            if cells.get("speaker") and cells.get("split"):
-                undecided[speaker_key(cells["speaker"])] = line
+            bad_rows.append(BadRow(line, str(values), without_secrets(str(error), str(error))[:200]))
+            if values.get("speaker") and values.get("split"):
+                undecided[speaker_key(values["speaker"])] = line
     # A split cannot be taken back, so a speaker whose only stated one is in a bad row must wait for it.
     for row in (row for row in rows if row.split):
         undecided.pop(speaker_key(row.speaker), None)
@@ -204,7 +206,11 @@ def _where(name: str, table: Path | Remote) -> Path | Remote:
         return locate(name)
     if name.startswith(("/", "~/")):
         return Path(name).expanduser()
-    return table.beside(table_spelling(name)) if isinstance(table, Remote) else table.parent / table_spelling(name)
+    if isinstance(table, Remote):
+        return table.beside(table_spelling(name))
+    # macOS may write an accent as a character of its own, in a file's name or in the table.
+    spellings = [table_spelling(one) for one in (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))]
+    return table.parent / next((one for one in spellings if os.path.lexists(table.parent / one)), spellings[0])
 
 
 def _source(name: str, where: Path | Remote) -> str:

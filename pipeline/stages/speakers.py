@@ -1,8 +1,8 @@
 """What tables say of speakers and splits, worked out over all their rows and the corpus before anything is built."""
 
 import contextlib
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -13,7 +13,7 @@ from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.recordings import named_recording
 from avgaze.pipeline.corpus.rewriting import count_rows_of, rewrite_shards
 from avgaze.pipeline.corpus.writer import CorpusWriter
-from avgaze.pipeline.sources.digests import hash_file, size_in_stamp
+from avgaze.pipeline.sources.digests import hash_file, quick_digest, size_in_stamp
 from avgaze.pipeline.sources.files import InputFile, place_of, recording_key
 from avgaze.pipeline.sources.remote import Remote, RemoteError
 from avgaze.pipeline.sources.table_rows import TableRow, speaker_key
@@ -111,6 +111,8 @@ class Speakers:
                 ties.add(speaker := _speaker_node(row.speaker))
                 ties.merge(recording, speaker)
                 speakers[recording].add(speaker)
+        for one, other in _twins(files):
+            ties.merge(one.recording, other.recording)
         stated = [(node, row.split, str(row)) for node, row in self._stated.items()]
         recordings = {file.place: file.recording for file in files}
         stored = [(recordings[place], r.split, r.source) for place, found in self._stored.items() for r in found]
@@ -158,6 +160,15 @@ def _stated_splits(rows: list[tuple[TableRow, Path | Remote]]) -> dict[str, Tabl
                     "A speaker and a recording each lie in one split, so change one of the rows."
                 )
     return stated
+
+
+def _twins(files: list[InputFile]) -> Iterator[tuple[InputFile, InputFile]]:
+    """Pair the files that seem to have the same bytes, since only the later one's row may name the speaker."""
+    distinct = {file.place: file for file in files if file.size_bytes}.values()
+    sizes, first = Counter(file.size_bytes for file in distinct), dict[str, InputFile]()
+    for file in (file for file in distinct if sizes[file.size_bytes] > 1):
+        with contextlib.suppress(OSError):  # the build will give it an outcome
+            yield first.setdefault(file.stamp if file.remote else quick_digest(file.path), file), file
 
 
 def _stored_clips(files: list[InputFile], records: list[ClipRecord]) -> dict[str, list[ClipRecord]]:

@@ -89,7 +89,7 @@ class SplitChooser:
                 group_id = self._chosen_groups.get(original) or self._stored_groups.get(original, original)
         else:
             drawn_by = claim.tie or speaker_key(max(speakers)) or group_id
-            split = next(iter(required), None) or split_of(drawn_by, pin)
+            split = min(required) if required else split_of(drawn_by, pin)
         shared = (min(speakers) if len(speakers) == 1 else "") or group_id
         self._chosen_groups |= {clip.video_id or "": shared for clip in clips}
         self._chosen_splits[speaker_key(group_id)] = split

@@ -12,6 +12,7 @@ from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.corpus.splits import split_of
 from avgaze.pipeline.relabel.run import relabel_corpus
 from avgaze.pipeline.repair.run import repair_corpus
+from avgaze.pipeline.sources.digests import hash_file
 from avgaze.pipeline.stages.splitting import SplitChooser
 from tests.corpora import ffmpeg, outcomes, rows
 from tests.relabel.stand_ins import errors, forget, manifest
@@ -99,6 +100,13 @@ def test_a_copy_stays_with_its_speaker(build, table, clips, corpus):
     with pytest.raises(UserError, match="bob in two splits"):
         build(corpus, table("1.mp4,bob", "twin.mp4,bob", name="more.csv"))
     assert {group for _, group, _ in groups(corpus)} == {"ann", "bob"}
+
+
+def test_a_file_follows_the_speaker_of_its_later_twin(build, table, clips, corpus, by_names_alone):
+    shutil.copy(clips / "0.mp4", clips / "twin.mp4")
+    other = "test" if split_of(hash_file(clips / "0.mp4").digest) != "test" else "train"
+    build(corpus, table("0.mp4", f"1.mp4,ann,{other}", "twin.mp4,ann"))
+    assert {split for *_, split in groups(corpus)} == {other}
 
 
 def test_a_table_names_stored_files_unless_that_would_leak(build, table, clips, corpus, by_names_alone):

@@ -107,6 +107,11 @@ def test_a_table_that_is_in_doubt_is_refused(read, text, message):
         Speakers([read(text)], [])
 
 
+def test_an_accent_may_be_spelt_either_way(read, tmp_path):
+    (tmp_path / "cafe\u0301.mp4").touch()
+    assert read("file\ncaf\u00e9.mp4").content[0].path.exists()
+
+
 def test_other_columns_are_ignored(read):
     assert said(read("title,file,state,take,site,send,speaker,speaker_name\n1,b.mp4,2,3,4,5,7,8")) == ROWS[1:]
 

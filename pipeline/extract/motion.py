@@ -48,6 +48,7 @@ _INNER_FACE = np.s_[..., 28:64, 27:53]  # eyes, nose and mouth
 _INNER_Y, _INNER_X = np.mgrid[-1:1:36j, -1:1:26j].reshape(2, -1)
 _RIGID = 0.05  # of the face's contrast; a photo's deformation is mostly under 0.04, and a talking face's over 0.07
 _RIGID_UNDER_GRAIN = 0.08
+_MOVING_LIP = 0.04  # face heights; further than flow strays on a photo, so the slower test is spared
 _OVERLAY_SHARE = 0.05
 
 
@@ -90,7 +91,8 @@ def measure_motion(grey_crops: GreyCrops, face: Face, continues: bool) -> Motion
     change_levels = _without_overlay(changes).mean(1)
     change_levels[0] = change_levels[0] if continues else np.inf
     head_px = np.vstack([[0, 0], np.median(steps_px[:, _HEAD].cumsum(0), axis=1)])
-    return Motion(mouth_steps, float(np.sqrt(shifts.var(0).sum(1).min() / 6)), _is_rigid(crops, head_px), change_levels)
+    is_rigid = bool(np.ptp(mouth_steps[:, 0].cumsum()) < _MOVING_LIP) and _is_rigid(crops, head_px)
+    return Motion(mouth_steps, float(np.sqrt(shifts.var(0).sum(1).min() / 6)), is_rigid, change_levels)
 
 
 def _flow(crops: GreyCrops, points_px: Floats) -> Floats:

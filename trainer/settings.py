@@ -61,7 +61,7 @@ class TrainSettings(BaseModel):
             raise ValueError(f"must be an odd number from 1 to {MAX_FRAMES}")
         return frames
 
-    @field_validator("devices", mode="before")
+    @field_validator("devices", mode="before", json_schema_input_type=str | int | list[int] | None)
     @classmethod
     def _devices_as_text(cls, devices: object) -> str | None:
         if devices is None:

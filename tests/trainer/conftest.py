@@ -23,6 +23,25 @@ def learnt(tmp_path_factory):
     return train(write_corpus(folder / "corpus", **splits), settings, folder / "run", "cpu")
 
 
+@pytest.fixture(autouse=True)
+def blank_curves(monkeypatch):
+    """Drawing takes as long as a tiny run. `learnt` is made before this applies, so its curves are real."""
+    from matplotlib.figure import Figure
+
+    monkeypatch.setattr("avgaze.trainer.training.callbacks._draw_curves", lambda *_: Figure((0.1, 0.1)))
+
+
+@pytest.fixture
+def small_backbone(monkeypatch):
+    """One layer in the ResNet's place, for tests of what lies around it in many variants. `learnt` has the real one."""
+    from torch import nn
+
+    def create(*_, **__):
+        return nn.Sequential(nn.Conv2d(3, 32, 8, 8), nn.BatchNorm2d(32), nn.ReLU(), nn.Flatten())  # 512 from 32 px
+
+    monkeypatch.setattr("timm.create_model", create)
+
+
 @pytest.fixture
 def logged():
     """The trainer's messages, however the command line has set up logging earlier in this process."""

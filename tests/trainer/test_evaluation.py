@@ -184,13 +184,12 @@ def test_winning_on_a_few_videos_is_no_verdict(learnt, tmp_path):
     assert table.verdicts[0].endswith("That takes at least 6 videos.")
 
 
-def test_one_command_runs_every_ablation(avgaze, tmp_path):
+def test_one_command_runs_every_ablation(small_backbone, avgaze, tmp_path):
     write_corpus(tmp_path / "corpus", train=rendered([0])[:4], validation=rendered([6])[:2], test=rendered([7])[:2])
     quick = ["--no-pretrained", "--input-px", 32, "--epochs", 1, "--device", "cpu"]
     make_gaze360(tmp_path / "gaze360", people=2)
     status, out, _ = avgaze("ablate", tmp_path / "corpus", *quick, "--gaze360", tmp_path / "gaze360", "--json")
     runs = [json.loads(path.read_text())["settings"] for path in tmp_path.glob("corpus-runs/*/run.json")]
-    shutil.rmtree(tmp_path / "corpus-runs")  # 1.5 GB
     figures = {figure["labels"]["ablation"]: figure for figure in json.loads(out)[0]["figures"]}
     assert (status, len(figures)) == (0, 9)
     assert [figure["paper"] for figure in json.loads(out)[1]["figures"]] == [13.90, 14.20, 13.73, 13.60, *[None] * 4]

@@ -82,7 +82,7 @@ def random_inputs(model, count):
         ({"frames": 3, "modality_dropout": 0}, ["frames", "fbank"], ["head_pose", "gaze"]),
     ],
 )
-def test_every_variant_agrees_with_torch_at_any_batch_size(tmp_path, changes, inputs, outputs):
+def test_every_variant_agrees_with_torch_at_any_batch_size(small_backbone, tmp_path, changes, inputs, outputs):
     model = load_model(checkpoint := untrained(tmp_path / "a.ckpt", **changes))
     session = onnxruntime.InferenceSession(export_onnx(checkpoint, tmp_path / "a.onnx"))
     assert [each.name for each in (*session.get_inputs(), *session.get_outputs())] == inputs + outputs

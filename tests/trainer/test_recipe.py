@@ -70,7 +70,7 @@ def test_chunks_that_do_not_fit_the_model_are_refused(run, small, tmp_path):
 
 
 @pytest.mark.parametrize(("crop_px", "side_px"), [(128, 224), (130, 32), (255, 64), (320, 112), (512, 32)])
-def test_the_model_resizes_a_whole_crop_as_training_did(crop_px, side_px):
+def test_the_model_resizes_a_whole_crop_as_training_did(small_backbone, crop_px, side_px):
     jpeg = encode_jpeg(cv2.resize(decode_jpeg(rendered([1])[0][0].jpegs[0]), (crop_px, crop_px)))
     model, seen = AVGaze(Architecture(variant="static", frames=1, input_px=side_px)).eval(), []
     model.backbone = torch.nn.Identity()

@@ -86,6 +86,11 @@ def test_the_summary_says_whether_the_best_epoch_beats_the_controls(learnt, smal
         assert f"{lens:.1f}° for looking into the lens" in out
 
 
+def test_a_forgotten_chunk_is_left_out_even_while_its_shard_still_holds_it(small):
+    corpus = replace(small, manifest=small.manifest.model_copy(update={"forgotten": ["0-1", "6-0"]}))
+    assert read_splits(corpus, BY_EAR).describe_losses() == "1 training and 1 validation chunks"
+
+
 def test_a_selection_filters_both_splits_and_a_bad_one_leaves_nothing(small, tmp_path):
     splits = read_splits(small, changed(BY_EAR, where="confidence > 0.5 AND video_id <> 'video0'"))
     assert (len(splits.train), len(splits.validation)) == (17, 4)

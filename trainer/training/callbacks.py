@@ -21,9 +21,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from tqdm import tqdm
 
+from avgaze.labelers.faces import Floats
 from avgaze.pipeline.corpus.files import atomic_file
 from avgaze.trainer.checkpoint import BEST, LAST, read_contents
-from avgaze.trainer.evaluation.controls import Controls, gaze_controls, head_controls
+from avgaze.trainer.evaluation.controls import gaze_controls, head_controls
 from avgaze.trainer.training.module import Training
 from avgaze.trainer.training.run import METRICS, SUMMARY
 
@@ -99,7 +100,8 @@ class MetricsFiles(lightning.Callback):
     def __init__(self, training: Training) -> None:
         self.training, self._drawn_at = training, time.monotonic()
         validation = training.splits.validation
-        self._controls = {"gaze": gaze_controls(validation.gaze), "head": head_controls(validation.head_pose)}
+        controls = {"gaze": gaze_controls(validation.gaze), "head": head_controls(validation.head_pose)}
+        self._controls_deg = {name: np.array(pair).mean(1) for name, pair in controls.items()}
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         if not trainer.is_global_zero:
@@ -111,12 +113,12 @@ class MetricsFiles(lightning.Callback):
         with atomic_file(folder / METRICS) as file:
             file.write(text.getvalue().encode())
         with atomic_file(folder / SUMMARY) as file:
-            file.write(_summary(self.training, self._controls).encode())
+            file.write(_summary(self.training, self._controls_deg).encode())
         # Drawing takes longer than a small corpus's epoch.
         if len(history) == trainer.max_epochs or time.monotonic() - self._drawn_at >= _DRAW_EVERY_SECONDS:
             self._drawn_at = time.monotonic()
             with atomic_file(folder / CURVES) as file:
-                _draw_curves(history, self._controls).savefig(file, format="png")
+                _draw_curves(history, self._controls_deg).savefig(file, format="png")
 
 
 class ProgressLog(TQDMProgressBar):
@@ -187,31 +189,32 @@ class ProgressLog(TQDMProgressBar):
                 logger.info(line)
 
 
-def _summary(training: Training, controls: dict[str, Controls]) -> str:
+def _summary(training: Training, controls_deg: dict[str, Floats]) -> str:
     """Say whether the epoch that `best.ckpt` holds beats the controls on the validation chunks."""
     best = min(training.history[training.comparable_from :], key=lambda epoch: epoch["validation_loss"])
     chunks = len(training.splits.validation)
     lines = [f"The best epoch is {best['epoch']}. Degrees from the teacher, on the {chunks:,} chunks that chose it:"]
-    for name in ["gaze"] if training.settings.supervision == "gaze" else controls:
-        model, (constant, lens) = best[f"validation_{name}_deg"], map(np.mean, controls[name])
+    for name in ["gaze"] if training.settings.supervision == "gaze" else controls_deg:
+        model, (constant, lens) = best[f"validation_{name}_deg"], controls_deg[name]
+        finding = "is ahead of" if round(model, 1) < round(constant, 1) else "does not beat"
         lines.append(
-            f"{name.capitalize()}: the model {'is ahead of' if model < constant else 'does not beat'} the controls "
+            f"{name.capitalize()}: the model {finding} the controls "
             f"({model:.1f}° against {constant:.1f}° for the best constant, {lens:.1f}° for looking into the lens)."
         )
     return "\n".join(lines) + "\n"
 
 
-def _draw_curves(history: list[dict[str, float]], controls: dict[str, Controls]) -> Figure:
+def _draw_curves(history: list[dict[str, float]], controls_deg: dict[str, Floats]) -> Figure:
     series = {name: [epoch[name] for epoch in history] for name in history[0]}
     figure = Figure(figsize=(11, 3.4))
     figure.subplots_adjust(left=0.06, right=0.98, bottom=0.15, wspace=0.25)
     loss, gaze, head = panels = figure.subplots(1, 3)
     loss.plot(series["epoch"], series["train_loss"], ".-", color="C1", label="train")
     loss.plot(series["epoch"], series["validation_loss"], ".-", label="validation")
-    for axes, (name, (constant, lens)) in zip((gaze, head), controls.items(), strict=True):
+    for axes, (name, (constant, lens)) in zip((gaze, head), controls_deg.items(), strict=True):
         axes.plot(series["epoch"], series[f"validation_{name}_deg"], ".-", label="validation")
-        axes.axhline(np.mean(constant), color="grey", linestyle="--", label="best constant")
-        axes.axhline(np.mean(lens), color="grey", linestyle=":", label="into the lens")
+        axes.axhline(constant, color="grey", linestyle="--", label="best constant")
+        axes.axhline(lens, color="grey", linestyle=":", label="into the lens")
     for axes, title in zip(
         panels, ("Loss", "Gaze: degrees from the teacher", "Head: degrees from the teacher"), strict=True
     ):

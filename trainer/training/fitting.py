@@ -181,7 +181,7 @@ def _rank(
     threading.Thread(target=_die_with_parent, daemon=True).start()
     ranks = run.record.settings.ranks
     os.environ["LOCAL_RANK"] = str(rank)  # tells Lightning that the processes exist
-    rank_zero_only.rank = rank  # or each rank would start the loggers' runs
+    rank_zero_only.rank = rank  # type: ignore[attr-defined]  # or each rank would start the loggers' runs
     # All ranks are on this machine, so nothing need listen on its network.
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")

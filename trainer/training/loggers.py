@@ -1,5 +1,6 @@
 """The Lightning loggers that a run reports to."""
 
+import os
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -10,16 +11,32 @@ from pathlib import Path
 from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
 
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.snapshot import without_secrets
 from avgaze.trainer.settings import TrainSettings
 from avgaze.trainer.training.run import Run
 
 _MakeLogger = Callable[[Path], Logger]
 
+
+class _WandbLogger(WandbLogger):
+    """Ends its run with the fit, or the next fit in this process would write into it."""
+
+    def finalize(self, status: str) -> None:
+        super().finalize(status)
+        self.experiment.finish(int(status != "success"))
+
+
+def _mlflow_logger(folder: Path) -> Logger:
+    """Lightning's default is a folder of files, which MLflow now refuses."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{folder.resolve() / 'mlflow.db'}"
+    return MLFlowLogger("avgaze", folder.name, uri)
+
+
 _BUILT_IN: dict[str, _MakeLogger] = {
     "tensorboard": lambda folder: TensorBoardLogger(folder, name="tensorboard", version="", default_hp_metric=False),
     "csv": lambda folder: CSVLogger(folder, name="csv"),  # a new version at each start, or it would empty its file
-    "mlflow": lambda folder: MLFlowLogger("avgaze", folder.name, save_dir=str(folder / "mlflow")),
-    "wandb": lambda folder: WandbLogger(folder.name, folder),
+    "mlflow": _mlflow_logger,
+    "wandb": lambda folder: _WandbLogger(folder.name, folder),
 }
 
 
@@ -39,7 +56,8 @@ def start_loggers(run: Run) -> list[Logger]:
                 raise TypeError(f"it gave a {type(made).__name__}, not a Lightning logger")
             made.log_hyperparams(hyperparameters)
         except Exception as error:  # each service has errors of its own
-            raise UserError(f"--logger {name} could not start ({type(error).__name__}: {error}).") from error
+            text = f"--logger {name} could not start ({type(error).__name__}: {error})."
+            raise UserError(without_secrets(text, text)) from None  # it may quote a server's URL
         loggers.append(made)
     return loggers
 

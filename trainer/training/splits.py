@@ -15,7 +15,7 @@ from avgaze.pipeline.corpus.files import atomic_file
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.reader import refreshed
 from avgaze.pipeline.corpus.snapshot import Snapshot
-from avgaze.trainer.data.index import Index, meets, read_index
+from avgaze.trainer.data.index import Index, id_digests, meets, read_index
 from avgaze.trainer.settings import TrainSettings
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Splits:
     first: FirstChunks
 
     def is_stale(self) -> bool:
-        """Tell whether one of these videos has been forgotten, or one of these shards replaced. Raises ReadError."""
+        """Tell whether one of these rows has been forgotten, or one of these shards replaced. Raises ReadError."""
         now = refreshed(self.corpus, USED_SPLITS)
         is_replaced = now.manifest.number != self.corpus.manifest.number
         return is_replaced or not all(_is_allowed(now, index).all() for index in (self.train, self.validation))
@@ -132,4 +132,5 @@ def _check_gaze_confidence(confidence: Floats, settings: TrainSettings) -> None:
 
 def _is_allowed(corpus: Snapshot, index: Index) -> NDArray[np.bool_]:
     forgotten = set(corpus.manifest.forgotten)
-    return np.array([video_id not in forgotten for video_id in index.video_ids], bool)
+    is_video_kept = np.array([video_id not in forgotten for video_id in index.video_ids], bool)
+    return is_video_kept & ~np.isin(index.chunk_digests, id_digests(forgotten))

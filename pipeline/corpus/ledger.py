@@ -50,6 +50,7 @@ class ClipRecord(BaseModel):
     chunks: int = 0
     windows_dropped: dict[str, int] = {}
     unstable_pose_std: dict[int, int] = {}
+    removed_chunks: list[str] = []  # their IDs, by which a repair bars them again if the manifest is lost
 
     @property
     def file_place(self) -> str:

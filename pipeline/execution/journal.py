@@ -20,6 +20,7 @@ from avgaze.pipeline.corpus.files import short_digest
 from avgaze.pipeline.corpus.manifest import Version
 from avgaze.pipeline.corpus.outcomes import WORKER_ERRORS
 from avgaze.pipeline.corpus.work_files import is_damaged, read_work_file, write_work_file
+from avgaze.pipeline.extract.voice_tally import VoiceTally
 from avgaze.pipeline.sources.clips import ClipError, Segment
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class Note(BaseModel, ser_json_inf_nan="constants"):
     unstable_pose_std: dict[int, int] = {}
     examples: dict[str, DropExample] = {}  # by reason
     continued: Segment | None = None  # where a listed face was at the end, if its segment goes on
+    voices: VoiceTally = VoiceTally()
     trial_samples: list[list[float]] = []
 
     @classmethod

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from avgaze.labelers.comparison import FrameLabels, centred, correlation, difference, yaw_bands
@@ -85,9 +86,7 @@ def measure_drift(corpus: Snapshot, old: Version, new: Version) -> Drift:
     was_kept, is_kept = to_numpy(before, "kept"), to_numpy(after, "kept")
     posed = [np.isfinite(to_numpy(table, "head_pose")).all((1, 2)) for table in (before, after)]
     compared = (was_kept | is_kept) & posed[0] & posed[1]
-    a, b = (
-        FrameLabels(*(to_numpy(table, name)[compared] for name in FrameLabels._fields)) for table in (before, after)
-    )
+    a, b = (_frame_labels(table, compared) for table in (before, after))
     head_deg, gaze_deg, measured = difference(a, b)
     names = before.select(["chunk_id", "video_id"]).filter(compared)
     return Drift(
@@ -109,6 +108,12 @@ def measure_drift(corpus: Snapshot, old: Version, new: Version) -> Drift:
         axes=_axes(a, b, measured),
         moved_most=_movers(names, *(moved[:, moved.shape[1] // 2] for moved in (head_deg, gaze_deg))),
     )
+
+
+def _frame_labels(table: pa.Table, rows: NDArray[np.bool_]) -> FrameLabels:
+    head_pose, gaze, measured = (to_numpy(table, name)[rows] for name in FrameLabels._fields)
+    # With no rows, only `gaze_measured` tells how many frames there would be.
+    return FrameLabels(head_pose.reshape(*measured.shape, 6), gaze.reshape(*measured.shape, 3), measured)
 
 
 def _read(corpus: Snapshot, version: Version) -> pa.Table:

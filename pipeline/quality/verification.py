@@ -96,6 +96,7 @@ def _corpus_errors(corpus: Snapshot, records: list[ClipRecord]) -> Iterator[str]
                 chunk_ids.add(chunk.chunk_id)
     yield from (f"{video_id} lies in two splits" for video_id, names in splits.items() if len(names) > 1)
     yield from (f"{video_id} was forgotten, yet has rows" for video_id in splits.keys() & set(manifest.forgotten))
+    yield from (f"{chunk_id} was removed, yet is stored" for chunk_id in chunk_ids & set(manifest.forgotten))
     # A published copy has no ledger, and may lack versions and set-aside chunks.
     counted = manifest.funnel.windows_kept
     if len(chunk_ids) > counted or (manifest.ledger and len(chunk_ids) < counted):

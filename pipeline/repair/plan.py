@@ -155,7 +155,9 @@ def _recover_ledger(plan: RepairPlan, damaged: dict[str, str], unlisted: list[st
     # A takedown whose manifest was lost has left its mark in the ledger.
     taken_down = [record for record in latest_records(later_contents).values() if record.outcome == FORGOTTEN]
     names = Names(list(plan.records.values()))
-    if forgotten := sorted({name for record in taken_down for name in names.of(record)} - set(plan.base.forgotten)):
+    marks = {name for record in taken_down for name in names.of(record)}
+    marks |= {chunk_id for record in plan.records.values() for chunk_id in record.removed_chunks}
+    if forgotten := sorted(marks - set(plan.base.forgotten)):
         plan.manifest.forgotten += forgotten
         plan.steps.append(f"Keep out what a lost takedown removed: {', '.join(forgotten)}.")
     for name in unlisted:
@@ -222,6 +224,9 @@ def _match_ledger_to_shards(plan: RepairPlan, has_lost_current: bool) -> None:
     stored: dict[str, set[str]] = defaultdict(set)
     example: dict[str, dict[str, str]] = {}
     for row in read_columns(plan.corpus, manifest.shards, ["chunk_id", "video_id", "source"]).to_pylist():
+        if row["chunk_id"] in forgotten:
+            plan.steps.append(f"Delete the chunk {row['chunk_id']}, which was removed.")
+            continue
         stored[row["video_id"]].add(row["chunk_id"])
         example.setdefault(row["video_id"], row)
     for video_id in sorted(forgotten & stored.keys()):

@@ -69,7 +69,9 @@ class ClipPieces:
         if entry.exists():
             note = read_note(entry)
             unlabelled = note.windows_dropped.get(NOT_EXAMINED, 0)
-            result = PieceResult(len(read_rows(entry)), unlabelled, note.continued, note.outcome)
+            names = read_rows(entry)["chunk_id"].to_pylist()
+            unsure = len(note.voices.unsure.intersection(names))
+            result = PieceResult(len(names), unlabelled, note.continued, note.outcome, note.voices, unsure)
         if result.failure:
             self._failed_places.append(place)
         if is_new:

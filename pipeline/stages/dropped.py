@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from avgaze.pipeline.corpus.examples import DropExample
 from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN
+from avgaze.pipeline.extract.voice_tally import VoiceTally
 
 
 @dataclass
@@ -14,6 +15,7 @@ class DroppedWindows:
     by_reason: Counter[str] = field(default_factory=Counter)
     unstable_pose_std: Counter[int] = field(default_factory=Counter)  # by floor(pose_std / POSE_STD_BIN)
     examples: dict[str, DropExample] = field(default_factory=dict)  # by reason
+    voices: VoiceTally = field(default_factory=VoiceTally)
 
     def add_unstable(self, pose_std: float) -> None:
         """Count one window that was dropped as unstable, with its pose_std."""

@@ -10,6 +10,7 @@ from avgaze.pipeline.crops import middle_picture, small_jpeg
 from avgaze.pipeline.execution.executor import Heartbeat, Models
 from avgaze.pipeline.extract.active_speaker import Choice, speakers
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures, track_shots
+from avgaze.pipeline.extract.voice_tally import FOREIGN_REASONS
 from avgaze.pipeline.quality.teacher_check import Trial
 from avgaze.pipeline.sources.clips import Footage, Segment
 from avgaze.pipeline.stages.dropped import DroppedWindows
@@ -57,6 +58,8 @@ def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extract
             unseen -= 1
             if piece.listed and features.index == piece.windows[-1]:
                 continued = _continued(piece.listed, features, piece.shape)
+            dropped.voices.own += not choice.reason
+            dropped.voices.foreign += choice.reason in FOREIGN_REASONS
             if choice.reason or not face_crop:
                 dropped.by_reason[reason := choice.reason or "face_lost"] += 1
                 if reason not in dropped.examples and (jpeg := _example(choice)):
@@ -65,6 +68,8 @@ def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extract
                 dropped.add_unstable(face_crop.rough_pose_std)
             else:
                 chunks.append(_chunk(piece, features, face_crop, choice.av_score))
+                if not choice.is_sure:
+                    dropped.voices.unsure.add(chunks[-1].chunk_id)
     dropped.by_reason.update({"speaker_gone": unseen} if unseen else {})
     return Extracted(chunks, dropped, piece.max_pose_std, piece.trial, piece.wanted, continued, piece.shape)
 

@@ -6,10 +6,11 @@ Pieces are run in rounds. Each round depends only on what the earlier ones gave,
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from avgaze.pipeline.chunk import PAPER_SHAPE, ChunkShape
 from avgaze.pipeline.download.errors import PAST_END
+from avgaze.pipeline.extract.voice_tally import VoiceTally, is_mostly_dubbed
 from avgaze.pipeline.sources.clips import ClipError, Footage, Segment, Span
 from avgaze.pipeline.stages.picking import spread
 from avgaze.pipeline.video.container import VideoInfo
@@ -42,6 +43,8 @@ class PieceResult:
     unlabelled: int = 0  # chunks that were not wanted
     continued: Segment | None = None  # where its listed face was in its last window
     failure: str | None = None
+    voices: VoiceTally = field(default_factory=VoiceTally)
+    unsure_chunks: int = 0
 
 
 RunPieces = Callable[[list[Piece]], list[PieceResult]]
@@ -64,12 +67,13 @@ def follow_listed(
 ) -> bool:
     """Run a listed segment from its start, where its face is known, until the quota is met. False if the face goes."""
     segment: Segment | None = listed
+    results: list[PieceResult] = []
     for part in divide(windows, _scaled(LISTED_PIECE_WINDOWS, shape)):
         if not segment:
             return False
-        [result] = run([Piece(part, quota, segment)])
-        segment = result.continued
-        if quota and (quota := quota - result.chunks) <= 0:
+        results += run([Piece(part, quota and _missing(quota, results), segment)])
+        segment = results[-1].continued
+        if quota and not _missing(quota, results):
             break
     return True
 
@@ -133,7 +137,8 @@ def _missing(needed: int, results: Iterable[PieceResult]) -> int:
     results = list(results)
     if sum(bool(result.failure) for result in results) >= MOST_FAILED_PIECES:
         return 0
-    return max(0, needed - sum(result.chunks for result in results))
+    doubted = is_mostly_dubbed(result.voices for result in results)
+    return max(0, needed - sum(result.chunks - doubted * result.unsure_chunks for result in results))
 
 
 def _round_size(missing: int, at_least: int, results: list[PieceResult]) -> int:

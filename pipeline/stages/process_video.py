@@ -238,6 +238,7 @@ def _note_of(labelled: Labelled, detail: str) -> Note:
         windows_dropped=counts.by_reason,
         unstable_pose_std=counts.unstable_pose_std,
         examples=counts.examples,
+        voices=counts.voices,
         continued=labelled.continued,
         trial_samples=labelled.trial_samples,
     )

@@ -17,11 +17,13 @@ from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.corpus.splits import pin_allows
 from avgaze.pipeline.download.errors import FAILED, NEEDS_ACCOUNT, THROTTLED, UNAVAILABLE
 from avgaze.pipeline.execution.journal import read_note, read_rows
+from avgaze.pipeline.extract.voice_tally import is_mostly_dubbed
 from avgaze.pipeline.quality.teacher_check import TeacherCheck
 from avgaze.pipeline.stages.picking import Candidate, ClipSelection, candidates_of, select_chunks
 from avgaze.pipeline.stages.splitting import SplitChoice, SplitChooser
 from avgaze.pipeline.stages.stored import StoredChunks
 from avgaze.pipeline.stages.tasks import ClipResult, VideoTask
+from avgaze.pipeline.takedown.removed_chunks import REMOVED, RemovedChunks
 
 OVER_TARGET = "over_target"
 
@@ -58,6 +60,7 @@ class Selector:
         self._start, self._records, self._teacher_check, self._target = corpus, dict(records), teacher_check, target
         self._splits = SplitChooser(corpus, records.values())
         self._stored = StoredChunks(corpus, records.values())
+        self._removed = RemovedChunks(corpus.manifest.forgotten)
         self._holders: dict[str, ClipRecord] = {}  # `recovered` records that have changed, and are not yet given out
         self.footage = self._splits.footage
         self.chunks = corpus.manifest.version.chunks
@@ -125,9 +128,12 @@ class Selector:
 
     def _select_recording(self, recording: str, clips: list[ClipResult], task: VideoTask) -> Iterator[Selected]:
         stored, balance = self._stored.of_recording(recording), self._start.manifest.recipe.balance
-        offers = [[one for rows in _rows([clip]) for one in candidates_of(rows)] for clip in clips]
+        found = [[one for rows in _rows([clip]) for one in candidates_of(rows)] for clip in clips]
+        grew_from, doubted = self._stored.grew_from, _doubted(clips) - {one.chunk_id for one in stored}
+        voiced = [[one for one in stable if one.chunk_id not in doubted] for stable in found]
+        offers = [[one for one in stable if not self._removed.covers(one.chunk_id, grew_from)] for stable in voiced]
         poses = self._stored.pose_counts_before(recording) if balance else None
-        selections = select_chunks(offers, stored, task.quota, self.chunks_wanted, poses, self._stored.grew_from)
+        selections = select_chunks(offers, stored, task.quota, self.chunks_wanted, poses, grew_from)
         choice = SplitChoice(None)
         if stored or any(selection.taken for selection in selections):
             choice = self._splits.choose(
@@ -135,8 +141,9 @@ class Selector:
             )
         stopped_at_target = not task.quota and any(clip.windows_unread[NOT_EXAMINED] for clip in clips)
         is_cut_short = stopped_at_target or any(selection.over_target for selection in selections)
-        for clip, selection in zip(clips, selections, strict=True):
-            record = self._record_of(clip, selection, choice, is_cut_short)
+        for clip, selection, stable, own, offer in zip(clips, selections, found, voiced, offers, strict=True):
+            barred = {"other_voice": len(stable) - len(own), REMOVED: len(own) - len(offer)}
+            record = self._record_of(clip, selection, choice, is_cut_short, barred)
             yield record
             yield _examples_of(clip)
             if holder := self._holders.pop(recovered_key(record.video_id or ""), None):
@@ -153,12 +160,17 @@ class Selector:
                 self._stored.count_poses(recording, [*taken, *restored])
 
     def _record_of(
-        self, clip: ClipResult, selection: ClipSelection, choice: SplitChoice, is_cut_short: bool
+        self,
+        clip: ClipResult,
+        selection: ClipSelection,
+        choice: SplitChoice,
+        is_cut_short: bool,
+        barred: dict[str, int],
     ) -> ClipRecord:
         record, before = self._counted(clip), self._records.get(clip.record.key)
         earlier = before.chunks if before else 0
         earlier += self._claim_recovered(record.video_id or "", len(selection.held) - earlier)
-        dropped = Counter({DUPLICATE: selection.repeated + len(selection.held) - earlier})
+        dropped = Counter({DUPLICATE: selection.repeated + len(selection.held) - earlier} | barred)
         unstored = len(selection.taken) + selection.over_quota + selection.over_target
         if choice.conflict:
             dropped[SPLIT_CONFLICT], record.detail = unstored, choice.conflict
@@ -169,6 +181,7 @@ class Selector:
         if choice.conflict and before and before.split:
             record.speaker = before.speaker
         record.copy_of = choice.copy_of or (before.copy_of if before else "")
+        record.removed_chunks = before.removed_chunks if before else []
         record.windows_dropped = dict(dropped + Counter(record.windows_dropped))
         record.open = is_cut_short and not choice.conflict and bool(unstored or earlier)
         if not record.outcome:  # it has one if a piece failed
@@ -205,6 +218,12 @@ class Selector:
             yield SelectedRows(with_groups(_among(rows, [*new, *restored]), groups), split, entry.stat().st_size)
             if split and len(added := _among(rows, new)):
                 self.footage.add(added, split)
+
+
+def _doubted(clips: list[ClipResult]) -> set[str]:
+    """The IDs of the chunks whose voice is too unsure to stand, given the rest of their recording."""
+    tallies = [read_note(entry).voices for clip in clips for entry in clip.entries]
+    return {name for tally in tallies for name in tally.unsure} if is_mostly_dubbed(tallies) else set()
 
 
 def _examples_of(clip: ClipResult) -> SelectedExamples:

@@ -70,7 +70,7 @@ def records_without(ledger: Iterable[ClipRecord], chunks: Iterable[StoredChunk])
         records = (changed.get(record.key, record) for record in by_video[chunk.video_id])
         if givers := [(_fit(record, chunk), record) for record in records if record.chunks]:
             record = max(givers, key=lambda giver: giver[0])[1].model_copy()
-            record.chunks -= 1
+            record.chunks, record.removed_chunks = record.chunks - 1, [*record.removed_chunks, chunk.chunk_id]
             if record.outcome == RECOVERED:  # it is no clip: the build that meets the clip counts the window
                 record.clips = int(record.chunks > 0)
             else:

@@ -17,7 +17,7 @@ from tests.video_host import STALL, VideoHost
 
 
 def test_build_then_status_and_verify(rendered, reference, corpus):
-    done = avgaze("build", rendered, "--out", corpus)
+    done = avgaze("build", rendered, "--out", corpus, "--no-speaker-check")
     assert "Added 19 chunks" in done.stdout and "Next: avgaze" in done.stdout and "prefect" not in done.stderr.lower()
     assert rows(corpus) == reference
     written = (page := corpus / "reports/v0001.html").stat().st_mtime_ns
@@ -39,6 +39,7 @@ def test_a_stopped_build_leaves_no_process_and_fetches_nothing_twice(rendered, c
         template = host.template(".mp4") + "?token=s3cr3t-t0ken"
         host.errors["speaker_001"] = STALL
         command = [AVGAZE, "build", path, "--out", corpus, "--labelers", "embedded", "--url-template", template]
+        command.append("--no-speaker-check")
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
             process = psutil.Process(running.pid)
             wait_for(lambda: len(list(corpus.glob("work/journal/*/*.arrow"))) == 2 and host.stalled.is_set())
@@ -85,5 +86,16 @@ def test_100_000_inputs_and_a_socks_proxy_need_nothing_special(rendered, corpus,
     with socket.create_server(("127.0.0.1", 0)) as unused:
         environment = os.environ | {"ALL_PROXY": f"socks5://127.0.0.1:{unused.getsockname()[1]}"}
         more = {"input": f"{rendered / 'speaker_001.mp4'}\n", "cwd": tmp_path, "env": environment}
-        done = avgaze("build", *["a"] * 100_000, "--inputs-from", "-", "--out", corpus, "--workers", 1, **more)
+        done = avgaze(
+            "build",
+            *["a"] * 100_000,
+            "--inputs-from",
+            "-",
+            "--out",
+            corpus,
+            "--workers",
+            1,
+            "--no-speaker-check",
+            **more,
+        )
     assert "Clips in this run: 2 done." in done.stdout

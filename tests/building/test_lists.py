@@ -155,7 +155,7 @@ def test_no_request_is_spent_beyond_the_target_or_twice(listing, corpus, host):
 def test_rows_that_the_quota_does_not_need_are_not_fetched_and_share_a_lost_videos_fate(listing, corpus, host):
     entries = [f"{video},{start / 100},1.44,0.5,0.45" for video in ("speaker_000", "gone_4_good") for start in range(5)]
     fetch(corpus, listing(*entries), host, chunks_per_video=2)
-    assert clips_of(corpus) == {"done": 1, "duplicate": 2, "not_needed": 2, "unavailable": 5}
+    assert clips_of(corpus) == {"done": 1, "duplicate": 1, "over_quota": 1, "not_needed": 2, "unavailable": 5}
 
 
 def test_a_dry_run_estimates_and_writes_nothing(listing, corpus):

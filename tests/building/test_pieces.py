@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from avgaze.pipeline.extract.voice_tally import VoiceTally
 from avgaze.pipeline.sources.clips import Segment
 from avgaze.pipeline.stages.pieces import PieceResult, fill_quota, follow_listed, take_whole_pieces
 
@@ -59,3 +60,14 @@ def test_a_long_listed_segment_is_read_in_short_pieces_and_only_until_its_quota_
 def test_a_clip_whose_pieces_fail_is_given_up():
     fill_quota((clip := MadeClip(np.ones(5000), "hung")).run, range(5000), [], 10)
     assert len(clip.taken) == 3
+
+
+def test_chunks_that_fit_by_luck_do_not_meet_the_quota_of_a_dubbed_video():
+    asked = []
+
+    def run(pieces):
+        asked.extend(pieces)
+        return [PieceResult(4, voices=VoiceTally(own=4, foreign=11), unsure_chunks=4) for _ in pieces]
+
+    fill_quota(run, range(300), [], 10)
+    assert len(asked) == 20

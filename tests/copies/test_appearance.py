@@ -73,7 +73,7 @@ def test_no_two_scenes_of_the_demo_look_alike():
         assert similarities(views.repeat(len(other), 0), np.tile(other, (len(views), 1, 1))).max() < LEAST_SIMILARITY
 
 
-@pytest.mark.parametrize("data", [b"", b"no picture", encode_jpeg(np.zeros((64, 64, 3), np.uint8))])
+@pytest.mark.parametrize("data", [b"", b"no picture", encode_jpeg(np.zeros((64, 96, 3), np.uint8))])
 def test_what_is_no_crop_is_refused(data):
     with pytest.raises(ValueError, match="not a JPEG crop"):
         thumbnail_of(data)

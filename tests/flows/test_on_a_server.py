@@ -101,7 +101,7 @@ def test_subflows_take_a_secret_and_100_000_inputs_and_a_held_back_version_fails
 def test_a_cancelled_build_stops_and_loses_nothing(server, host, tmp_path, stop, status):
     listed, corpus = write_list(tmp_path / "list.csv", "speaker_000", "speaker_001"), tmp_path / "c"
     host.errors["speaker_001"] = STALL
-    command = [AVGAZE, "build", listed, "--out", corpus, "--labelers", "embedded", "--workers", 1]
+    command = [AVGAZE, "build", listed, "--out", corpus, "--labelers", "embedded", "--workers", 1, "--no-speaker-check"]
     environment = server.environment | {"AVGAZE_URL_TEMPLATE": host.secret_template}
     with running(command, log := tmp_path / "log", env=environment) as process:
         wait_for(lambda: has_saved_work(corpus) and host.stalled.is_set())

@@ -60,7 +60,7 @@ def chunk_of(crop):
 
 
 def broken_rules(chunk, labels):
-    return [rule for rule, holds in _rules(to_table([chunk], [labels]), 0.1).items() if not np.all(holds)]
+    return [rule for rule, holds in _rules(to_table([chunk], [labels]), 0.1, PAPER_SHAPE).items() if not np.all(holds)]
 
 
 def test_a_region_runs_from_brow_to_chin_whatever_the_faces_size(labelers):

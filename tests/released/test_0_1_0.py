@@ -27,7 +27,7 @@ def test_it_opens_and_extends_and_its_rows_keep_their_splits(corpus):
     assert len(before) == 5
     relabel(corpus, promote=True)  # nothing to do unless a labeler has changed
     ffmpeg("-i", videos / "c_other.mp4", "-vf", "hflip", videos / "d_mirrored.mp4")
-    build(corpus, videos)
+    build(corpus, videos, speaker_check=False)  # the clips last 0.6 s
     assert stored(corpus).items() >= before.items() and set(outcomes(corpus).values()) == {"done"}
     new = [(row["source"], row["split"]) for row in rows(corpus) if row["chunk_id"] not in before]
     assert sorted(new) == [("c_other.mp4", "validation"), *[("d_mirrored.mp4", "validation")] * 2]

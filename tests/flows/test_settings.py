@@ -21,7 +21,7 @@ def test_the_environment_lies_between_flags_and_the_file(tmp_path, monkeypatch):
     assert (settings.chunks, settings.seed, settings.workers) == (3, 2, 1)
     assert settings.proxy.get_secret_value() == "http://proxy"
     monkeypatch.setenv("AVGAZE_FRAMES", "2")
-    with pytest.raises(UserError, match=r"^AVGAZE_FRAMES: must be 1, 3, 5 or 7$"):
+    with pytest.raises(UserError, match=r"^AVGAZE_FRAMES: must be an odd number from 1 to 25$"):
         load_settings(file, {})
 
 

@@ -52,7 +52,7 @@ class Entry:
         if module == "__main__":
             raise self._error("workers cannot import your script. Put the class in a module of its own")
         if self.name == self.target:
-            _add_current_folder(module.partition(".")[0])
+            add_current_folder(module.partition(".")[0])
         with user_code(f"{flag_of(self.role)} {self.name} cannot be imported"):
             try:
                 found = pkgutil.resolve_name(f"{module}:")
@@ -178,7 +178,7 @@ def can_share_gpu(choice: LabelerChoice) -> bool:
     return all(entry.name in TEACHERS for entry in entries(choice) if entry.role != "detector" and entry.uses_gpu())
 
 
-def _add_current_folder(package: str) -> None:
+def add_current_folder(package: str) -> None:
     """Let a command import from the current folder, as `python -m` would. Spawned workers inherit `sys.path`.
 
     The folder goes last, and only if it holds the package, so its files never stand in for installed ones.

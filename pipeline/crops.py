@@ -12,10 +12,9 @@ from avgaze.pipeline.chunk import JPEG_QUALITY, PAPER_SHAPE
 SMALL_PX = 128
 
 
-def crop_image(image: Image, box: Box) -> Image:
-    """Cut out the square box at 256 × 256 pixels. Whatever lies past the image's edge is black."""
+def crop_image(image: Image, box: Box, side_px: int = PAPER_SHAPE.crop_px) -> Image:
+    """Cut out the square box at this size. Whatever lies past the image's edge is black."""
     x0, y0, x1, y1 = box
-    side_px = PAPER_SHAPE.crop_px
     return cut_patch(image, patch_to_image((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, 0.0, side_px), side_px)
 
 

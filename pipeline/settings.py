@@ -78,9 +78,9 @@ class BuildSettings(BaseModel):
         None, ge=1, description="At most this many from one video. Default: 10 for lists, no limit for files."
     )
     balance: bool | None = Field(None, description="Spend each video's quota on the rarest head poses.")
-    split: Literal["train", "test", "random"] | None = Field(
+    split: Literal["train", "validation", "test", "random"] | None = Field(
         None,
-        description="test: pin the inputs to test. train: keep them out of it. random: 80/10/10. "
+        description="test, validation: pin the inputs to it. train: keep them out of test. random: 80/10/10. "
         "Default: as before, or as a list's name says, or random.",
     )
     seed: int | None = Field(None, ge=0, description="Seeds the order of a list's videos. Default: the corpus's, or 0.")

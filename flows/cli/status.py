@@ -41,6 +41,8 @@ def status(
     console.out.print(
         f"Version {facts['version']}: {labelers}; pose_std ≤ {facts['max_pose_std']:g}\n{facts['path']}\n"
     )
+    if export := snapshot.manifest.version.export:
+        console.out.print(f"Exported from {export}\n")
     table = Table(box=None, show_header=False, pad_edge=False)
     table.add_column(no_wrap=True)
     table.add_column(justify="right", no_wrap=True)
@@ -73,6 +75,7 @@ def _facts(corpus: Snapshot) -> dict[str, Any]:
         "path": without_secrets(str(corpus.root / version.folder), str(corpus.root)),
         "labelers": version.labelers.model_dump(),
         "max_pose_std": version.max_pose_std,
+        "export": version.export and version.export.model_dump(mode="json"),
         "chunks": version.chunks,
         "splits": {split: sum(shard.chunks for shard in version.shards_of(split)) for split in SPLITS},
         "set_aside": sum(shard.chunks for shard in version.shards if shard.set_aside),

@@ -30,7 +30,7 @@ COLUMNS = {
     "gaze_measured": ("{frames} bool", "False where the eyes could not be read, and `gaze` is the head's direction"),
     "confidence": ("float32", "0..1 for the middle frame's head pose; expect larger errors where it is lower"),
     "pose_std": ("float32", "How much the head moves during the chunk"),
-    "group_id": ("string", "The source recording, with its pieces and copies; a group lies in one split"),
+    "group_id": ("string", "The speaker, or else the recording with its copies; a group lies in one split"),
     "head_pitch_deg": ("float32", "Of the middle frame; positive looks up"),
     "head_yaw_deg": ("float32", "Of the middle frame; positive looks to the image's left"),
     "head_roll_deg": ("float32", "Of the middle frame; positive is clockwise"),
@@ -97,7 +97,7 @@ rendered, and stays under its owners' terms: this card grants no rights to it.
 
 ## Origin
 
-Labelled on {version.created:%Y-%m-%d}{parent} by avgaze, with {libraries}.
+{made} on {version.created:%Y-%m-%d}{parent} by avgaze, with {libraries}.{export}
 """
 
 
@@ -137,6 +137,8 @@ def dataset_card(manifest: Manifest, version: Version, folder: str | None = None
         notes="".join(f"\n{note}" for note in notes),
         labelers="\n".join(labelers),
         columns="\n".join(f"| `{name}` | {kind} | {meaning} |" for name, (kind, meaning) in columns).format(**sizes),
+        made="Exported" if version.export and not version.parent else "Labelled",
+        export=f"\nIt began as an export of {version.export}." if version.export else "",
         parent=f" from the chunks of {version.parent}" if version.parent else "",
         libraries=", ".join(f"{name} {number}" for name, number in version.libraries.items()),
     )

@@ -16,7 +16,7 @@ FORMAT = 2
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
-Pin = Literal["train", "test"]  # train: anywhere but test
+Pin = Split  # train: anywhere but test
 SET_ASIDE = "_set_aside"  # Arrow's readers skip a folder that starts with an underscore
 
 POSE_STD_BIN = 0.01
@@ -64,6 +64,10 @@ class Export(BaseModel):
 
     where: str | None = None
     sources: list[ExportSource]
+
+    def __str__(self) -> str:
+        sources = ", ".join(f"{one.name} {one.version} ({one.chunks:,} chunks)" for one in self.sources)
+        return sources + (f", where `{' '.join(self.where.split())}`" if self.where else "")
 
 
 class Version(BaseModel):

@@ -1,6 +1,7 @@
 """What each outcome of a clip and each reason for dropping a window means. Cheap to import."""
 
 NOT_EXAMINED = "not_examined"
+NOT_SELECTED = "not_selected"
 
 # In the order that a window meets them. A clip that gives no chunk takes its commonest reason as its outcome.
 WINDOW_REASONS = {
@@ -22,6 +23,8 @@ WINDOW_REASONS = {
     NOT_EXAMINED: "passed over, since the quota or the target was met",
     "over_quota": "beyond --chunks-per-video",
     "over_target": "beyond --chunks; a larger target takes it",
+    "removed": "removed by `avgaze forget --chunk`",
+    NOT_SELECTED: "left out by `avgaze export`",
 }
 
 OUTCOMES = {
@@ -63,4 +66,4 @@ OUTCOMES = {
 WORKER_ERRORS = ("hung", "crashed", "error")  # the machine may be to blame as well as the clip
 PASSING_ERRORS = {*WORKER_ERRORS, "download_failed", "throttled", "not_found", "unreadable", "changed"}
 
-RETRIABLE = OUTCOMES.keys() - {"done", "forgotten", "recovered"}
+RETRIABLE = OUTCOMES.keys() - {"done", "forgotten", "recovered", NOT_SELECTED}

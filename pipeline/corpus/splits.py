@@ -2,16 +2,18 @@
 
 import hashlib
 
-from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.manifest import SPLITS, Split
 
 
 def split_of(video_id: str, pin: str = "any") -> Split:
     """Choose a split by the ID's hash: 80% train, 10% validation and 10% test.
 
-    The pin `train` shares the test tenth out between the other two, and the pin `test` takes every video.
+    The pin `train` shares the test tenth out between the other two, and any other pin takes every video.
     """
     if pin == "test":
         return "test"
+    if pin == "validation":
+        return "validation"
     draw = int.from_bytes(hashlib.sha256(video_id.encode()).digest()[:8]) % 90
     if draw >= 81:
         return "test" if pin != "train" else "train" if draw < 89 else "validation"
@@ -20,4 +22,4 @@ def split_of(video_id: str, pin: str = "any") -> Split:
 
 def pin_allows(pin: str, split: Split) -> bool:
     """Tell whether a video with this pin may go to this split."""
-    return pin not in ("train", "test") or (split == "test") == (pin == "test")
+    return split != "test" if pin == "train" else pin == split or pin not in SPLITS

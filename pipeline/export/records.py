@@ -7,16 +7,14 @@ from pathlib import Path
 from avgaze.pipeline.corpus.files import describe, write_if_changed
 from avgaze.pipeline.corpus.ledger import DONE, DUPLICATE, RECOVERED, ClipRecord
 from avgaze.pipeline.corpus.manifest import PinFile
+from avgaze.pipeline.corpus.outcomes import NOT_SELECTED
 from avgaze.pipeline.corpus.reader import as_read_error
 from avgaze.pipeline.export.placement import Place
 from avgaze.pipeline.export.selection import Selection
 from avgaze.pipeline.export.sources import Source
 from avgaze.pipeline.takedown.removed_chunks import REMOVED, records_without
 
-NOT_SELECTED = "not_selected"
-
-_DETAILS = {NOT_SELECTED: "the export left out its chunks", DUPLICATE: "the export has its chunks from another clip"}
-_PINS_FIRST_TO_LAST = ("test", "train", "random", "any")
+_PINS_FIRST_TO_LAST = ("test", "validation", "train", "random", "any")
 
 
 def merged_ledger(
@@ -76,7 +74,6 @@ def _count_dropped(record: ClipRecord, reasons: Counter[str]) -> None:
     record.windows_dropped = dict(Counter(record.windows_dropped) + reasons)
     if not record.chunks and record.outcome in (DONE, RECOVERED):
         [(record.outcome, _)] = reasons.most_common(1)
-        record.detail = _DETAILS.get(record.outcome, "")
 
 
 def merged_input_splits(sources: Sequence[Source]) -> dict[str, str]:

@@ -78,7 +78,7 @@ def _draft_version(
                 f"weights for {before.name}. Name the folder to use with --weights."
             )
     draft = new_version(next_name(manifest), choice, prints, settings.max_pose_std or current.max_pose_std)
-    draft.parent = current.name
+    draft.parent, draft.export = current.name, current.export
     return draft, weights
 
 

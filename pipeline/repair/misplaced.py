@@ -44,7 +44,7 @@ def find_misplaced(
     copies = {*known_copies, *((pair.one.video_id, pair.other.video_id) for pair in found if pair.same_audio)}
     for leak in find_leaks(records, [*copies, *grouped]):
         splits = [video.split for video in leak.videos if video.split]
-        pins = [pin for pin in ("test", "train") if pin in manifest.input_splits.values()]
+        pins = [pin for pin in ("test", "validation", "train") if pin in manifest.input_splits.values()]
         split = next((split for pin in pins for split in splits if pin_allows(pin, split)), splits[0])
         moves |= {video.video_id or "": split for video in leak.videos if video.split != split}
         first, *others = (video.video_id or "" for video in leak.videos)

@@ -68,7 +68,7 @@ def follow_listed(
     """Run a listed segment from its start, where its face is known, until the quota is met. False if the face goes."""
     segment: Segment | None = listed
     results: list[PieceResult] = []
-    for part in divide(windows, _scaled(LISTED_PIECE_WINDOWS, shape)):
+    for part in divide(windows, as_long_as(LISTED_PIECE_WINDOWS, shape)):
         if not segment:
             return False
         results += run([Piece(part, quota and _missing(quota, results), segment)])
@@ -80,7 +80,7 @@ def follow_listed(
 
 def take_whole_pieces(run: RunPieces, windows: range, needed: int | None, shape: ChunkShape = PAPER_SHAPE) -> None:
     """Run a file's pieces: all of them, or pieces spread over it until they have given the `needed` chunks."""
-    left, results = divide(windows, most := _scaled(PIECE_WINDOWS, shape)), list[PieceResult]()
+    left, results = divide(windows, most := as_long_as(PIECE_WINDOWS, shape)), list[PieceResult]()
     while left and (missing := _missing(needed or len(windows), results)):
         at_least = max(math.ceil(missing / most), _MIN_PLACES - len(results))
         chosen = spread(left, _round_size(missing, at_least, results))
@@ -94,7 +94,7 @@ def fill_quota(
     """Take a few chunks from each of some short stretches, spread over a file, until the quota is met."""
     at_keyframes, others = _stretches(windows, keyframe_seconds, shape)
     places = min(quota, max(_MIN_PLACES, math.ceil(quota / CHUNKS_PER_STRETCH)))
-    if len(at_keyframes) + len(others) <= places + 1 and len(windows) <= _scaled(PIECE_WINDOWS, shape):
+    if len(at_keyframes) + len(others) <= places + 1 and len(windows) <= as_long_as(PIECE_WINDOWS, shape):
         run([Piece(windows, quota)])
         return
     results: dict[range, PieceResult] = {}
@@ -118,7 +118,7 @@ def divide(windows: range, most: int) -> list[range]:
 
 def _stretches(windows: range, keyframe_seconds: Iterable[float], shape: ChunkShape) -> tuple[list[range], list[range]]:
     """Divide windows into stretches: those that start at a keyframe, so no frame is decoded in vain, and the rest."""
-    starts, least = [windows.start], _scaled(STRETCH_WINDOWS, shape)
+    starts, least = [windows.start], as_long_as(STRETCH_WINDOWS, shape)
     for seconds in keyframe_seconds:
         start = math.ceil((seconds + MAX_FRAME_OFFSET_SECONDS) / shape.seconds)
         if starts[-1] + least <= start <= windows.stop - least:
@@ -128,7 +128,8 @@ def _stretches(windows: range, keyframe_seconds: Iterable[float], shape: ChunkSh
     return [group[0] for group in groups], [part for group in groups for part in group[1:]]
 
 
-def _scaled(paper_windows: int, shape: ChunkShape) -> int:
+def as_long_as(paper_windows: int, shape: ChunkShape) -> int:
+    """Return how many windows of this shape last as long as so many of seven frames."""
     return math.ceil(paper_windows * PAPER_SHAPE.frames / shape.frames)
 
 

@@ -1,4 +1,4 @@
-"""Pins: which footage must go to the test split, and which must stay out of it.
+"""Pins: which footage must go to test or validation, and which must stay out of test.
 
 A pin is recorded for everything that an input holds, before any of it is built, so it outlasts a move or a rename.
 """
@@ -30,7 +30,7 @@ from avgaze.pipeline.stages.settings import BuildJobSettings
 
 logger = logging.getLogger(__name__)
 
-PINS: tuple[Pin, ...] = ("train", "test")
+PINS: tuple[Pin, ...] = ("train", "validation", "test")
 UNASKED = "any"
 RANDOM = "random"
 
@@ -77,7 +77,7 @@ class InputPin:
     """One input's pin in this build."""
 
     place: str
-    pin: str  # train, test, random or any
+    pin: str  # a split, random or any
     members: set[str]  # what the input holds, if it is pinned
 
 

@@ -11,7 +11,7 @@ from avgaze.pipeline.corpus.columns import with_groups
 from avgaze.pipeline.corpus.examples import ClipExample
 from avgaze.pipeline.corpus.ledger import CHANGED, DONE, DUPLICATE, SPLIT_CONFLICT, ClipRecord, recovered_key
 from avgaze.pipeline.corpus.manifest import Split
-from avgaze.pipeline.corpus.outcomes import NOT_EXAMINED
+from avgaze.pipeline.corpus.outcomes import NOT_EXAMINED, NOT_SELECTED
 from avgaze.pipeline.corpus.recordings import recording_of
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.corpus.splits import pin_allows
@@ -60,7 +60,8 @@ class Selector:
         self._start, self._records, self._teacher_check, self._target = corpus, dict(records), teacher_check, target
         self._splits = SplitChooser(corpus, records.values())
         self._stored = StoredChunks(corpus, records.values())
-        self._removed = RemovedChunks(corpus.manifest.forgotten)
+        barred = {REMOVED: corpus.manifest.forgotten, NOT_SELECTED: corpus.manifest.left_out_chunks()}
+        self._barred = {reason: RemovedChunks(names) for reason, names in barred.items()}
         self._holders: dict[str, ClipRecord] = {}  # `recovered` records that have changed, and are not yet given out
         self.footage = self._splits.footage
         self.chunks = corpus.manifest.version.chunks
@@ -129,11 +130,11 @@ class Selector:
     def _select_recording(self, recording: str, clips: list[ClipResult], task: VideoTask) -> Iterator[Selected]:
         stored, balance = self._stored.of_recording(recording), self._start.manifest.recipe.balance
         found = [[one for rows in _rows([clip]) for one in candidates_of(rows)] for clip in clips]
-        grew_from, doubted = self._stored.grew_from, _doubted(clips) - {one.chunk_id for one in stored}
+        doubted = _doubted(clips) - {one.chunk_id for one in stored}
         voiced = [[one for one in stable if one.chunk_id not in doubted] for stable in found]
-        offers = [[one for one in stable if not self._removed.covers(one.chunk_id, grew_from)] for stable in voiced]
+        offers = [[one for one in stable if not self._why_barred(one)] for stable in voiced]
         poses = self._stored.pose_counts_before(recording) if balance else None
-        selections = select_chunks(offers, stored, task.quota, self.chunks_wanted, poses, grew_from)
+        selections = select_chunks(offers, stored, task.quota, self.chunks_wanted, poses, self._stored.grew_from)
         choice = SplitChoice(None)
         if stored or any(selection.taken for selection in selections):
             choice = self._splits.choose(
@@ -141,8 +142,8 @@ class Selector:
             )
         stopped_at_target = not task.quota and any(clip.windows_unread[NOT_EXAMINED] for clip in clips)
         is_cut_short = stopped_at_target or any(selection.over_target for selection in selections)
-        for clip, selection, stable, own, offer in zip(clips, selections, found, voiced, offers, strict=True):
-            barred = {"other_voice": len(stable) - len(own), REMOVED: len(own) - len(offer)}
+        for clip, selection, stable, own in zip(clips, selections, found, voiced, strict=True):
+            barred = {"other_voice": len(stable) - len(own), **Counter(filter(None, map(self._why_barred, own)))}
             record = self._record_of(clip, selection, choice, is_cut_short, barred)
             yield record
             yield _examples_of(clip)
@@ -158,6 +159,10 @@ class Selector:
             self.chunks += len(taken) + len(restored)
             if balance:
                 self._stored.count_poses(recording, [*taken, *restored])
+
+    def _why_barred(self, chunk: Candidate) -> str | None:
+        grew_from = self._stored.grew_from
+        return next((why for why, chunks in self._barred.items() if chunks.covers(chunk.chunk_id, grew_from)), None)
 
     def _record_of(
         self,

@@ -30,12 +30,12 @@ def parse_chunk_id(name: str) -> ChunkName | None:
 
 
 class RemovedChunks:
-    """The chunks among a manifest's `forgotten` names."""
+    """The chunks among some names, such as a manifest's `forgotten`."""
 
     def __init__(self, forgotten: Iterable[str]) -> None:
-        self._by_time: dict[int, list[ChunkName]] = defaultdict(list)
+        self._by_time: dict[int, dict[str, list[tuple[int, int]]]] = defaultdict(dict)  # cells, by video
         for name in filter(None, map(parse_chunk_id, forgotten)):
-            self._by_time[name.start_ms].append(name)
+            self._by_time[name.start_ms].setdefault(name.video_id, []).append(name.cell)
 
     def covers(self, chunk_id: str, grew_from: Mapping[str, str]) -> bool:
         """Tell whether this is a removed chunk, even under a slightly different ID.
@@ -44,11 +44,9 @@ class RemovedChunks:
         """
         if not self._by_time or not (chunk := parse_chunk_id(chunk_id)):
             return False
-        video_id = grew_from.get(chunk.video_id, chunk.video_id)
-        return any(
-            grew_from.get(one.video_id, one.video_id) == video_id and math.dist(one.cell, chunk.cell) < 2
-            for one in self._by_time.get(chunk.start_ms, ())
-        )
+        first, cells = grew_from.get(chunk.video_id, chunk.video_id), self._by_time.get(chunk.start_ms, {})
+        videos = [first, *(video_id for video_id, origin in grew_from.items() if origin == first)]
+        return any(math.dist(cell, chunk.cell) < 2 for video_id in videos for cell in cells.get(video_id, ()))
 
 
 class StoredChunk(NamedTuple):

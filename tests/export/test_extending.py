@@ -8,7 +8,9 @@ import avgaze
 from avgaze.pipeline.corpus.publish import publish
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.quality.report import write_report
-from tests.corpora import outcomes, rows
+from avgaze.pipeline.repair.plan import plan_repair
+from avgaze.pipeline.repair.recovery import recover
+from tests.corpora import outcomes, relabel, rows
 from tests.relabel.stand_ins import errors, forget
 
 LATER = "start_seconds > 0.5"
@@ -70,3 +72,19 @@ def test_speakers_keep_their_names_and_share_a_split(clips, build, tmp_path, pub
         (clips[0].name, "Bob", "test"),
         (clips[1].name, "Ann", "test"),
     }
+
+
+def test_what_was_left_out_stays_out_when_a_repair_reopens_its_clip(sources, clips, build, tmp_path):
+    avgaze.export(sources[0], out := tmp_path / "out", LATER)
+    selected, before = ids(out), open_corpus(out).manifest
+    for shard in before.shards:
+        (out / shard.path).unlink()
+    recover(plan_repair(out))
+    build(out, *clips[:2])
+    assert (errors(out), ids(out), open_corpus(out).manifest.funnel) == ([], selected, before.funnel)
+
+
+def test_a_relabelled_export_still_says_where_it_came_from(sources, tmp_path):
+    avgaze.export(sources[0], out := tmp_path / "out", LATER)
+    relabel(out, max_pose_std=0.09)
+    assert f"export of one v0001 (6 chunks), where `{LATER}`" in (out / "versions/v0002/README.md").read_text()

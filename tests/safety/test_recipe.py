@@ -71,3 +71,11 @@ def test_a_build_with_a_looser_limit_brings_back_the_windows_that_were_dropped(b
     assert rows(corpus) == rows(tmp_path / "clean") and errors(corpus) == []
     with pytest.raises(UserError, match="avgaze relabel"):
         build(corpus, clip, max_pose_std=0.05)
+
+
+def test_an_input_can_be_pinned_to_validation(build, clip, corpus):
+    build(corpus, clip, split="validation", chunks=2)
+    build(corpus, clip)
+    assert {row["split"] for row in rows(corpus)} == {"validation"} and errors(corpus) == []
+    with pytest.raises(UserError, match="went to validation"):
+        build(corpus, clip, split="test")

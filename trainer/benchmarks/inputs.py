@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Box, Image, Region
 from avgaze.labelers.labelling import search
-from avgaze.labelers.patches import cut_patch, patch_to_image
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.chunk import SAMPLE_RATE_HZ, ChunkShape
-from avgaze.pipeline.crops import encode_jpeg
+from avgaze.pipeline.crops import crop_image, encode_jpeg
 from avgaze.pipeline.filterbank import log_filterbank
 from avgaze.pipeline.stills.images import UnusableStillError, read_image
 from avgaze.trainer.benchmarks.samples import Sample
@@ -65,8 +64,7 @@ def read_crops(frames: Sequence[Path], framing: Framing, crop_px: int) -> list[b
     crops = []
     for image in map(_read_frame, frames):
         x0, y0, x1, y1 = (edge * image.shape[1] for edge in framing.box_widths)
-        to_image = patch_to_image((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, 0.0, crop_px)
-        crops.append(encode_jpeg(cut_patch(image, to_image, crop_px)))
+        crops.append(encode_jpeg(crop_image(image, (x0, y0, x1, y1), crop_px)))
     return crops
 
 

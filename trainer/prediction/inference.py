@@ -1,7 +1,6 @@
 """Predicts each window of a video, from the speaker's face and the audio as a build would cut them."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -19,7 +18,7 @@ from avgaze.pipeline.extract.active_speaker import Choice, speakers
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures, track_shots
 from avgaze.pipeline.filterbank import log_filterbank
 from avgaze.pipeline.sources.clips import Footage
-from avgaze.pipeline.stages.pieces import PIECE_WINDOWS, divide
+from avgaze.pipeline.stages.pieces import PIECE_WINDOWS, as_long_as, divide
 from avgaze.pipeline.video.audio import to_int16
 from avgaze.pipeline.video.container import VideoInfo
 from avgaze.pipeline.video.windows import Window, read_windows
@@ -58,8 +57,7 @@ def usable_inputs(checkpoint: Checkpoint, wanted: Inputs | None = None) -> set[I
 
 def window_ranges(info: VideoInfo, shape: ChunkShape) -> list[range]:
     """Split a video's windows into the ranges that a build would extract."""
-    most = math.ceil(PIECE_WINDOWS * ChunkShape().frames / shape.frames)
-    return divide(shape.windows_within(0, info.duration_seconds), most)
+    return divide(shape.windows_within(0, info.duration_seconds), as_long_as(PIECE_WINDOWS, shape))
 
 
 def predict(

@@ -2,15 +2,14 @@
 
 import os
 import pkgutil
-import sys
 from collections.abc import Callable
-from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
 from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
 
 from avgaze.labelers.errors import UserError
+from avgaze.labelers.registry import add_current_folder
 from avgaze.pipeline.corpus.snapshot import without_secrets
 from avgaze.trainer.settings import TrainSettings
 from avgaze.trainer.training.run import Run
@@ -67,9 +66,7 @@ def _find(name: str) -> _MakeLogger:
         if not find_spec(name):
             raise UserError(f"--logger {name} needs its library. Run: pip install {name}")
         return _BUILT_IN[name]
-    package, here = name.partition(":")[0].partition(".")[0], str(Path.cwd())
-    if here not in sys.path and PathFinder.find_spec(package, [here]):
-        sys.path.append(here)  # last, so that its files never stand in for installed ones
+    add_current_folder(name.partition(":")[0].partition(".")[0])
     try:
         return pkgutil.resolve_name(name)
     except Exception as error:  # importing runs the user's code

@@ -20,7 +20,7 @@ from avgaze.labelers.roles import Labelers, Landmarker, SelfRatingHeadPoseEstima
 Clip = Sequence[Image]
 T = TypeVar("T")
 
-CONFIDENCE_REVISION = 1  # in the head-pose labeler's fingerprint; raise it when `find_confidence` changes
+CONFIDENCE_REVISION = 2  # in the head-pose labeler's fingerprint; raise it when `find_confidence` changes
 
 _MAX_PASSES = 3
 _CONVERGED_SHIFT = 0.12  # of the face's size
@@ -154,7 +154,8 @@ def _error_by_mirror_deg(labelers: Labelers, crops: Sequence[Image], seen: Seque
     mirrors, seen_mirrored = locate_in_mirror(labelers, crops, seen)
     mirror_gap_deg = degrees_between_poses(poses, mirror_pose(labelers.head_pose.estimate(mirrors, seen_mirrored)))
     doubt = 1 - np.minimum([face.presence for face in seen], [face.presence for face in seen_mirrored])
-    return 1.5 + 0.3 * mirror_gap_deg + (turn_deg(poses) / 40) ** 2 + 30 * doubt  # fitted on AFLW2000
+    by_turn_deg = (turn_deg(poses) / 40) ** 2 + (turn_deg(poses) - 45).clip(0) / 6
+    return 1.5 + 0.3 * mirror_gap_deg + by_turn_deg + 30 * doubt  # fitted on AFLW2000
 
 
 def locate_in_mirror(

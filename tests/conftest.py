@@ -1,3 +1,4 @@
+import importlib
 import os
 import signal
 from pathlib import Path
@@ -16,6 +17,12 @@ os.environ.update(
 os.environ.pop("PREFECT_API_URL", None)
 # A background job ignores Ctrl-C, and so would every command that a test starts and then interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def prefect_logging():
+    """Prefect's first import closes every log handler, and one of TensorBoard's would close pytest's stream with it."""
+    importlib.import_module("prefect.flows")
 
 
 @pytest.fixture(scope="session")

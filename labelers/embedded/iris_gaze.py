@@ -45,9 +45,9 @@ ERROR_BY_FLAW_DEG = {"narrow": 0.658, "blur": 0.904, "iris_astray": 17.887, "cor
 _MIN_FORWARD = 0.25  # a sphere's rim magnifies noise without bound
 _TOWARDS_NOSE = np.array([[1, 1], [-1, 1]])  # eye × axis: between the view's right and down, and each eye's own axes
 
-# The nose hides the far eye between these turns of the head; past the last, the near one is seen edge on.
+# The nose hides the far eye between these turns of the head; past the last, gaze no longer follows the head.
 _FAR_EYE_FADES_DEG = (25.0, 45.0)
-_MAX_TURN_DEG = 70.0
+_MAX_TURN_DEG = 55.0
 _MIN_CONTRAST = 0.08
 _MIN_SHARPNESS = 0.25  # below this, an eye is a smudge
 _MIN_BRIGHTEST = 56  # below this, too few grey levels are left to keep gaze within 2° of what good light gives

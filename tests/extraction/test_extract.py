@@ -11,10 +11,12 @@ from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.geometry import head_angles_deg
 from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.execution.executor import Models, WorkerSetup
+from avgaze.pipeline.extract.shots import track_shots
 from avgaze.pipeline.rendering import Pose, Scene, draw_speaker, render_audio, render_clip, render_frame
 from avgaze.pipeline.sources.clips import ClipError, Footage, Segment
 from avgaze.pipeline.stages.extract import ExtractTask, extract_and_label
 from avgaze.pipeline.video.container import probe
+from avgaze.pipeline.video.windows import read_windows
 from tests.corpora import ffmpeg
 
 LEFT = Scene("hopper", seconds=3, size_px=(640, 360), face_at=(0.25, 0.45), face_px=80, seed=1)
@@ -196,6 +198,31 @@ def test_the_listed_point_beats_size_and_voice(run):
     rows, _ = run(RIGHT, together(LEFT, RIGHT), point=LEFT.face_at, speaker_check=False)
     assert len(rows) == 10 and on_left(rows) == {True}
     assert run(RIGHT, together(LEFT, RIGHT), point=LEFT.face_at)[0] == []
+
+
+class LosesProfiles:
+    """Face Mesh, which takes a head that is turned by over 20° for no face, as it does a real one in profile."""
+
+    def __init__(self, labelers):
+        self._labelers = labelers
+
+    def locate(self, images, regions):
+        faces = self._labelers.landmarks.locate(images, regions)
+        yaws = head_angles_deg(self._labelers.head_pose.estimate(images, faces))[:, 1] if faces else []
+        return [replace(face, presence=0.0) if abs(yaw) > 20 else face for face, yaw in zip(faces, yaws, strict=True)]
+
+
+def test_a_listed_face_is_followed_into_profile_and_back(models, tmp_path):
+    scene = replace(RIGHT, seconds=4.5, poses=(Pose(0.5), Pose(1.2, 0, 35), Pose(3.3, 0, 35), Pose(4)))
+    path, labelers = render_clip(scene, tmp_path / "clip.mp4"), models.tracking
+    windows = read_windows(Footage(path, ""), probe(path), range(16))
+    listed = Segment("video", 0, 4.5, scene.face_at, 1)
+    [shot] = track_shots(windows, replace(labelers, landmarks=LosesProfiles(labelers)), listed)
+    assert len(shot) == 16
+    for features in shot:
+        [(x0, y0, x1, y1)] = [crop.crop_box for crop in features.face_crops.values()]
+        centre = scene.face_centre_px(features.index * 0.28 + 0.12)
+        assert [(x0 + x1) / 2, (y0 + y1) / 2] == pytest.approx(centre, abs=15)
 
 
 def test_no_face_at_the_point_is_an_outcome(run):

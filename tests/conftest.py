@@ -21,8 +21,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(scope="session", autouse=True)
 def prefect_logging():
-    """Prefect's first import closes every log handler, and one of TensorBoard's would close pytest's stream with it."""
-    importlib.import_module("prefect.flows")
+    """Prefect's set-up closes every log handler, and one of TensorBoard's would close pytest's stream with it."""
+    importlib.import_module("prefect.main")
 
 
 @pytest.fixture(scope="session")

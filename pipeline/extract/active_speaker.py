@@ -27,7 +27,8 @@ _BACKGROUND_ODDS = 0.1  # before any evidence
 _REPEAT_LEVELS = 0.12  # a codec refines a frozen picture by less than this a frame
 _REFRESH_LEVELS = 1.0  # and a keyframe by less than this
 _FROZEN_FRAMES = 6  # video of 5 frames a second repeats each four times
-_PAUSE_FRAMES = 14
+_SYLLABLE_FRAMES = 7
+_PAUSE_FRAMES = 35
 _VOICED_SHARE = 0.3
 
 
@@ -50,7 +51,11 @@ def speakers(
     tracks = sorted({track for features in shot for track in features.motions})
     motions = {track: [features.motions.get(track) for features in shot] for track in tracks}
     still = {track: _still_windows(motions[track], sound) for track in tracks}
-    evidence = {track: weigh_evidence(mouth_steps(motions[track], still[track]), sound, projection) for track in tracks}
+    # A freeze says nothing of a lone face's voice. Among several faces, stillness marks a listener.
+    ignored = still if len(tracks) == 1 else {}
+    evidence = {
+        track: weigh_evidence(mouth_steps(motions[track], ignored.get(track)), sound, projection) for track in tracks
+    }
     talkers = {track for track in tracks if evidence[track].speaking.max() > _EVER_SPEAKS}
     # Everyone counts for the whole shot, since a speaker who turns away is lost for seconds on end.
     sizes_px = np.zeros((len(shot), max(len(features.face_sizes_px) for features in shot)))
@@ -116,7 +121,7 @@ def _still_windows(motions: list[Motion | None], sound: Sound) -> NDArray[np.boo
     def lasting(flags: NDArray[np.bool_], least_frames: int) -> NDArray[np.bool_]:
         return binary_opening(flags, np.ones(math.ceil(least_frames / frames)))
 
-    voiced = lasting(rigid & is_voiced, _PAUSE_FRAMES // 2)
-    photo = lasting(rigid, 2 * _PAUSE_FRAMES) | lasting(voiced, _PAUSE_FRAMES)
+    voiced = lasting(rigid & is_voiced, _SYLLABLE_FRAMES)
+    photo = lasting(voiced, 2 * _SYLLABLE_FRAMES)
     # The windows on each side hold the start of the freeze and the jump that ends it.
-    return (frozen.reshape(-1, frames).sum(1) > 1) | voiced | binary_dilation(photo)
+    return (frozen.reshape(-1, frames).sum(1) > 1) | voiced | lasting(rigid, _PAUSE_FRAMES) | binary_dilation(photo)

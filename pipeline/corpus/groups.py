@@ -53,11 +53,12 @@ def related_videos(records: Iterable[ClipRecord], pairs: Iterable[tuple[str, str
 
     Each set has one record of each of its videos, in input order.
     """
-    records = [record for record in records if record.split]
+    records = list(records)
+    names, records = RecordingNames(records), [record for record in records if record.split]
     videos: dict[str | None, ClipRecord] = {}
     for record in (record for record in records if record.video_id):
         videos.setdefault(record.video_id, record)
-    sets, names = DisjointSet(videos), RecordingNames(records)
+    sets = DisjointSet(videos)
     named = [
         (r.video_id or r.copy_of, other) for r in records for _, other in names.matches(r) + names.of_speaker(r.speaker)
     ]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from avgaze.pipeline.corpus.damage import damaged_files
 from avgaze.pipeline.corpus.files import atomic_file, describe
-from avgaze.pipeline.corpus.manifest import Funnel, Manifest, Split, StoredFile
+from avgaze.pipeline.corpus.manifest import SPLITS, Funnel, Manifest, Split, StoredFile
 from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
 
 DONE = "done"
@@ -41,12 +41,13 @@ class ClipRecord(BaseModel):
     file_digest: str = ""  # for a list's row: digest of its file under --videos
     recording: str = ""  # the ID of the recording that the file's path says it is a piece of
     grew_from: str = ""  # the video that this file was, when it was first built and still incomplete
-    copy_of: str = ""  # the video whose split it joined, because it looks like the same footage
+    copy_of: str = ""  # the video whose split it joined, because it looks like the same footage; see `is_tie`
     table: str = ""  # digest of the path of the table that has it as a row
     speaker: str = ""  # as a table names them
     stated: str = ""  # digest of the speakers and splits that tables gave its recording
     max_pose_std: float | None = None  # the limit that it was built under
     split: Split | None = None
+    moved_from: list[Split] = []  # where it lay before a merge or a repair moved it
     chunks: int = 0
     windows_dropped: dict[str, int] = {}
     unstable_pose_std: dict[int, int] = {}
@@ -61,6 +62,16 @@ class ClipRecord(BaseModel):
     def part(self) -> str:
         """Which part of its file a table's row asked for, as `@start-end@x,y`, or "" for all of it."""
         return self.place.removeprefix(self.file_place)
+
+    @property
+    def is_tie(self) -> bool:
+        """Whether it was left out, but shows that its speaker is in `copy_of`, a stored video that names nobody."""
+        return bool(self.speaker and self.copy_of and not self.split)
+
+    @property
+    def moved_out_of(self) -> list[Split]:
+        """The less held-out splits that it lay in. A table or a pin that asks for one of them still accepts it."""
+        return [old for old in self.moved_from if self.split and SPLITS.index(old) < SPLITS.index(self.split)]
 
     def with_outcome(self, outcome: str, detail: str = "", open: bool = False) -> "ClipRecord":
         """Return a copy with this outcome."""

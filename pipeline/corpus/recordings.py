@@ -28,6 +28,7 @@ class RecordingNames:
     def __init__(self, records: Iterable[ClipRecord] = ()) -> None:
         self._videos: dict[str, dict[Split, str]] = defaultdict(dict)  # the first video of that name in each split
         self._speakers: dict[str, dict[Split, str]] = defaultdict(dict)  # likewise
+        self._ties: dict[str, list[str]] = defaultdict(list)  # by speaker: videos of theirs that name nobody
         for record in records:
             self.add(record)
 
@@ -38,10 +39,16 @@ class RecordingNames:
                 self._videos[name].setdefault(record.split, video_id)
             if record.speaker:
                 self._speakers[speaker_key(record.speaker)].setdefault(record.split, video_id)
+        elif record.is_tie:
+            self._ties[speaker_key(record.speaker)].append(record.copy_of)
 
     def of_speaker(self, speaker: str) -> list[tuple[Split, str]]:
-        """Find this speaker's first video in each split."""
-        return list(self._speakers.get(speaker_key(speaker), {}).items()) if speaker and self._speakers else []
+        """Find this speaker's first video in each split, and those that they are tied to."""
+        if not (speaker and (self._speakers or self._ties)):
+            return []
+        key = speaker_key(speaker)
+        tied = [found for video_id in self._ties.get(key, ()) for found in self.of_bytes(video_id)]
+        return [*self._speakers.get(key, {}).items(), *tied]
 
     def of_bytes(self, digest: str) -> list[tuple[Split, str]]:
         """Find the video that was built from a file with this digest, with its split. The list has one item or none."""

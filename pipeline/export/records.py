@@ -1,17 +1,20 @@
 """The ledger and the pins of an export, which are those of its sources brought together."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from avgaze.pipeline.corpus.files import describe, write_if_changed
 from avgaze.pipeline.corpus.ledger import DONE, DUPLICATE, RECOVERED, ClipRecord
-from avgaze.pipeline.corpus.manifest import PinFile
+from avgaze.pipeline.corpus.manifest import PinFile, Split
 from avgaze.pipeline.corpus.outcomes import NOT_SELECTED
 from avgaze.pipeline.corpus.reader import as_read_error
+from avgaze.pipeline.corpus.recordings import recording_of
 from avgaze.pipeline.export.placement import Place
 from avgaze.pipeline.export.selection import Selection
 from avgaze.pipeline.export.sources import Source
+from avgaze.pipeline.sources.table_rows import speaker_key
 from avgaze.pipeline.takedown.removed_chunks import REMOVED, records_without
 
 _PINS_FIRST_TO_LAST = ("test", "validation", "train", "random", "any")
@@ -47,8 +50,14 @@ def merged_ledger(
             if not clip.chunks and stored[video_id] and clip.key.startswith(f"{RECOVERED}:"):
                 del records[clip.key]  # another source has the clips that it stood for
     originals = {copy: original for original, copy in copies}
+    records |= _second_names(sources, records)
+    lay: dict[str, set[Split]] = defaultdict(set)
+    for record in (record for source in sources for record in source.records):
+        if record.split:
+            lay[record.video_id or record.copy_of].update([record.split, *record.moved_from])
     for record in records.values():
         if record.split and (place := places.get(record.video_id or record.copy_of)):
+            record.moved_from = sorted(lay[record.video_id or record.copy_of] - {place.split})
             record.split, record.copy_of = place.split, record.copy_of or originals.get(record.video_id or "", "")
     return list(records.values())
 
@@ -62,8 +71,40 @@ def _one_of_each(records: Iterable[ClipRecord]) -> dict[str, ClipRecord]:
             other = chosen.get(key := f"{key}#{record.video_id}")
         if not other or _progress(record) > _progress(other):
             chosen[key] = record.model_copy(update={"key": key})
-        chosen[key].speaker = other.speaker if other and other.speaker else record.speaker
+        named = [one for one in (other, record) if one and one.speaker]
+        chosen[key].speaker = max(named, key=lambda one: bool(one.split), default=record).speaker
     return chosen
+
+
+def _second_names(sources: Sequence[Source], records: Mapping[str, ClipRecord]) -> dict[str, ClipRecord]:
+    """Where the sources call a video's speaker by different names, make a `duplicate` record for each name.
+
+    They keep the new footage of every name in the video's split, whichever table builds the clip again.
+    """
+    recordings = {name for source in sources for r in source.records for name in (r.video_id, recording_of(r))}
+    named: dict[str, dict[str, tuple[str, ClipRecord]]] = defaultdict(dict)  # by video and folded name
+    held: dict[str, set[str]] = defaultdict(set)  # by video: the names that the export has anyway
+    for source in sources:
+        for record in (record for record in source.records if record.split):
+            video_id, names = record.video_id or record.copy_of, [record.speaker]
+            if record.outcome == RECOVERED:  # a published copy has its speakers only as groups
+                names = [name for name in source.groups.get(video_id, ()) if name not in recordings]
+                if not named[video_id]:
+                    held[video_id].update(map(speaker_key, names))
+            for name in filter(None, names):
+                named[video_id].setdefault(speaker_key(name), (name, record))
+    for record in (record for record in records.values() if record.split):
+        held[record.video_id or record.copy_of].add(speaker_key(record.speaker))
+    added: dict[str, ClipRecord] = {}
+    for video_id in (one for one, names in named.items() if len(names) > 1 and not names.keys() <= held[one]):
+        for name, record in named[video_id].values():
+            keys = (f"{DUPLICATE}:{video_id}:{number}" for number in itertools.count())
+            key = next(key for key in keys if key not in records and key not in added)
+            kept = record.model_dump(include={"source", "content", "split"})
+            kept["recording"] = record.recording if record.content else video_id  # by which a takedown finds it
+            detail = "the sources have different names for its speaker"
+            added[key] = ClipRecord(key=key, outcome=DUPLICATE, detail=detail, speaker=name, copy_of=video_id, **kept)
+    return added
 
 
 def _progress(record: ClipRecord) -> tuple[int, bool, bool]:

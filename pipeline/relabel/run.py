@@ -71,7 +71,11 @@ def relabel_corpus(
 
 
 def relabel_locked(
-    writer: CorpusWriter, settings: RelabelSettings, monitor: Monitor, open_executor: OpenExecutor
+    writer: CorpusWriter,
+    settings: RelabelSettings,
+    monitor: Monitor,
+    open_executor: OpenExecutor,
+    in_build: bool = False,
 ) -> RelabelResult:
     """Do the work of `relabel_corpus` for a caller that holds the corpus's lock."""
     manifest = writer.snapshot.manifest
@@ -81,7 +85,7 @@ def relabel_locked(
         return _result(writer, "unchanged", manifest.version)
     if not settings.promote and (abandoned := find_abandoned(manifest, plan.draft)):
         return _result(writer, "rolled_back", abandoned)
-    if note := looser_limit_note(manifest, plan.draft.max_pose_std):
+    if not in_build and (note := looser_limit_note(manifest, plan.draft.max_pose_std)):
         logger.warning(note)
     return _reuse_twin(writer, plan, settings) or _make_version(writer, plan, settings, monitor, open_executor)
 

@@ -33,7 +33,7 @@ def upgrade_corpus(
     # A settings file may hold the gate's limits, which count, and `force` or `promote`, which are for `relabel` alone.
     names = RelabelSettings.model_fields.keys() - VersionSettings.model_fields.keys()
     asked = RelabelSettings.model_construct(**{name: value for name, value in settings if name in names})
-    result = relabel_locked(writer, asked, monitor, open_executor)
+    result = relabel_locked(writer, asked, monitor, open_executor, in_build=True)
     monitor.chunks_done, monitor.share_done = 0, 0.0
     if result.state == "promoted":
         return

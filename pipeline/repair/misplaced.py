@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from avgaze.pipeline.copies.reuploads import find_reuploads
 from avgaze.pipeline.corpus.groups import video_groups
 from avgaze.pipeline.corpus.ledger import SPLIT_CONFLICT, ClipRecord, read_ledger, replace_ledger
-from avgaze.pipeline.corpus.manifest import Split
+from avgaze.pipeline.corpus.manifest import SPLITS, Split
 from avgaze.pipeline.corpus.rewriting import count_rows_of, rewrite_shards
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.corpus.splits import pin_allows
@@ -40,12 +40,15 @@ def find_misplaced(
     last_of_group = {group_id: video_id for video_id, group_id in groups.items()}
     grouped = [(video_id, last_of_group[group_id]) for video_id, group_id in groups.items()]
     named = {record.video_id for record in records if record.speaker}
+    tied = {record.copy_of for record in records if record.is_tie}
     found = find_reuploads(corpus, manifest.version)
     copies = {*known_copies, *((pair.one.video_id, pair.other.video_id) for pair in found if pair.same_audio)}
     for leak in find_leaks(records, [*copies, *grouped]):
         splits = [video.split for video in leak.videos if video.split]
         pins = [pin for pin in ("test", "validation", "train") if pin in manifest.input_splits.values()]
         split = next((split for pin in pins for split in splits if pin_allows(pin, split)), splits[0])
+        if any(video.video_id in tied for video in leak.videos):  # a table has asked for one of the splits
+            split = max(splits, key=SPLITS.index)
         moves |= {video.video_id or "": split for video in leak.videos if video.split != split}
         first, *others = (video.video_id or "" for video in leak.videos)
         if all(video.video_id in groups and video.video_id not in named for video in leak.videos):
@@ -64,9 +67,10 @@ def move_rows(writer: CorpusWriter, misplaced: Misplaced) -> None:
         records = list(read_ledger(corpus).values())
         for record in records:
             if record.split:
-                record.split = moves.get(record.video_id or record.copy_of, record.split)
+                if (split := moves.get(record.video_id or record.copy_of, record.split)) != record.split:
+                    record.split, record.moved_from = split, sorted({*record.moved_from, record.split} - {split})
                 record.copy_of = misplaced.originals.get(record.video_id or "", record.copy_of)
-            record.open |= SPLIT_CONFLICT in record.windows_dropped  # the leak may have been its conflict
+            record.open |= SPLIT_CONFLICT in record.windows_dropped or record.is_tie  # the leak may have been its cause
         rewrite_shards(writer, manifest, count_rows_of(corpus, {*moves, *misplaced.groups}), moves, misplaced.groups)
         replace_ledger(writer.root, writer.next_number, manifest, records)
         writer.commit(manifest, [file.path for file in corpus.manifest.files])

@@ -14,7 +14,7 @@ from avgaze.pipeline.sources.recordings import recording_in_path
 from avgaze.pipeline.sources.remote import Remote
 from avgaze.pipeline.sources.table_rows import TableRow
 
-_LIST_SUFFIXES = {".csv", ".tsv", ".txt"}
+LIST_SUFFIXES = {".csv", ".tsv", ".txt"}
 _SHEET_SUFFIXES = {".xlsx", ".xls", ".ods", ".numbers"}
 
 
@@ -49,7 +49,7 @@ def is_sheet(path: Path) -> bool:
     """Tell by its ending whether a file is a table or an AVSpeech list. Raises UserError for a workbook."""
     if path.suffix.lower() in _SHEET_SUFFIXES:
         raise UserError(f"{path} is a workbook. Save the list as CSV.")
-    return path.suffix.lower() in _LIST_SUFFIXES
+    return path.suffix.lower() in LIST_SUFFIXES
 
 
 def describe_file(where: Path | Remote) -> InputFile | None:

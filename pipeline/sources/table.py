@@ -1,10 +1,12 @@
 """Tables of the user's own files, as spreadsheets save them: a header with `file`, and a row for each clip."""
 
+import contextlib
 import csv
 import itertools
 import logging
 import os
 import re
+import tempfile
 import unicodedata
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +14,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.snapshot import without_secrets
 from avgaze.pipeline.sources.avspeech import BadRow
 from avgaze.pipeline.sources.files import InputFile, describe_file
 from avgaze.pipeline.sources.list_layout import COLUMN_NAMES, Layout, fold_name
 from avgaze.pipeline.sources.recordings import YOUTUBE_ID
-from avgaze.pipeline.sources.remote import Remote, RemoteMissing, locate
-from avgaze.pipeline.sources.table_rows import NUMERIC, TableRow, decimal_marks, parse_row, speaker_key
+from avgaze.pipeline.sources.remote import Remote, RemoteError, RemoteMissing, locate
+from avgaze.pipeline.sources.table_rows import BLANKS, NUMERIC, SPLIT_NAMES, TableRow, decimal_marks, parse_row
 from avgaze.pipeline.sources.text import open_text
 
 logger = logging.getLogger(__name__)
@@ -34,6 +37,18 @@ _SAMPLE_CHARACTERS = 1 << 18
 _SAMPLE_LINES = 200
 _LOOKUP_THREADS = 16
 _BAD_ROWS_NAMED = 10
+_MOST_CELLS_JOINED = 8
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """What a row that makes no sense may have meant."""
+
+    row: str  # its table and line
+    files: list[Path | Remote]
+    speakers: set[str]
+    splits: set[Split]  # those that can be read in it
+    may_state_split: bool
 
 
 @dataclass(frozen=True)
@@ -41,8 +56,9 @@ class Table:
     """What a table holds."""
 
     rows: list[tuple[TableRow, Path | Remote]]  # each with where its file should be, whether it is there or not
-    files: list[InputFile]  # one for each row whose file is there
+    files: list[InputFile]  # one for each row whose file is there, and is not held back
     bad_rows: list[BadRow]
+    doubts: list[Doubt]
 
 
 @dataclass(frozen=True)
@@ -59,16 +75,15 @@ class _Header:
 def read_table(path: Path, origin: Path | Remote) -> Table | None:
     """Read the table at `origin` from this file, setting bad rows aside. Returns None if it is no table.
 
-    Raises UserError if its header is in doubt, or none of its rows is good.
+    Raises UserError if its header is in doubt.
     """
     name = origin.path.name if isinstance(origin, Remote) else origin.name
     with open_text(path) as file:
-        sample = file.read(_SAMPLE_CHARACTERS).replace("\0", "").split("\n")[:_SAMPLE_LINES]
-        if not (header := _find_header(sample)) or _is_a_list(name, header, sample, origin):
+        if not (header := _table_header(name, file.read(_SAMPLE_CHARACTERS), origin)):
             return None
         _check_columns(name, header)
         file.seek(0)
-        rows, bad_rows = _parse(name, header, list(file))
+        rows, bad_rows, doubts = _parse(name, header, list(file), origin)
     located = [(row, _where(row.file, origin)) for row in rows]
     with ThreadPoolExecutor(_LOOKUP_THREADS) as threads:  # a store answers for one file at a time
         places = list(dict.fromkeys(where for _, where in located))
@@ -79,14 +94,31 @@ def read_table(path: Path, origin: Path | Remote) -> Table | None:
             bad_rows.append(BadRow(row.line, row.file, f"{_source(row.file, where)}: {one}"))
         else:
             files.append(replace(one, source=_source(row.file, where), row=row))
-    bad_rows.sort(key=lambda row: row.line)
+    return Table(located, files, bad_rows, doubts)
+
+
+def report_bad_rows(name: str, table: Table) -> None:
+    """Warn of the table's bad rows. Raises UserError if it has no others."""
+    bad_rows = table.bad_rows
     named = [f"{name} line {row.line}: {row.problem}." for row in bad_rows[:_BAD_ROWS_NAMED]]
     named += [f"And {len(bad_rows) - len(named):,} more."] * (len(bad_rows) > len(named))
-    if not files:
+    if not table.files:
         raise UserError("\n".join([f"{name} has no {'good ' * bool(named)}rows.", *named]))
     if named:
         logger.warning("\n".join(["These bad rows are left out until they are fixed:", *named]))
-    return Table(located, files, bad_rows)
+
+
+def names_speakers_or_splits(file: InputFile) -> bool:
+    """Tell whether a text file is a table with a column of speakers or of splits."""
+    with contextlib.ExitStack() as stack, contextlib.suppress(OSError, RemoteError):  # the build gives it an outcome
+        path = file.path
+        if file.remote:
+            file.remote.copy_to(path := Path(stack.enter_context(tempfile.TemporaryDirectory()), "sheet"))
+        with open_text(path) as text:
+            header = _table_header(file.source, text.read(_SAMPLE_CHARACTERS), file.remote or path)
+        names = map(fold_name, header.cells if header else ())
+        return any(_is_near(name, column) for name in names for column in ("speaker", "split"))
+    return False
 
 
 def hint_at_table(path: Path) -> str:
@@ -100,6 +132,13 @@ def hint_at_table(path: Path) -> str:
 def table_spelling(name: str) -> str:
     """Spell a relative path as `source` does: with forward slashes, which Windows does not write, and no `./`."""
     return str(PurePosixPath(name.replace("\\", "/")))
+
+
+def _table_header(name: str, start: str, origin: Path | Remote) -> _Header | None:
+    """The header of the file that starts with this text, if it is a table."""
+    lines = start.replace("\0", "").split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    header = _find_header(lines) if "file" in "".join(lines).lower() else None
+    return header if header and not _is_a_list(name, header, lines, origin) else None
 
 
 def _find_header(lines: Sequence[str]) -> _Header | None:
@@ -154,8 +193,10 @@ def _is_near(name: str, column: str) -> bool:
     return (is_typo and len(column) > 1 and name[:1] == column[0]) or bool(re.fullmatch(_OTHER_NAMES[column], name))
 
 
-def _parse(name: str, header: _Header, lines: list[str]) -> tuple[list[TableRow], list[BadRow]]:
-    records, bad_rows, columns = [], [], header.columns
+def _parse(
+    name: str, header: _Header, lines: list[str], origin: Path | Remote
+) -> tuple[list[TableRow], list[BadRow], list[Doubt]]:
+    records, rows, bad_rows, doubts, columns = [], [], [], [], header.columns
     for line, cells in _records(lines, header.line, header.delimiter):
         named = (again := _Header(line, header.delimiter, cells)).columns
         if "file" in named and len(named) >= min(2, len(columns)):
@@ -163,23 +204,43 @@ def _parse(name: str, header: _Header, lines: list[str]) -> tuple[list[TableRow]
             columns = header.columns
         elif any(cells[len(header.cells) :]):
             bad_rows.append(BadRow(line, str(cells), f"{len(cells)} cells where the header has {len(header.cells)}"))
+            doubts.append(_doubt(f"{name} line {line}", header, cells, origin))
         elif any(cells):
-            records.append((line, {column: cells[at] for column, at in columns.items() if at < len(cells)}))
-    marks = decimal_marks((cells.get(column, "") for _, cells in records for column in NUMERIC), header.delimiter)
-    rows, undecided = [], {}
-    for line, values in records:
+            values = {column: cells[at] for column, at in columns.items() if at < len(cells)}
+            records.append((line, values, header, cells))
+    numbers = (values.get(column, "") for _, values, _, _ in records for column in NUMERIC)
+    marks = decimal_marks(numbers, header.delimiter)
+    for line, values, own_header, cells in records:
         try:
             rows.append(parse_row(name, line, values, marks))
         except ValueError as error:
             bad_rows.append(BadRow(line, str(values), without_secrets(str(error), str(error))[:200]))
-            if values.get("speaker") and values.get("split"):
-                undecided[speaker_key(values["speaker"])] = line
-    # A split cannot be taken back, so a speaker whose only stated one is in a bad row must wait for it.
-    for row in (row for row in rows if row.split):
-        undecided.pop(speaker_key(row.speaker), None)
-    waiting = {row.line: at for row in rows if (at := undecided.get(speaker_key(row.speaker)))}
-    bad_rows += [BadRow(line, "", f"its speaker's split is in line {at}, a bad row") for line, at in waiting.items()]
-    return [row for row in rows if row.line not in waiting], bad_rows
+            doubts.append(_doubt(f"{name} line {line}", own_header, cells, origin))
+    return rows, bad_rows, doubts
+
+
+def _doubt(row: str, header: _Header, cells: list[str], origin: Path | Remote) -> Doubt:
+    """Read a bad row in every way: a stray or a missing delimiter shifts the cells after it, or cuts one in two."""
+    extra, columns = len(cells) - len(header.cells), header.columns
+
+    def readings(column: str, missing: int) -> set[str]:
+        if (at := columns.get(column)) is None:
+            return set()
+        near = cells[max(0, at - missing) : at + 1 + max(0, extra)]
+        joined = (
+            gap.join(near[first : last + 1])
+            for first, last in itertools.combinations(range(min(len(near), _MOST_CELLS_JOINED) * (extra > 0)), 2)
+            for gap in (header.delimiter, f"{header.delimiter} ")
+        )
+        return {*near, *joined} - {""}
+
+    missing, files = max(0, -extra), []
+    for name in sorted(readings("file", missing)):
+        with contextlib.suppress(RuntimeError, ValueError):
+            files += [_where(name, origin)] if "\0" not in name else []
+    splits = {SPLIT_NAMES[text] for text in map(str.lower, readings("split", missing)) if text in SPLIT_NAMES}
+    may_state_split = bool(splits) or any(text.lower() not in BLANKS for text in readings("split", 0))
+    return Doubt(row, files, readings("speaker", missing), splits, may_state_split)
 
 
 def _records(lines: Sequence[str], at: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:

@@ -11,9 +11,10 @@ from avgaze.pipeline.sources.text import UNREADABLE
 
 NUMERIC = ("start", "end", "x", "y")
 
-_BLANKS = {"", "na", "n/a", "nan", "null", "none", "-"}  # as R, pandas, databases and people write a missing value
-_SPLITS: dict[str, Split] = {split: split for split in SPLITS}
-_SPLITS |= {"training": "train", "val": "validation", "valid": "validation", "dev": "validation", "testing": "test"}
+BLANKS = {"", "na", "n/a", "nan", "null", "none", "-"}  # as R, pandas, databases and people write a missing value
+SPLIT_NAMES: dict[str, Split] = {split: split for split in SPLITS}
+SPLIT_NAMES |= {"training": "train", "testing": "test"}
+SPLIT_NAMES |= {"val": "validation", "valid": "validation", "dev": "validation"}
 _NUMBER = re.compile(r"\+?(\d{1,20}[.,]?\d{0,20}|[.,]\d{1,20})(e[+-]?\d{1,2})?", re.ASCII)
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 # pandas writes a duration after "0 days", and Excel may show one as a time of day.
@@ -56,6 +57,11 @@ def speaker_key(speaker: str) -> str:
     return whole[1] if (whole := re.fullmatch(r"0*(\d+)(?:[.,]0+)?", name)) else name
 
 
+def speaker_node(speaker: str) -> str:
+    """Name a speaker so that no recording has the same name."""
+    return f"speaker {speaker_key(speaker)}"
+
+
 def decimal_marks(numbers: Iterable[str], delimiter: str) -> set[str]:
     """Find the decimal marks that a table's numbers prove, or else the one that goes with its delimiter."""
     plain = (text for text in numbers if _NUMBER.fullmatch(text) and not _MAY_BE_THOUSANDS.fullmatch(text))
@@ -71,7 +77,7 @@ def parse_row(table: str, line: int, cells: Mapping[str, str], marks: Collection
             raise ValueError(f"{column} is {text!r}")
     if not (file := cells.get("file")):
         raise ValueError("it names no file")
-    given = {name: text for name in (*NUMERIC, "split") if (text := cells.get(name, "").lower()) not in _BLANKS}
+    given = {name: text for name in (*NUMERIC, "split") if (text := cells.get(name, "").lower()) not in BLANKS}
     start = _seconds("start", given["start"], marks) if "start" in given else 0.0
     end = _seconds("end", given["end"], marks) if "end" in given else math.inf
     if end <= start:
@@ -79,10 +85,12 @@ def parse_row(table: str, line: int, cells: Mapping[str, str], marks: Collection
     if ("x" in given) != ("y" in given):
         raise ValueError("a point needs both x and y")
     point = (_share("x", given["x"], marks), _share("y", given["y"], marks)) if "x" in given else None
-    if "split" in given and given["split"] not in _SPLITS:
+    if "split" in given and given["split"] not in SPLIT_NAMES:
         raise ValueError(f"split is {cells['split']!r}, not train, validation or test")
-    speaker = unicodedata.normalize("NFC", cells.get("speaker", ""))
-    return TableRow(table, line, file, start, end, point, speaker, _SPLITS.get(given.get("split", "")))
+    speaker = cells.get("speaker", "")
+    is_blank = speaker.lower() in BLANKS and speaker not in ("Na", "Nan")  # which are people's names
+    speaker = "" if is_blank else unicodedata.normalize("NFC", speaker)
+    return TableRow(table, line, file, start, end, point, speaker, SPLIT_NAMES.get(given.get("split", "")))
 
 
 def _seconds(column: str, text: str, marks: Collection[str]) -> float:

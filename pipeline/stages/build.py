@@ -105,6 +105,7 @@ def build_corpus(
         result = BuildResult(
             writer.root, version.name, selector.chunks, selector.chunks - version.chunks, committer.clips
         )
+        speakers.report_unnamed_copies(writer.snapshot)
         _conclude(result, writer, settings, videos, selector, teacher_check, committer.new_clips)
         return result
 

@@ -24,6 +24,7 @@ from avgaze.pipeline.sources.files import InputFile
 from avgaze.pipeline.sources.local import CutFootage, parse_cut_name
 from avgaze.pipeline.sources.recordings import recording_in_path
 from avgaze.pipeline.sources.remote import RemoteError
+from avgaze.pipeline.sources.table_rows import speaker_key
 from avgaze.pipeline.stages.pins import PINS, UNASKED, Pins, conflict_with_stored
 from avgaze.pipeline.stages.tasks import Claim, Clip, VideoTask
 
@@ -61,7 +62,10 @@ class FilePlanner:
                 self._note_head(record)
         self._planned: set[str] = set()
         self._places_planned: set[str] = set()
-        self._restated: set[str] = set()  # the keys of rows that were left out, and whose tables now say otherwise
+        # The keys of rows that were left out, and whose tables now say otherwise, or whose obstacle is forgotten.
+        freed = {speaker_key(r.speaker) for r in records.values() if r.is_tie and r.copy_of in forgotten}
+        conflicts = (record for record in records.values() if record.outcome == SPLIT_CONFLICT)
+        self._restated = {record.key for record in conflicts if speaker_key(record.speaker) in freed}
         self._read: dict[str, _ReadFile] = {}  # by place, for the task in hand
 
     def tasks(self, files: list[InputFile], input_pin: str, table: str = "") -> Iterator[VideoTask]:

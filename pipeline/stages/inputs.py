@@ -1,15 +1,17 @@
 """Reading a build's inputs, before anything is written and before any video is fetched."""
 
+import logging
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.layout import MARKER
-from avgaze.pipeline.sources.avspeech import ClipList, read_list
+from avgaze.pipeline.sources.avspeech import BadRow, ClipList, read_list
 from avgaze.pipeline.sources.files import (
+    LIST_SUFFIXES,
     InputFile,
     describe_file,
     find_files,
@@ -18,10 +20,14 @@ from avgaze.pipeline.sources.files import (
     place_of,
     printable,
 )
+from avgaze.pipeline.sources.held_back import HeldBack
 from avgaze.pipeline.sources.remote import Remote, locate
-from avgaze.pipeline.sources.table import Table, hint_at_table, read_table
+from avgaze.pipeline.sources.table import Table, hint_at_table, names_speakers_or_splits, read_table, report_bad_rows
+
+logger = logging.getLogger(__name__)
 
 _KINDS = "a video file, a folder, a table or an AVSpeech list"
+_MOST_SHEETS_ALL_READ = 100
 
 
 @dataclass(frozen=True)
@@ -51,12 +57,53 @@ def read_inputs(paths: Sequence[str | Path]) -> list[Input]:
             inputs[place] = Input(
                 printable(name), place, content.files if isinstance(content, Table) else content, table
             )
-    # A file that a table names is built as the table says, even if a folder holds it too.
-    if tabled := {file.place for one in inputs.values() if one.table for file in one.table.files}:
-        for place, one in inputs.items():
-            if not one.table and isinstance(one.content, list):
-                inputs[place] = replace(one, content=[file for file in one.content if file.place not in tabled])
+    tables = [one.table for one in inputs.values() if one.table]
+    tabled, held_back = {file.place for table in tables for file in table.files}, HeldBack(tables)
+    for place, one in inputs.items():
+        if one.table:
+            table = _without_held_rows(one.table, held_back)
+            report_bad_rows(one.name, table)
+            inputs[place] = replace(one, content=table.files, table=table)
+        elif isinstance(one.content, list):
+            _refuse_unread_table(one.name, one.content, inputs)
+            if tables:  # a file that a table names is built as the table says, even if a folder holds it too
+                files = [file for file in one.content if file.place not in tabled]
+                inputs[place] = replace(one, content=_without_held_files(one.name, files, held_back))
     return list(inputs.values())
+
+
+def _without_held_rows(table: Table, held_back: HeldBack) -> Table:
+    """Count the rows that wait as bad. They stay among `rows`, so that what they state still binds the others."""
+    files, bad_rows = [], list(table.bad_rows)
+    for file in table.files:
+        if held_back and file.row and (cause := held_back.cause(file)):
+            bad_rows.append(BadRow(file.row.line, "", cause))
+        else:
+            files.append(file)
+    # Those that the user must fix come first.
+    return replace(table, files=files, bad_rows=sorted(bad_rows, key=lambda row: (not row.text, row.line)))
+
+
+def _without_held_files(name: str, files: list[InputFile], held_back: HeldBack) -> list[InputFile]:
+    if not (held_back and (held := [file for file in files if held_back.cause(file)])):
+        return files
+    more = f", as are {len(held) - 1:,} more files" * (len(held) > 1)
+    logger.warning(f"{name}: {held[0].source} is left out until the row is fixed{more}: {held_back.cause(held[0])}.")
+    return [file for file in files if not held_back.cause(file)]
+
+
+def _refuse_unread_table(folder: str, files: list[InputFile], given: Container[str]) -> None:
+    """Raise UserError if the folder holds a table of speakers or splits that is not among the `given` places."""
+    sheets = [file for file in files if file.source[-4:].lower() in LIST_SUFFIXES]
+    if len(sheets) > _MOST_SHEETS_ALL_READ:  # a data set may have a transcript beside each video
+        stems = {file.source.rpartition(".")[0] for file in files if file.source[-4:].lower() not in LIST_SUFFIXES}
+        sheets = [file for file in sheets if file.source[:-4] not in stems]
+    for file in filter(names_speakers_or_splits, sheets):
+        if place_of(file.remote or file.path.resolve()) not in given:
+            raise UserError(
+                f"{folder} holds {file.source}, a table of speakers or splits, and a table is read only as an input. "
+                "Give it as one, with or without the folder. To build without it, move it out of the folder."
+            )
 
 
 def _read_local(path: Path) -> Table | ClipList | list[InputFile]:

@@ -159,7 +159,7 @@ def record_pins(writer: CorpusWriter, resolved: Sequence[InputPin]) -> tuple[lis
 
 def conflict_with_stored(record: ClipRecord, stored: ClipRecord | None, pin: str) -> ClipRecord | None:
     """Return a separate `split_conflict` record if a stored clip is met again under a pin that rules out its split."""
-    if not (stored and stored.split) or pin_allows(pin, stored.split):
+    if not (stored and stored.split) or any(pin_allows(pin, one) for one in (stored.split, *stored.moved_out_of)):
         return None
     conflict = record.with_outcome(SPLIT_CONFLICT, f"it is in {stored.split} already, and is now pinned to {pin}")
     return conflict.model_copy(update={"key": f"{record.key}:{pin}"})

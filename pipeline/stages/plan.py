@@ -92,7 +92,8 @@ class Planner:
                 f"{one.name} no longer has {len(kept):,} rows that gave chunks, such as one for {kept[0].source}. "
                 "A build never removes any: `avgaze forget` removes a video, and `avgaze export --where` selects."
             )
-        yield VideoTask(verdicts=[r.model_copy(update={"clips": 0}) for r in gone if not (r.chunks or r.split)])
+        gone = [record for record in gone if not (record.chunks or record.split or record.is_tie)]
+        yield VideoTask(verdicts=[record.model_copy(update={"clips": 0}) for record in gone])
 
     def _rows(self, one: Input, rows: ClipList, input_pin: str) -> Iterator[VideoTask]:
         yield VideoTask(verdicts=self._bad_rows(one, rows.bad_rows))

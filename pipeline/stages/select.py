@@ -107,7 +107,9 @@ class Selector:
         if not (before and before.chunks):  # or else what it gave earlier still stands
             attempts = before.attempts if before and before.host == record.host else 0
             update = {"open": record.outcome in _ALWAYS_OPEN, "attempts": attempts + (record.outcome == FAILED)}
-            yield record.model_copy(update=update | {"split": before.split if before else None})
+            yield record.model_copy(
+                update=update | (before.model_dump(include={"split", "moved_from"}) if before else {})
+            )
 
     def _checked_verdict(self, record: ClipRecord, task: VideoTask) -> ClipRecord:
         """Turn a duplicate into a `split_conflict` if its pin or its table rules out the split of its original.
@@ -118,11 +120,11 @@ class Selector:
             for split, video_id in self._splits.names.of_bytes(record.content):
                 if not pin_allows(pin := task.split_pin, split):
                     detail = f"the same bytes as {video_id} in {split}, and it is pinned to {pin}"
-                    return record.with_outcome(SPLIT_CONFLICT, detail)
+                    return self._splits.refused_twin(record, video_id, detail)
                 for other, who in self._splits.required([record], task.claim).items():
                     if other != split:
                         detail = f"the same bytes as {video_id} in {split}, and {who} calls for {other}"
-                        return record.with_outcome(SPLIT_CONFLICT, detail)
+                        return self._splits.refused_twin(record, video_id, detail)
                 record.split, record.copy_of = split, video_id
                 self._splits.names.add(record)
         return record
@@ -137,9 +139,11 @@ class Selector:
         selections = select_chunks(offers, stored, task.quota, self.chunks_wanted, poses, self._stored.grew_from)
         choice = SplitChoice(None)
         if stored or any(selection.taken for selection in selections):
-            choice = self._splits.choose(
-                [clip.record for clip in clips], task.split_pin, task.claim, lambda: _rows(clips)
-            )
+            records, pin = [clip.record for clip in clips], task.split_pin
+            for before in filter(None, (self._records.get(record.key) for record in records)):
+                if before.split and any(pin_allows(pin, old) for old in before.moved_out_of):
+                    pin = before.split
+            choice = self._splits.choose(records, pin, task.claim, lambda: _rows(clips))
         stopped_at_target = not task.quota and any(clip.windows_unread[NOT_EXAMINED] for clip in clips)
         is_cut_short = stopped_at_target or any(selection.over_target for selection in selections)
         for clip, selection, stable, own in zip(clips, selections, found, voiced, strict=True):
@@ -185,7 +189,10 @@ class Selector:
         record.split = choice.split or (before.split if before else None)
         if choice.conflict and before and before.split:
             record.speaker = before.speaker
-        record.copy_of = choice.copy_of or (before.copy_of if before else "")
+        is_tie = bool(record.speaker and not record.split)
+        record.copy_of = choice.copy_of if is_tie or not choice.conflict else ""
+        record.copy_of = record.copy_of or (before.copy_of if before and before.split else "")
+        record.moved_from = before.moved_from if before else []
         record.removed_chunks = before.removed_chunks if before else []
         record.windows_dropped = dict(dropped + Counter(record.windows_dropped))
         record.open = is_cut_short and not choice.conflict and bool(unstored or earlier)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from avgaze.pipeline.copies.index import FootageIndex
 from avgaze.pipeline.corpus.groups import group_splits, video_groups
-from avgaze.pipeline.corpus.ledger import ClipRecord
+from avgaze.pipeline.corpus.ledger import SPLIT_CONFLICT, ClipRecord
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.recordings import RecordingNames, recording_of
 from avgaze.pipeline.corpus.snapshot import Snapshot
@@ -22,7 +22,7 @@ class SplitChoice:
     """The split that a recording goes to, or the reason why it can go to none."""
 
     split: Split | None  # None: it can go to none
-    copy_of: str = ""  # the video that it looks like, if that decided
+    copy_of: str = ""  # the video that it looks like, if that decided; in a conflict, only one with no speaker
     conflict: str = ""  # why it can go to none
     group_id: str = ""  # of the clips that have no speaker
 
@@ -70,14 +70,16 @@ class SplitChooser:
             for one in alike:
                 if one.split not in proven and self.footage.shares_audio(one.video_id, rows()):
                     proven[one.split] = one.video_id
+        unnamed = next((video_id for video_id in proven.values() if video_id not in self._with_speakers), "")
         if len(proven) > 1 or not all(pin_allows(pin, split) for split in proven):
             places = " and ".join(f"{video_id} in {split}" for split, video_id in sorted(proven.items()))
             pinned = "" if len(proven) > 1 else f", and it is pinned to {pin}"
-            return SplitChoice(None, conflict=f"the same recording as {places}{pinned}")
+            return SplitChoice(None, unnamed, conflict=f"the same recording as {places}{pinned}")
         if len(fixed := {*proven, *required}) > 1 or not all(pin_allows(pin, split) for split in fixed):
             causes = [f"{who} calls for {split}" for split, who in required.items()]
             causes += [f"it is the same recording as {video_id} in {split}" for split, video_id in proven.items()]
-            return SplitChoice(None, conflict=", and ".join(causes + [f"it is pinned to {pin}"] * (len(fixed) == 1)))
+            causes += [f"it is pinned to {pin}"] * (len(fixed) == 1)
+            return SplitChoice(None, unnamed, conflict=", and ".join(causes))
         allowed = [one for one in alike if pin_allows(pin, one.split) and (not fixed or one.split in fixed)]
         copy_of, group_id = allowed[0].video_id if allowed and not own else "", recording_of(clips[0])
         self._with_speakers |= {clip.video_id for clip in clips if clip.speaker}
@@ -96,6 +98,13 @@ class SplitChooser:
         if claim.tie:
             self._tied_splits.setdefault(claim.tie, split)
         return SplitChoice(split, copy_of, group_id=group_id)
+
+    def refused_twin(self, record: ClipRecord, original: str, conflict: str) -> ClipRecord:
+        """Return the record of a file that cannot join the video with its bytes, tied to it if that names nobody."""
+        record = record.with_outcome(SPLIT_CONFLICT, conflict)
+        record.copy_of = original if record.speaker and original not in self._with_speakers else ""
+        self.names.add(record)
+        return record
 
     def _is_copy(self, original: str, proven: dict[Split, str], rows: Callable[[], Iterable[pa.Table]]) -> bool:
         return original in proven.values() or self.footage.shares_audio(original, rows())

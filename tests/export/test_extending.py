@@ -84,6 +84,57 @@ def test_what_was_left_out_stays_out_when_a_repair_reopens_its_clip(sources, cli
     assert (errors(out), ids(out), open_corpus(out).manifest.funnel) == ([], selected, before.funnel)
 
 
+def table(path, *lines):
+    path.write_text("file,speaker,split\n" + "".join(",".join(map(str, line)) + "\n" for line in lines))
+    return path
+
+
+def lose_shards(corpus):
+    for shard in open_corpus(corpus).manifest.shards:
+        (corpus / shard.path).unlink()
+    recover(plan_repair(corpus))
+
+
+def test_a_merge_keeps_both_names_of_a_speaker_and_accepts_the_tables_that_it_overruled(clips, build, tmp_path):
+    tables = [table(tmp_path / f"{n}.csv", (clips[0], n, split)) for n, split in (("cy", "test"), ("s03", "train"))]
+    for path in tables:
+        build(path.with_suffix(""), path)
+        publish(open_corpus(path.with_suffix("")), str(path.with_suffix(".copy")))
+    for suffix in (".copy", ""):
+        avgaze.export([path.with_suffix(suffix) for path in tables], out := tmp_path / f"out{suffix}")
+        build(out, table(tmp_path / "new.csv", (clips[1], "s03")))
+        assert (errors(out), {row["split"] for row in rows(out)}, len(ids(out))) == ([], {"test"}, 10)
+    build(out, table(tables[1], (clips[0], "s03", "train"), (clips[2], "s03", "train")))
+    assert [row["group_id"] for row in rows(out)].count("cy") == 5
+    lose_shards(out)
+    for _ in range(2):
+        build(out, tables[1])
+    assert (errors(out), {row["split"] for row in rows(out)}, len(ids(out))) == ([], {"test"}, 10)
+    build(out, table(tmp_path / "last.csv", (clips[3], "cy", "train")))
+    assert {row["split"] for row in rows(out)} == {"test"}
+    forget(out, clips[0].name)
+    assert not any(clips[0].name in (out / file.path).read_text() for file in open_corpus(out).manifest.ledger)
+
+
+def test_a_pinned_input_restores_what_a_merge_moved(clips, build, tmp_path):
+    build(tmp_path / "a", clips[0], split="train")
+    build(tmp_path / "b", table(tmp_path / "b.csv", (clips[0], "cy", "test")))
+    avgaze.export([tmp_path / "a", tmp_path / "b"], out := tmp_path / "out")
+    lose_shards(out)
+    build(out, clips[0])
+    assert (errors(out), [row["split"] for row in rows(out)]) == ([], ["test"] * 5)
+
+
+def test_a_looser_limit_brings_back_what_the_source_had_set_aside(sources, clips, build, tmp_path):
+    shutil.copytree(sources[0], source := tmp_path / "source", symlinks=True)
+    spreads, limit = sorted(row["pose_std"] for row in rows(source)), open_corpus(source).manifest.version.max_pose_std
+    relabel(source, max_pose_std=(spreads[4] + spreads[5]) / 2, promote=True)
+    avgaze.export(source, out := tmp_path / "out")
+    assert (errors(out), open_corpus(out).manifest.funnel.windows_dropped) == ([], {"unstable": 5})
+    notes = build(out, *clips[:2], max_pose_std=limit)
+    assert (errors(out), ids(out)) == ([], ids(sources[0])) and "cannot bring back" not in str(notes)
+
+
 def test_a_relabelled_export_still_says_where_it_came_from(sources, tmp_path):
     avgaze.export(sources[0], out := tmp_path / "out", LATER)
     relabel(out, max_pose_std=0.09)

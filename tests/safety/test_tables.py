@@ -102,6 +102,30 @@ def test_a_copy_stays_with_its_speaker(build, table, clips, corpus):
     assert {group for _, group, _ in groups(corpus)} == {"ann", "bob"}
 
 
+@pytest.fixture
+def unnamed_copy(build, table, clips, corpus):
+    ffmpeg("-i", clips / "0.mp4", "-crf", "26", "-c:a", "copy", clips / "copy.mp4")
+    build(corpus, table("copy.mp4,,train", name="first.csv"))
+
+
+def test_a_speaker_whose_copy_is_stored_unnamed_stays_out_of_other_splits(build, table, corpus, unnamed_copy):
+    path = table("0.mp4,cy,test", "1.mp4,cy")
+    assert "State train for them" in build(corpus, path)[0]
+    assert {source for source, *_ in groups(corpus)} == {"copy.mp4"}
+    forget(corpus, "clips/copy.mp4")
+    build(corpus, path)
+    assert groups(corpus) == {("0.mp4", "cy", "test"), ("1.mp4", "cy", "test")}
+
+
+def test_a_speaker_who_turns_out_to_lie_in_two_splits_is_named_and_repaired(build, table, corpus, unnamed_copy):
+    with pytest.raises(UserError, match="also lies in test"):
+        build(corpus, path := table("1.mp4,cy,test", "0.mp4,cy"))
+    assert "speaker cy lies in 2 splits" in errors(corpus)[0]
+    repair_corpus(corpus)
+    build(corpus, path)
+    assert {(source, split) for source, _, split in groups(corpus)} == {(f"{n}.mp4", "test") for n in (0, 1, "copy")}
+
+
 def test_a_file_follows_the_speaker_of_its_later_twin(build, table, clips, corpus, by_names_alone):
     shutil.copy(clips / "0.mp4", clips / "twin.mp4")
     other = "test" if split_of(hash_file(clips / "0.mp4").digest) != "test" else "train"
@@ -119,7 +143,8 @@ def test_a_table_names_stored_files_unless_that_would_leak(build, table, clips, 
             build(corpus, table(*lines))
     assert manifest(corpus) == before
     for speaker in (IN_TRAIN, "corrected"):
-        build(corpus, table(f"2.mp4,{speaker}", f"moved.mp4,{speaker}"))
+        notes = build(corpus, table(f"2.mp4,{speaker}", f"moved.mp4,{speaker}"))
+        assert "changes the group_id" in notes[0] and f"becomes {speaker}" in notes[0]
         assert {("0.mp4", speaker, "test"), ("2.mp4", speaker, "test")} < groups(corpus)
 
 

@@ -75,15 +75,65 @@ def test_a_table_reads_as_it_was_saved(read, text, encoding):
         (",1,2", "names no file"),
     ],
 )
-def test_a_bad_row_is_named_by_its_line_and_costs_no_other(read, caplog, row, problem):
-    one = read(PLAIN.replace("\nb.mp4", f"\n{row}\nb.mp4"))
+def test_a_bad_row_is_named_by_its_line_and_costs_no_other_file(read, caplog, row, problem):
+    one = read(PLAIN.replace("\nb.mp4", f"\n{row.replace('b.mp4', 'other.mp4')}\nb.mp4"))
     [bad] = one.table.bad_rows
     assert said(one) == ROWS and bad.line == 3 and problem in bad.problem and "t.csv line 3" in caplog.text
 
 
-def test_a_speaker_waits_for_a_split_that_is_in_a_bad_row(read):
-    one = read("file,speaker,split\ns/a.mp4,ann,\ns/a.mp4,ann,tset\nb.mp4,bob,\n")
-    assert [file.source for file in one.content] == ["b.mp4"]
+@pytest.mark.parametrize(
+    ("lines", "built"),
+    [
+        ("a.mp4,,ann,tset|b.mp4,,ann", "cd"),
+        ("a.mp4,,ann,test,dark, retake|b.mp4,,ann", "cd"),
+        ("a.mp4,1,5,ann,test,dark|b.mp4,,Ann", "cd"),
+        ("a.mp4,ann,test|b.mp4,,ann", "cd"),
+        ('a.mp4,,Lee, Ann,test,dark|b.mp4,,"Lee, Ann"', "cd"),
+        ("a.mp4,-1,,test|a.mp4,1", "bcd"),
+        ("a.mp4,-1,ann|b.mp4,,ann", "bcd"),
+        ("a.mp4,-1,ann,test|b.mp4,,ann,test", "bcd"),
+        ("a.mp4,-1,ann,test|b.mp4,,ann,train", "cd"),
+        ("a.mp4,-1,ann,test|b.mp4,,ann|b.mp4,1,bob|c.mp4,,bob", "d"),
+        ("a.mp4,-1,more,test", "bc"),
+    ],
+)
+def test_a_bad_row_holds_back_all_that_its_split_may_bind(tmp_path, lines, built):
+    (folder := tmp_path / "f").mkdir()
+    for name in "abcd":
+        (folder / f"{name}.mp4").write_text(name)
+    for name, rows in {"t.csv": lines, "u.csv": "d.mp4,,more"}.items():
+        (tmp_path / f"{name}.mp4").touch()
+        text = "".join(f"f/{row}\n" for row in rows.split("|"))
+        (tmp_path / name).write_text(f"file,start,speaker,split,note\n{text}{name}.mp4\n")
+    inputs = read_inputs([tmp_path / "t.csv", tmp_path / "u.csv", folder])
+    assert "".join(sorted({f.path.stem for one in inputs for f in one.content if f.path.parent == folder})) == built
+
+
+def test_a_bad_rows_split_holds_back_the_other_pieces_of_its_recording(read, tmp_path):
+    (tmp_path / "s/u5MPyrRJPmc_5.0_9.0.mp4").touch()
+    read("file,start,split\nu5MPyrRJPmc_1.0_2.0.mp4,-1,test\nb.mp4\n")
+    assert [file.source for file in read_inputs([tmp_path / "t.csv", tmp_path / "s"])[1].content] == ["a.mp4"]
+
+
+def test_the_split_of_a_row_that_is_held_back_still_binds(read):
+    one = read("file,start,speaker,split\ns/a.mp4,-1\ns/a.mp4,1,ann,test\nb.mp4,,ann\n")
+    assert list(Speakers([one], []).claims[one.content[0].recording].splits) == ["test"]
+
+
+def test_a_folder_with_a_table_of_speakers_or_splits_needs_it_as_an_input(read, tmp_path):
+    for text in ("file,start\nb.mp4,1\n", "the file names a speaker\n", "frame,split\n1,test\n"):
+        (tmp_path / "t.csv").write_text(text)
+        assert read_inputs([tmp_path])
+    for text, encoding in ((PLAIN, "utf-16"), ("file;split\nb.mp4;test\n", "utf-8")):
+        read(text, encoding)
+        with pytest.raises(UserError, match=r"holds t\.csv"):
+            read_inputs([tmp_path])
+        assert read_inputs([tmp_path, tmp_path / "t.csv"])[1].table
+
+
+def test_a_missing_value_is_no_speaker():
+    names = ["NA", "n/a", "NaN", "NULL", "None", "-", "Nan"]
+    assert [parse_row("t", 2, {"file": "a", "speaker": name}, ".").speaker for name in names] == [""] * 6 + ["Nan"]
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,8 @@ def _first_chunks(
             f"The corpus is too small to train on: its train split has {len(train)} chunks and its validation split "
             f"{len(validation)}, and at least {least} and {settings.ranks} are needed. Whole videos are assigned to "
             "splits, about one in ten to validation, so add more videos with `avgaze build`."
+            + " If you state the splits, state `validation` for some new footage, in a table or with --split."
+            * (len(validation) < settings.ranks)
         )
     train = train.where(meets(settings.where, corpus, "train", train))
     validation = validation.where(meets(settings.where, corpus, "validation", validation))

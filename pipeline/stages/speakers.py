@@ -44,7 +44,10 @@ class Speakers:
         files = [file for one in inputs if one.table for file in one.table.files]
         self._stored = _stored_clips(files, self._records)
         files = self._follow_moves(files)
-        self._stated = _stated_splits(self._rows)
+        self._merged: dict[str, set[str]] = defaultdict(set)  # by speaker: videos for which a merge kept several names
+        for record in (r for r in self._records if r.speaker and r.split and r.copy_of and not r.stamp):
+            self._merged[speaker_key(record.speaker)].add(record.copy_of)
+        self._stated = _stated_splits(self._rows, self._merged)
         places = {file.clip_place for file in files}
         self._listed = {
             r.place: r for at, rs in self._stored.items() for r in rs if r.file_place == at and r.place in places
@@ -121,14 +124,12 @@ class Speakers:
         return [own, *loose] if own else loose
 
     def _rename(self, files: list[InputFile]) -> None:
-        # A merge keeps a speaker's second name in a record that stands for no file.
-        second_names = {(r.copy_of, r.speaker) for r in self._records if r.split and r.copy_of and not r.stamp}
         for file, row in ((file, file.row) for file in files if file.row and file.row.speaker):
             # The file may have moved, or be a copy. But another stretch, or another table's copy, is not its to name.
             former = {"", own.speaker} if (own := self._listed.get(file.clip_place)) else {""}
             for record in self._clips_meant(file):
                 is_same = record.speaker in former or (record.source, record.part) == (file.source, row.part)
-                is_same &= (record.video_id, row.speaker) not in second_names
+                is_same &= record.video_id not in self._merged[speaker_key(row.speaker)]
                 if is_same and row.part in ("", record.part) and record.speaker != row.speaker:
                     self.renamed.setdefault(record.key, record.model_copy(update={"speaker": row.speaker}))
                     if record.chunks:
@@ -198,12 +199,13 @@ class Speakers:
         return claims
 
 
-def _stated_splits(rows: list[tuple[TableRow, Path | Remote]]) -> dict[str, TableRow]:
+def _stated_splits(rows: list[tuple[TableRow, Path | Remote]], merged: dict[str, set[str]]) -> dict[str, TableRow]:
     """The first row that states the split of each speaker and recording. Raises UserError if another contradicts it."""
     stated: dict[str, TableRow] = {}
     named: dict[str, TableRow] = {}
     for row, where in rows:
-        if row.speaker and (first := named.setdefault(place_of(where) + row.part, row)).speaker != row.speaker:
+        first = named.setdefault(place_of(where) + row.part, row) if row.speaker else row
+        if first.speaker != row.speaker and not merged[speaker_key(first.speaker)] & merged[speaker_key(row.speaker)]:
             raise UserError(
                 f"{first} and {row} give the same footage to two speakers, {first.speaker} and {row.speaker}. "
                 "Give each its own start and end, or its own x and y."

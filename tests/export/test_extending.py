@@ -104,7 +104,7 @@ def test_a_merge_keeps_both_names_of_a_speaker_and_accepts_the_tables_that_it_ov
         avgaze.export([path.with_suffix(suffix) for path in tables], out := tmp_path / f"out{suffix}")
         build(out, table(tmp_path / "new.csv", (clips[1], "s03")))
         assert (errors(out), {row["split"] for row in rows(out)}, len(ids(out))) == ([], {"test"}, 10)
-    build(out, table(tables[1], (clips[0], "s03", "train"), (clips[2], "s03", "train")))
+    build(out, table(tables[1], (clips[0], "s03", "train"), (clips[2], "s03", "train")), tables[0])
     assert [row["group_id"] for row in rows(out)].count("cy") == 5
     lose_shards(out)
     for _ in range(2):

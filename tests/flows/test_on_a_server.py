@@ -136,7 +136,9 @@ def test_a_build_outlasts_its_server_and_ctrl_c_ends_the_wait_for_it(host, tmp_p
 def test_prefect_yaml_deploys_a_build_that_can_be_cancelled_and_a_scheduled_relabel(server, host, tmp_path):
     shipped = (Path(__file__).parents[2] / "prefect.yaml").read_text()
     (tmp_path / "prefect.yaml").write_text(shipped.replace("/data", str(tmp_path)))
-    (config := tmp_path / "avgaze.toml").write_text(f'labelers = "embedded"\nurl-template = "{host.secret_template}"\n')
+    (config := tmp_path / "avgaze.toml").write_text(
+        f'labelers = "embedded"\nspeaker-check = false\nurl-template = "{host.secret_template}"\n'
+    )
     options = {"cwd": tmp_path, "env": server.environment}
     server.post("/work_pools/", name="avgaze", type="process")
     subprocess.run([*PREFECT, "--no-prompt", "deploy", "--all"], check=True, **options)

@@ -86,7 +86,7 @@ def main(folder, chunks=50_000):
     ]
     clips = [render_clip(scene, folder / f"{scene.seed}.mp4") for scene in scenes]
     corpus, runs = folder / "corpus", []
-    common = ("--out", corpus, "--labelers", "embedded", "--workers", 2)
+    common = ("--out", corpus, "--labelers", "embedded", "--workers", 2, "--no-speaker-check")
     with VideoHost(folder / "hosted") as host:
         for target in (chunks // 10, chunks):
             videos = target // CHUNKS_PER_VIDEO

@@ -253,7 +253,7 @@ def _rows(clips: Iterable[ClipResult]) -> Iterator[pa.Table]:
 def _among(rows: pa.Table, chunks: list[Candidate]) -> pa.Table:
     if not chunks or not len(rows):
         return rows.slice(0, 0)
-    return rows.filter(pc.field("chunk_id").isin([chunk.chunk_id for chunk in chunks]))
+    return rows.filter(pc.is_in(rows["chunk_id"], pa.array([chunk.chunk_id for chunk in chunks])))
 
 
 def _main_reason(record: ClipRecord, selection_reasons: Counter[str]) -> str:

@@ -1,4 +1,4 @@
-"""What a flow leaves for people to look at: pages in the corpus, and artifacts on its run."""
+"""The artifacts that a flow leaves on its run, for people to look at."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,8 +10,6 @@ from prefect.artifacts import create_markdown_artifact
 from avgaze.flows.outage import server_is_away
 from avgaze.flows.pipeline_flow import current_run
 from avgaze.flows.redaction import sanitize
-from avgaze.pipeline.corpus.manifest import manifest_path
-from avgaze.pipeline.corpus.reports import REPORTS
 from avgaze.pipeline.corpus.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
@@ -49,14 +47,6 @@ def leave_funnel(corpus: Snapshot, version: str | None = None, this_run: Mapping
     )
 
 
-def leave_report(corpus: Snapshot, version: str) -> Path:
-    """Bring the version's page up to date, link it from the `report` artifact, and return its path."""
-    page = Path(corpus.root.path, REPORTS, f"{version}.html")
-    committed = (corpus.root / manifest_path(corpus.manifest.number)).stat().st_mtime
-    # A page costs a pass over every frame, which a run that committed nothing should not pay.
-    if not page.exists() or page.stat().st_mtime <= committed:
-        from avgaze.pipeline.quality.report import write_report
-
-        write_report(corpus, version)
-    leave_artifact("report", f"Open the [report of {version}](<{page.as_uri()}>).")
-    return page
+def link_report(page: Path) -> None:
+    """Leave the `report` artifact, which links to a version's page."""
+    leave_artifact("report", f"Open the [report of {page.stem}](<{page.as_uri()}>).")

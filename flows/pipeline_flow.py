@@ -23,6 +23,7 @@ from avgaze.flows.outage import few_retries, server_is_away, wait_for_server
 from avgaze.flows.redaction import redact
 from avgaze.flows.run_log import logging_to_run
 from avgaze.flows.settings import FlowConfig, Settings, load_settings
+from avgaze.flows.signals import pass_on
 from avgaze.flows.tasks import PrefectTasks, failed
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.execution.monitor import Cancelled, Monitor
@@ -65,7 +66,7 @@ class PipelineFlow(Flow[..., R]):
         finally:
             _call.reset(token)
             if call.signal:  # now that the run has its final state, the rest of the program must stop too
-                _pass_on(call.signal)
+                pass_on(call.signal)
         return result
 
     def serialize_parameters(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -154,7 +155,7 @@ def _run(body: Callable[[], Any], interrupt: bool) -> Any:
             return failed("The run", error, data=_without_secrets(error))
     call.signal = cancellation.signal
     if is_deployed and call.signal == signal.SIGTERM and not cancellation.is_cancelled_in_prefect():
-        _pass_on(call.signal)  # the machine is going away, and Prefect decides whether to schedule the run again
+        pass_on(call.signal)  # the machine is going away, and Prefect decides whether to schedule the run again
     cause = f" by {signal.Signals(call.signal).name}" if call.signal else ""
     stopped = Cancelled(f"The run was cancelled{cause}. Finished work is kept: run it again to go on.")
     if not run:
@@ -171,12 +172,6 @@ def _give_up_on_a_lost_server(call: _Call) -> None:
     """Prefect would try for minutes to record how the run ended."""
     if server_is_away():
         call.until_return.enter_context(few_retries(0))
-
-
-def _pass_on(number: int) -> None:
-    if signal.getsignal(number) == signal.SIG_DFL:
-        raise SystemExit(128 + number) from None  # dying of the signal would lose the states not yet sent
-    signal.raise_signal(number)
 
 
 def _without_secrets(error: Exception) -> Exception:

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from avgaze.flows.artifacts import leave_artifact, leave_funnel, leave_report, markdown_table
+from avgaze.flows.artifacts import leave_artifact, leave_funnel, link_report, markdown_table
 from avgaze.flows.executors import choose_executor
+from avgaze.flows.pages import updated_page
 from avgaze.flows.pipeline_flow import current_monitor, pipeline_flow, resolve_settings
 from avgaze.flows.results import results
 from avgaze.flows.settings import RelabelConfig, Settings
@@ -34,7 +35,8 @@ def relabel_and_report(root: Path, settings: Settings) -> RelabelResult:
         _leave_drift(corpus, result.drift)
     if result.made or result.state == "promoted":
         leave_funnel(corpus, result.version)
-        results.info(f"Look at the labels: {leave_report(corpus, result.version)}")
+        link_report(page := updated_page(corpus, result.version))
+        results.info(f"Look at the labels: {page}")
     if result.state == "held_back":
         raise UserError(result.message)
     results.info(result.message)

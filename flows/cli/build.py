@@ -12,9 +12,10 @@ import typer
 from avgaze.flows.cli import console
 from avgaze.flows.cli.logs import log_to_corpus
 from avgaze.flows.cli.options import takes_settings
-from avgaze.flows.cli.running import run_flow
+from avgaze.flows.cli.running import has_server, run_flow, watched
 from avgaze.flows.cli.train import run_training
 from avgaze.flows.settings import BuildConfig, Settings
+from avgaze.flows.signals import stopping_on_signals
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.download.settings import DownloadSettings
 from avgaze.pipeline.execution.ray.settings import ClusterSettings
@@ -51,10 +52,16 @@ def run_build(inputs: Sequence[str | Path], out: Path, settings: Settings, train
     """Run the build flow, and then the train flow if asked."""
     if train:
         require_trainer()
-    from avgaze.flows.build import build as build_flow
-
     with log_to_corpus(out, "build"):
-        run_flow(build_flow, list(inputs), out, BuildConfig.of(settings), title="Building")
+        if has_server():
+            from avgaze.flows.build import build as build_flow
+
+            run_flow(build_flow, list(inputs), out, BuildConfig.of(settings), title="Building")
+        else:
+            from avgaze.flows.building import build_and_report
+
+            with watched("Building") as monitor, stopping_on_signals(monitor.cancelled):
+                build_and_report(inputs, out, settings, monitor)
     if train:
         run_training(out, settings)
     else:

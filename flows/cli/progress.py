@@ -5,20 +5,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from avgaze.flows.cli.console import err
-
-if TYPE_CHECKING:
-    from avgaze.pipeline.execution.monitor import Monitor
+from avgaze.pipeline.execution.monitor import Monitor
 
 _LOG_EVERY_SECONDS = 30
 
 
 @contextmanager
-def progress_bar(title: str, monitor: "Monitor") -> Iterator[None]:
+def progress_bar(title: str, monitor: Monitor) -> Iterator[None]:
     """Show the monitor's progress in a bar. Where there is no terminal, print a line now and then."""
     began, ended = time.monotonic(), threading.Event()
     columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")

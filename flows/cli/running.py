@@ -3,12 +3,16 @@
 import logging
 import os
 import threading
-from contextlib import nullcontext
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from avgaze.flows.cli import console
 from avgaze.flows.cli.progress import progress_bar
 from avgaze.labelers.errors import UserError
+from avgaze.pipeline.execution.monitor import Monitor
 
 if TYPE_CHECKING:
     from avgaze.flows.pipeline_flow import PipelineFlow
@@ -20,12 +24,17 @@ _LAST_WORDS_SECONDS = 3
 
 def run_flow(flow: "PipelineFlow[R]", *args: Any, title: str | None = None) -> R:
     """Run the flow and return its result. With a `title`, show its progress."""
-    from avgaze.pipeline.execution.monitor import Monitor
+    with watched(title, record := has_server()) as monitor:
+        return flow.run_monitored(monitor, args, {}, record)
 
-    monitor, record = Monitor(), has_server()
+
+@contextmanager
+def watched(title: str | None, record: bool = False) -> Iterator[Monitor]:
+    """Give a run its monitor, show its progress if it has a `title`, and tell the user if it is stopped."""
+    monitor = Monitor()
     try:
         with progress_bar(title, monitor) if title else nullcontext():
-            return flow.run_monitored(monitor, args, {}, record)
+            yield monitor
     except (KeyboardInterrupt, SystemExit, UserError) as error:
         if not isinstance(error, UserError):
             console.err.print("Stopped. Finished work is kept: run the same command to go on.")
@@ -54,6 +63,8 @@ def quieten_prefect() -> None:
 
 def has_server() -> bool:
     """Return whether the environment or a Prefect profile names a server. Raises UserError if that cannot be used."""
+    if not _may_have_server():
+        return False
     import httpx
     from prefect import get_client
     from prefect.settings import get_current_settings
@@ -75,3 +86,21 @@ def has_server() -> bool:
             "and NO_PROXY if you use a proxy. To run with no server, set PREFECT_API_URL to nothing."
         ) from None
     return True
+
+
+def _may_have_server() -> bool:
+    """Tell whether any of the places from which Prefect reads its settings is in use.
+
+    Asking Prefect itself takes longer than all the rest of a build that has nothing to do.
+    """
+    if os.environ.get("PREFECT_API_URL") == "":
+        return False
+    if any(name.upper().startswith(("PREFECT_API", "PREFECT_PROFILE")) for name in os.environ):
+        return True
+    try:
+        home, project = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser(), Path("pyproject.toml")
+        if any(path.exists() for path in (home / "profiles.toml", Path("prefect.toml"), Path(".env"))):
+            return True
+        return project.exists() and "prefect" in tomllib.loads(project.read_text("utf-8")).get("tool", {})
+    except (OSError, RuntimeError, ValueError):
+        return True

@@ -21,7 +21,12 @@ def test_build_then_status_and_verify(rendered, reference, corpus):
     assert "Added 19 chunks" in done.stdout and "Next: avgaze" in done.stdout and "prefect" not in done.stderr.lower()
     assert rows(corpus) == reference
     written = (page := corpus / "reports/v0001.html").stat().st_mtime_ns
-    again = avgaze("build", rendered, "--out", corpus).stdout
+    timed = os.environ | {"PYTHONPROFILEIMPORTTIME": "1", "PREFECT_HOME": str(corpus)}
+    rerun = avgaze("build", rendered, "--out", corpus, env=timed, cwd=corpus)
+    again, imported = rerun.stdout, rerun.stderr
+    unused = "prefect", "matplotlib", "pandas", "jinja2", "scipy.signal", "scipy.cluster.hierarchy"
+    assert imported.count(" pydantic\n") == 1  # a worker would import it too
+    assert not any(f" {name}\n" in imported or f" {name}." in imported for name in unused)
     assert "4 done" in done.stdout and "Added 0 chunks" in again and "4 done" not in again
     assert page.stat().st_mtime_ns == written and "Added 19 chunks" in min(corpus.glob("work/logs/*")).read_text()
     status = json.loads(avgaze("status", corpus, "--json").stdout)
@@ -32,7 +37,7 @@ def test_build_then_status_and_verify(rendered, reference, corpus):
     assert "pydantic" in imported and not any(f" {name}\n" in imported for name in ("prefect", "torch", "numpy"))
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM], ids=["kill", "ctrl-c", "term"])
 def test_a_stopped_build_leaves_no_process_and_fetches_nothing_twice(rendered, corpus, tmp_path, stop):
     (path := tmp_path / "list.csv").write_text("".join(f"speaker_00{n},0,1.44,0.5,0.45\n" for n in range(3)))
     with VideoHost(rendered) as host:
@@ -48,7 +53,7 @@ def test_a_stopped_build_leaves_no_process_and_fetches_nothing_twice(rendered, c
             running.send_signal(stop)
             errors = running.communicate(timeout=120)[1]
         assert running.returncode and "Traceback" not in errors and "s3cr3t" not in errors
-        assert ("run the same command" in errors) == (stop == signal.SIGINT)
+        assert ("run the same command" in errors) == (stop != signal.SIGKILL)
         assert children
         wait_for(lambda: all(map(ended, children)))
         host.errors.clear()
@@ -73,11 +78,23 @@ def test_a_full_disk_loses_nothing(rendered, reference, corpus, monkeypatch):
     assert rows(corpus) == reference
 
 
-def test_a_prefect_server_that_is_not_there_is_a_clear_error(rendered, corpus, tmp_path):
+@pytest.mark.parametrize(
+    "file, text",
+    [
+        (None, ""),
+        (".env", "PREFECT_API_URL={}"),
+        ("prefect.toml", 'api.url = "{}"'),
+        ("pyproject.toml", '[tool.prefect]\napi.url = "{}"'),
+        ("profiles.toml", 'active = "mine"\n[profiles.mine]\nPREFECT_API_URL = "{}"'),
+    ],
+)
+def test_a_prefect_server_that_is_not_there_is_a_clear_error(rendered, corpus, tmp_path, file, text):
     with VideoHost(tmp_path) as host:
         url = host.template("").format(id="api").replace("//", "//user:s3cr3t@")
-    environment = os.environ | {"PREFECT_API_URL": url, "PREFECT_HOME": str(tmp_path)}
-    done = avgaze("build", rendered / "speaker_000.mp4", "--out", corpus, env=environment, check=False)
+    if file:
+        (tmp_path / file).write_text(text.format(url))
+    environment = os.environ | {"PREFECT_HOME": str(tmp_path)} | ({} if file else {"PREFECT_API_URL": url})
+    done = avgaze("build", rendered / "speaker_000.mp4", "--out", corpus, env=environment, cwd=tmp_path, check=False)
     assert done.returncode == 1 and "PREFECT_API_URL" in done.stderr and "s3cr3t" not in done.stderr
 
 

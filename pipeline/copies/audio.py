@@ -7,8 +7,7 @@ Spectrograms say which stored excerpts are worth trying, and the whitened wavefo
 from collections.abc import Iterable
 
 import numpy as np
-import scipy.fft
-import scipy.signal
+import scipy  # loads `signal` on first use, which takes half a second
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 

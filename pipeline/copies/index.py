@@ -16,6 +16,7 @@ from avgaze.pipeline.copies.signatures import (
     Signatures,
     digests_of,
     read_cached,
+    remembering_thumbnail_of,
     shard_signatures,
     signatures_of,
     write_cached,
@@ -49,12 +50,13 @@ class FootageIndex:
         self._search: FrameSearch | None = None
         self._shards_by_video: dict[str, list[Shard]] = defaultdict(list)
         self._added_thumbnails: dict[int, Thumbnails] = {}  # by digest
+        self._shrink = remembering_thumbnail_of()  # a build searches with some rows, and then adds them
         self._added_audio: dict[str, list[pa.Table]] = defaultdict(list)
 
     def look_alikes(self, rows: Iterable[pa.Table]) -> list[LookAlike]:
         """Find other videos that show the same face in the same shot as these rows: best first, up to 16 a split."""
         search = self._loaded()
-        parts = [signatures_of(table) for table in rows] if len(search) else []
+        parts = [signatures_of(table, self._shrink) for table in rows] if len(search) else []
         if not parts:
             return []
         own = {video_id for part in parts for video_id in part.video_ids.tolist()}
@@ -69,11 +71,11 @@ class FootageIndex:
 
     def add(self, rows: pa.Table, split: Split) -> None:
         """Add rows that are not yet in any shard."""
-        signatures = signatures_of(rows)
+        signatures = signatures_of(rows, self._shrink)
         self._loaded().add(signatures, split)
         self._added_thumbnails.update(zip(signatures.digests.tolist(), signatures.thumbnails, strict=True))
         for video_id in set(signatures.video_ids.tolist()):
-            self._added_audio[video_id].append(rows.select(AUDIO_COLUMNS).filter(pc.field("video_id") == video_id))
+            self._added_audio[video_id].append(rows.select(AUDIO_COLUMNS).filter(pc.equal(rows["video_id"], video_id)))
 
     def committed(self, corpus: Snapshot) -> None:
         """Move to a snapshot whose shards hold all the added rows."""

@@ -1,8 +1,9 @@
 """The signatures by which chunks are searched for copies, and their cache of one file a shard."""
 
+import functools
 import hashlib
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ from avgaze.pipeline.corpus.reading import read_columns, row_groups
 from avgaze.pipeline.corpus.snapshot import Snapshot
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_RECENT_THUMBNAILS = 256
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,14 @@ def digests_of(rows: pa.Table) -> NDArray[np.uint64]:
     return np.frombuffer(b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names), "<u8")
 
 
-def signatures_of(rows: pa.Table) -> Signatures:
-    """Make the signatures of these rows."""
-    return _named(rows, _thumbnails(rows))
+def remembering_thumbnail_of() -> Callable[[bytes], Thumbnails]:
+    """Make a `thumbnail_of` that decodes none of the last few JPEGs again."""
+    return functools.lru_cache(_RECENT_THUMBNAILS)(thumbnail_of)
+
+
+def signatures_of(rows: pa.Table, shrink: Callable[[bytes], Thumbnails] | None = None) -> Signatures:
+    """Make the signatures of these rows, with `shrink` in place of `thumbnail_of` if it is given."""
+    return _named(rows, _thumbnails(rows, shrink))
 
 
 def shard_signatures(corpus: Snapshot, shard: Shard, known: Mapping[int, Thumbnails] | None = None) -> Signatures:
@@ -94,8 +101,8 @@ def _checksum(shard: Shard, payload: bytes) -> bytes:
     return hashlib.sha256(f"{appearance.REVISION} {shard.sha256}".encode() + payload).digest()
 
 
-def _thumbnails(rows: pa.Table) -> list[Thumbnails]:
-    return [thumbnail_of(frames[len(frames) // 2]["bytes"].as_py()) for frames in rows["frames"]]
+def _thumbnails(rows: pa.Table, shrink: Callable[[bytes], Thumbnails] | None = None) -> list[Thumbnails]:
+    return [(shrink or thumbnail_of)(frames[len(frames) // 2]["bytes"].as_py()) for frames in rows["frames"]]
 
 
 def _named(rows: pa.Table, thumbnails: list[Thumbnails]) -> Signatures:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from scipy.cluster.hierarchy import DisjointSet
+import scipy  # loads `cluster` on first use, which is slow
 
 from avgaze.pipeline.corpus.ledger import ClipRecord
 from avgaze.pipeline.corpus.manifest import Shard, Split
@@ -58,7 +58,7 @@ def related_videos(records: Iterable[ClipRecord], pairs: Iterable[tuple[str, str
     videos: dict[str | None, ClipRecord] = {}
     for record in (record for record in records if record.video_id):
         videos.setdefault(record.video_id, record)
-    sets = DisjointSet(videos)
+    sets = scipy.cluster.hierarchy.DisjointSet(videos)
     named = [
         (r.video_id or r.copy_of, other) for r in records for _, other in names.matches(r) + names.of_speaker(r.speaker)
     ]

@@ -7,6 +7,8 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.layout import JOURNAL
 from avgaze.pipeline.corpus.ledger import ClipRecord, read_ledger
@@ -66,6 +68,7 @@ def build_corpus(
     with ExitStack() as stack:
         opened = _open_build(inputs, out, settings, monitor, open_executor)
         writer, records, speakers, executor = stack.enter_context(opened)
+        stack.enter_context(threadpool_limits(1, "blas"))  # its idle threads spin on the cores that the workers need
         corpus, version = writer.snapshot, writer.snapshot.manifest.version
         terms = journal_terms(version, version.max_pose_std, corpus.manifest.recipe.model_dump())
         journal = Journal(writer.root / JOURNAL, terms)

@@ -29,7 +29,6 @@ class ClipPieces:
         self._windows, self._entry_named, self._run_piece = windows, entry_named, run_piece
         self._advance, self._threads = advance, threads
         self._entries: dict[range, Path] = {}  # in the order in which they were first asked for
-        self._places: dict[range, int] = {}  # in that order
         self._failed_places: list[int] = []
 
     def run(self, pieces: list[Piece]) -> list[PieceResult]:
@@ -38,7 +37,6 @@ class ClipPieces:
         for piece in pieces:
             name = f"{piece.windows.start}-{piece.windows.stop}-{piece.wanted}"
             self._entries[piece.windows] = self._entry_named(WHOLE_CLIP if piece.windows == self._windows else name)
-            self._places.setdefault(piece.windows, len(self._places))
         return list(self._threads.map(self._result_of, pieces, are_new))
 
     def finish(self, record: ClipRecord, reason_for_the_rest: str) -> ClipResult:
@@ -62,7 +60,7 @@ class ClipPieces:
         return replace(result, entries=[finished[start] for start in sorted(finished)], windows_unread=+unread)
 
     def _result_of(self, piece: Piece, is_new: bool) -> PieceResult:
-        entry, place = self._entries[piece.windows], self._places[piece.windows]
+        entry, place = self._entries[piece.windows], list(self._entries).index(piece.windows)
         if not entry.exists() and sum(one < place for one in self._failed_places[:]) < MOST_FAILED_PIECES:
             self._run_piece(piece, entry)
         result = PieceResult(failure=CHANGED)

@@ -3,9 +3,10 @@
 import logging
 import re
 import tempfile
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.layout import MARKER
@@ -20,9 +21,11 @@ from avgaze.pipeline.sources.files import (
     place_of,
     printable,
 )
-from avgaze.pipeline.sources.held_back import HeldBack
 from avgaze.pipeline.sources.remote import Remote, locate
 from avgaze.pipeline.sources.table import Table, hint_at_table, names_speakers_or_splits, read_table, report_bad_rows
+
+if TYPE_CHECKING:
+    from avgaze.pipeline.sources.held_back import HeldBack
 
 logger = logging.getLogger(__name__)
 
@@ -57,22 +60,32 @@ def read_inputs(paths: Sequence[str | Path]) -> list[Input]:
             inputs[place] = Input(
                 printable(name), place, content.files if isinstance(content, Table) else content, table
             )
+    for one in inputs.values():
+        if not one.table and isinstance(one.content, list):
+            _refuse_unread_table(one.name, one.content, inputs)
     tables = [one.table for one in inputs.values() if one.table]
+    return list(_without_held(inputs.values(), tables) if tables else inputs.values())
+
+
+def _without_held(inputs: Iterable[Input], tables: list[Table]) -> Iterator[Input]:
+    """Leave out of each input the footage that waits for a bad row of these tables."""
+    from avgaze.pipeline.sources.held_back import HeldBack  # brings much of SciPy
+
     tabled, held_back = {file.place for table in tables for file in table.files}, HeldBack(tables)
-    for place, one in inputs.items():
+    for one in inputs:
         if one.table:
             table = _without_held_rows(one.table, held_back)
             report_bad_rows(one.name, table)
-            inputs[place] = replace(one, content=table.files, table=table)
+            yield replace(one, content=table.files, table=table)
         elif isinstance(one.content, list):
-            _refuse_unread_table(one.name, one.content, inputs)
-            if tables:  # a file that a table names is built as the table says, even if a folder holds it too
-                files = [file for file in one.content if file.place not in tabled]
-                inputs[place] = replace(one, content=_without_held_files(one.name, files, held_back))
-    return list(inputs.values())
+            # A file that a table names is built as the table says, even if a folder holds it too.
+            files = [file for file in one.content if file.place not in tabled]
+            yield replace(one, content=_without_held_files(one.name, files, held_back))
+        else:
+            yield one
 
 
-def _without_held_rows(table: Table, held_back: HeldBack) -> Table:
+def _without_held_rows(table: Table, held_back: "HeldBack") -> Table:
     """Count the rows that wait as bad. They stay among `rows`, so that what they state still binds the others."""
     files, bad_rows = [], list(table.bad_rows)
     for file in table.files:
@@ -84,7 +97,7 @@ def _without_held_rows(table: Table, held_back: HeldBack) -> Table:
     return replace(table, files=files, bad_rows=sorted(bad_rows, key=lambda row: (not row.text, row.line)))
 
 
-def _without_held_files(name: str, files: list[InputFile], held_back: HeldBack) -> list[InputFile]:
+def _without_held_files(name: str, files: list[InputFile], held_back: "HeldBack") -> list[InputFile]:
     if not (held_back and (held := [file for file in files if held_back.cause(file)])):
         return files
     more = f", as are {len(held) - 1:,} more files" * (len(held) > 1)

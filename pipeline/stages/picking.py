@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from avgaze.labelers.geometry import head_angles_deg
 from avgaze.pipeline.chunk import FRAME_RATE_HZ
-from avgaze.pipeline.corpus.columns import to_numpy
+from avgaze.pipeline.corpus.columns import middle_of
 
 T = TypeVar("T")
 PoseBin = tuple[int, int]
@@ -38,9 +38,8 @@ def candidates_of(table: pa.Table) -> list[Candidate]:
     """Describe each row of a table that has the CANDIDATE_COLUMNS."""
     if not len(table):
         return []
-    poses = to_numpy(table, "head_pose")
-    seconds = poses.shape[1] / FRAME_RATE_HZ
-    pitch, yaw, _ = head_angles_deg(poses[:, poses.shape[1] // 2]).T
+    seconds = len(table["head_pose"][0]) / FRAME_RATE_HZ
+    pitch, yaw, _ = head_angles_deg(middle_of(table, "head_pose")).T
     bins = zip(np.digitize(yaw, _YAW_EDGES_DEG).tolist(), np.digitize(pitch, _PITCH_EDGES_DEG).tolist(), strict=True)
     columns = (table[name].to_pylist() for name in ("chunk_id", "video_id", "start_seconds", "crop_box"))
     return [

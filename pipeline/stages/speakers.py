@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from scipy.cluster.hierarchy import DisjointSet
+import scipy  # loads `cluster` on first use, which is slow
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.ledger import ClipRecord, read_ledger, replace_ledger
@@ -58,7 +58,7 @@ class Speakers:
         self._rename(files)
         self._records = [self.renamed.get(record.key, record) for record in self._records]
         self._refuse_leaks(files)
-        self.claims = self._claims(files)  # by `recording_key`
+        self.claims = self._claims(files) if self._rows else {}  # by `recording_key`
 
     def commit_names(self, writer: CorpusWriter) -> None:
         """Give the renamed clips their speakers, in the ledger and as the `group_id` of their rows in every version."""
@@ -167,7 +167,7 @@ class Speakers:
 
     def _claims(self, files: list[InputFile]) -> dict[str, Claim]:
         """Speakers who share a recording must share a split, and so must all that is theirs."""
-        ties, speakers = DisjointSet(), defaultdict(set)  # the latter by recording
+        ties, speakers = scipy.cluster.hierarchy.DisjointSet(), defaultdict(set)  # the latter by recording
         for row, where in self._rows:
             ties.add(recording := recording_key(where))
             if row.speaker:

@@ -1,5 +1,6 @@
 """What each outcome of a clip and each reason for dropping a window means. Cheap to import."""
 
+NOT_NEEDED = "not_needed"
 NOT_EXAMINED = "not_examined"
 NOT_SELECTED = "not_selected"
 
@@ -30,7 +31,7 @@ WINDOW_REASONS = {
 OUTCOMES = {
     "done": "gave chunks",
     "bad_row": "the row makes no sense, or its file is missing",
-    "not_needed": "not fetched: its video's other rows fill the quota",
+    NOT_NEEDED: "not read: its video's other rows fill the quota",
     "not_in_folder": "no file for it under --videos",
     "ambiguous_file": "two files could be the row's, or one could be a whole video or a cut",
     "not_a_youtube_id": "the ID does not have 11 characters",

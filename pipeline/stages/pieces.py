@@ -93,7 +93,7 @@ def fill_quota(
 ) -> None:
     """Take a few chunks from each of some short stretches, spread over a file, until the quota is met."""
     at_keyframes, others = _stretches(windows, keyframe_seconds, shape)
-    places = min(quota, max(_MIN_PLACES, math.ceil(quota / CHUNKS_PER_STRETCH)))
+    places = places_for(quota)
     if len(at_keyframes) + len(others) <= places + 1 and len(windows) <= as_long_as(PIECE_WINDOWS, shape):
         run([Piece(windows, quota)])
         return
@@ -109,6 +109,11 @@ def fill_quota(
     for part, result in list(results.items()):
         if result.unlabelled and (missing := _missing(quota, results.values())):
             [results[part]] = run([Piece(part, result.chunks + missing)])
+
+
+def places_for(quota: int) -> int:
+    """Return from how many places in a video its quota is taken."""
+    return min(quota, max(_MIN_PLACES, math.ceil(quota / CHUNKS_PER_STRETCH)))
 
 
 def divide(windows: range, most: int) -> list[range]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from avgaze.pipeline.corpus.files import short_digest
 from avgaze.pipeline.corpus.ledger import DUPLICATE, FORGOTTEN, SPLIT_CONFLICT, ClipRecord
 from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, Version
+from avgaze.pipeline.corpus.outcomes import NOT_NEEDED
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.download.errors import FAILED, NEEDS_ACCOUNT
 from avgaze.pipeline.download.host import Host
@@ -190,7 +191,7 @@ class Planner:
         choices = (spread(range(len(fresh)), count) for count in range(min(3, len(fresh)), len(fresh) + 1))
         chosen = next((choice for choice in choices if sum(lengths[at] for at in choice) >= wanted_seconds), None)
         surplus = {clip.record.key for at, clip in enumerate(fresh) if chosen and at not in chosen}
-        task.surplus = [clip.record.with_outcome("not_needed") for clip in fresh if clip.record.key in surplus]
+        task.surplus = [clip.record.with_outcome(NOT_NEEDED) for clip in fresh if clip.record.key in surplus]
         task.clips = [clip for clip in task.clips if clip.record.key not in surplus]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from avgaze.pipeline.corpus.layout import DOWNLOADS
 from avgaze.pipeline.corpus.ledger import FORGOTTEN, ClipRecord, read_ledger
-from avgaze.pipeline.corpus.outcomes import NOT_EXAMINED
+from avgaze.pipeline.corpus.outcomes import NOT_EXAMINED, NOT_NEEDED
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.download.downloader import Downloader, is_download_detail
 from avgaze.pipeline.download.errors import FAILED, NEEDS_ACCOUNT, THROTTLED, UNAVAILABLE, HostError
@@ -30,6 +30,7 @@ from avgaze.pipeline.stages.extract import ExtractTask, extract, extract_and_lab
 from avgaze.pipeline.stages.inputs import Input
 from avgaze.pipeline.stages.label import Labelled
 from avgaze.pipeline.stages.label_batches import LabelBatcher
+from avgaze.pipeline.stages.listed_rows import RowQuota, in_reading_order
 from avgaze.pipeline.stages.pieces import PIECE_WINDOWS, Piece, fill_quota, follow_listed, take_whole_pieces, windows_of
 from avgaze.pipeline.stages.progress import Progress
 from avgaze.pipeline.stages.settings import BuildJobSettings
@@ -79,13 +80,23 @@ class VideoProcessor:
         share = task.share / max(1, len(task.clips))
         results = {clip.record.key: found for clip in task.clips if (found := self._recall(clip))}
         self._progress.advance(task, share * len(results))
-        with self._download(task, [clip for clip in task.clips if clip.record.key not in results]) as clips:
-            for clip, footage in clips:
+        # Balancing chooses among all of a video's poses.
+        quota = None if self._recipe.balance else task.quota
+        rows = RowQuota(quota) if quota and len(task.clips) > 1 and task.clips[0].segment else None
+        with self._download(task, [clip for clip in task.clips if clip.record.key not in results]) as files:
+            for clip in in_reading_order(task.clips):
+                footage = files.get(key := clip.record.key)
+                if rows and rows.is_met:
+                    self._progress.advance(task, share * bool(footage))
+                    results[key] = ClipResult(clip.record.with_outcome(NOT_NEEDED))
+                    continue
                 if isinstance(footage, ClipError):
                     self._progress.advance(task, share)
-                    results[clip.record.key] = self._failed_download(clip.record, footage)
-                else:
-                    results[clip.record.key] = self._process_clip(task, clip, footage, share)
+                    results[key] = self._failed_download(clip.record, footage)
+                elif footage:
+                    results[key] = self._process_clip(task, clip, footage, share, quota)
+                if rows:
+                    rows.add(results[key])
         self.spool.release(clip.footage.path for clip in task.clips if clip.footage)
         for record in (result.record for result in results.values() if result.record.outcome):
             logger.debug("%s (%s) failed as %s: %s", record.source, record.video_id, record.outcome, record.detail)
@@ -112,11 +123,11 @@ class VideoProcessor:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     @contextlib.contextmanager
-    def _download(self, task: VideoTask, clips: list[Clip]) -> Iterator[list[tuple[Clip, Footage | ClipError]]]:
-        """The download stage. Gives each clip with its file, which lasts as long as the block."""
+    def _download(self, task: VideoTask, clips: list[Clip]) -> Iterator[dict[str, Footage | ClipError]]:
+        """The download stage. Gives each clip's file by its key, which lasts as long as the block."""
         segments = [clip.segment for clip in clips if clip.segment and not clip.footage]
         if not (segments and (downloader := self._downloader)):
-            yield [(clip, clip.footage) for clip in clips if clip.footage]
+            yield {clip.record.key: clip.footage for clip in clips if clip.footage}
             return
         with contextlib.ExitStack() as stack:
             fetched: list[Footage | ClipError] = []
@@ -130,9 +141,11 @@ class VideoProcessor:
                 self._monitor.run_task(f"download {segments[0].video_id}", fetch)
             if downloader.host_proven:
                 self._journal.mark_proven(downloader.host_digest)
-            yield list(zip(clips, fetched, strict=True))
+            yield {clip.record.key: one for clip, one in zip(clips, fetched, strict=True)}
 
-    def _process_clip(self, task: VideoTask, clip: Clip, footage: Footage, share: float) -> ClipResult:
+    def _process_clip(
+        self, task: VideoTask, clip: Clip, footage: Footage, share: float, quota: int | None
+    ) -> ClipResult:
         record, shape = clip.record, self._recipe.shape
         try:
             probe = functools.partial(self._executor.run, probe_job, footage.path)
@@ -153,8 +166,7 @@ class VideoProcessor:
             self._progress.advance(task, share * share_of_clip, chunks)
 
         pieces = ClipPieces(windows, functools.partial(self._entry, record), run_piece, advance, self._piece_threads)
-        # Balancing chooses among all of a video's poses.
-        quota, reason = None if self._recipe.balance else task.quota, NOT_EXAMINED
+        reason = NOT_EXAMINED
         if listed:
             reason = reason if follow_listed(pieces.run, windows, listed, quota, shape) else "speaker_gone"
         elif quota and quota <= PIECE_WINDOWS:

@@ -16,13 +16,12 @@ from avgaze.pipeline.corpus.recordings import recording_of
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.corpus.splits import pin_allows
 from avgaze.pipeline.download.errors import FAILED, NEEDS_ACCOUNT, THROTTLED, UNAVAILABLE
-from avgaze.pipeline.execution.journal import read_note, read_rows
-from avgaze.pipeline.extract.voice_tally import is_mostly_dubbed
+from avgaze.pipeline.execution.journal import read_rows
 from avgaze.pipeline.quality.teacher_check import TeacherCheck
 from avgaze.pipeline.stages.picking import Candidate, ClipSelection, candidates_of, select_chunks
 from avgaze.pipeline.stages.splitting import SplitChoice, SplitChooser
 from avgaze.pipeline.stages.stored import StoredChunks
-from avgaze.pipeline.stages.tasks import ClipResult, VideoTask
+from avgaze.pipeline.stages.tasks import ClipResult, VideoTask, doubted_chunks
 from avgaze.pipeline.takedown.removed_chunks import REMOVED, RemovedChunks
 
 OVER_TARGET = "over_target"
@@ -132,7 +131,7 @@ class Selector:
     def _select_recording(self, recording: str, clips: list[ClipResult], task: VideoTask) -> Iterator[Selected]:
         stored, balance = self._stored.of_recording(recording), self._start.manifest.recipe.balance
         found = [[one for rows in _rows([clip]) for one in candidates_of(rows)] for clip in clips]
-        doubted = _doubted(clips) - {one.chunk_id for one in stored}
+        doubted = doubted_chunks(clips) - {one.chunk_id for one in stored}
         voiced = [[one for one in stable if one.chunk_id not in doubted] for stable in found]
         offers = [[one for one in stable if not self._why_barred(one)] for stable in voiced]
         poses = self._stored.pose_counts_before(recording) if balance else None
@@ -211,7 +210,7 @@ class Selector:
 
     def _counted(self, clip: ClipResult) -> ClipRecord:
         dropped, spreads, detail = Counter(clip.windows_unread), Counter[int](), ""
-        for note in map(read_note, clip.entries):
+        for note in clip.notes:
             dropped.update(note.windows_dropped)
             spreads.update(note.unstable_pose_std)
             detail = note.detail
@@ -226,21 +225,15 @@ class Selector:
         """Yield the new chunks, and those of the corpus that its current version lacks."""
         split, groups = choice.split, {clip.record.video_id or "": clip.record.speaker or choice.group_id}
         for entry in clip.entries:
-            rows = read_rows(entry)
-            yield SelectedRows(with_groups(_among(rows, [*new, *restored]), groups), split, entry.stat().st_size)
+            rows = _among(read_rows(entry), [*new, *restored])
+            yield SelectedRows(with_groups(rows, groups), split, entry.stat().st_size)
             if split and len(added := _among(rows, new)):
                 self.footage.add(added, split)
 
 
-def _doubted(clips: list[ClipResult]) -> set[str]:
-    """The IDs of the chunks whose voice is too unsure to stand, given the rest of their recording."""
-    tallies = [read_note(entry).voices for clip in clips for entry in clip.entries]
-    return {name for tally in tallies for name in tally.unsure} if is_mostly_dubbed(tallies) else set()
-
-
 def _examples_of(clip: ClipResult) -> SelectedExamples:
     key, video_id = clip.record.key, clip.record.video_id or ""
-    found = (item for entry in clip.entries for item in read_note(entry).examples.items())
+    found = (item for note in clip.notes for item in note.examples.items())
     return SelectedExamples(
         key, [ClipExample(key=key, video_id=video_id, reason=why, **dict(one)) for why, one in found]
     )

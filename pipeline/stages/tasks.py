@@ -1,12 +1,15 @@
 """The records that pass between the stages of a build."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from avgaze.pipeline.corpus.ledger import CHANGED, ClipRecord
 from avgaze.pipeline.corpus.manifest import Split
-from avgaze.pipeline.execution.journal import Note
+from avgaze.pipeline.execution.journal import Note, read_note
+from avgaze.pipeline.extract.voice_tally import is_mostly_dubbed
 from avgaze.pipeline.sources.clips import Footage, Segment
 from avgaze.pipeline.sources.digests import HashedFile
 from avgaze.pipeline.sources.table_rows import TableRow
@@ -54,6 +57,11 @@ class ClipResult:
     entries: list[Path] = field(default_factory=list)  # in the journal, of the pieces that were finished
     windows_unread: Counter[str] = field(default_factory=Counter)  # the others, by reason or failure
 
+    @cached_property
+    def notes(self) -> list[Note]:
+        """The note of each entry."""
+        return [read_note(entry) for entry in self.entries]
+
     @classmethod
     def changed(cls, record: ClipRecord) -> "ClipResult":
         """Make the result of a file that changed while it was read."""
@@ -63,3 +71,9 @@ class ClipResult:
     def failed(cls, record: ClipRecord, note: Note) -> "ClipResult":
         """Make the result of a clip that failed as the note says."""
         return cls(record.model_copy(update={"outcome": note.outcome, "detail": note.detail, "host": note.host}))
+
+
+def doubted_chunks(clips: Iterable[ClipResult]) -> set[str]:
+    """Return the IDs of the chunks whose voice is too unsure to stand, given the rest of their recording."""
+    tallies = [note.voices for clip in clips for note in clip.notes]
+    return {name for tally in tallies for name in tally.unsure} if is_mostly_dubbed(tallies) else set()

@@ -155,7 +155,20 @@ def test_no_request_is_spent_beyond_the_target_or_twice(listing, corpus, host):
 def test_rows_that_the_quota_does_not_need_are_not_fetched_and_share_a_lost_videos_fate(listing, corpus, host):
     entries = [f"{video},{start / 100},1.44,0.5,0.45" for video in ("speaker_000", "gone_4_good") for start in range(5)]
     fetch(corpus, listing(*entries), host, chunks_per_video=2)
-    assert clips_of(corpus) == {"done": 1, "duplicate": 1, "over_quota": 1, "not_needed": 2, "unavailable": 5}
+    assert clips_of(corpus) == {"done": 1, "over_quota": 1, "not_needed": 3, "unavailable": 5}
+
+
+def test_only_as_many_rows_are_read_as_fill_the_quota_however_the_build_is_run(listing, rendered, tmp_path):
+    (videos := tmp_path / "videos").mkdir()
+    ffmpeg("-stream_loop", 7, "-i", rendered / "speaker_000.mp4", "-preset", "ultrafast", videos / "long_video.mp4")
+    path = listing(*(f"long_video,{1.4 * row:.2f},{1.4 * row + 0.86:.2f},0.5,0.45" for row in range(8)))
+    settings = {"videos": videos, "labelers": "embedded", "chunks_per_video": 10, "max_pose_std": 100}
+    build(whole := tmp_path / "whole", path, **settings)
+    assert len(rows(whole)) == 10 and clips_of(whole).keys() == {"done", "not_needed"}
+    assert clips_of(whole)["not_needed"] in (3, 4)  # a row has three windows, and may lose one where the clip repeats
+    for target in (2, 10):
+        build(stepped := tmp_path / "stepped", path, chunks=target, workers=2, **settings)
+    assert rows(stepped) == rows(whole) and outcomes(stepped) == outcomes(whole)
 
 
 def test_a_dry_run_estimates_and_writes_nothing(listing, corpus):

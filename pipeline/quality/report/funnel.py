@@ -8,7 +8,7 @@ from typing import NamedTuple
 from avgaze.pipeline.corpus.examples import choose_examples, read_examples
 from avgaze.pipeline.corpus.ledger import DONE, ClipRecord
 from avgaze.pipeline.corpus.manifest import Version
-from avgaze.pipeline.corpus.outcomes import NOT_EXAMINED, OUTCOMES
+from avgaze.pipeline.corpus.outcomes import NOT_EXAMINED, NOT_NEEDED, OUTCOMES
 from avgaze.pipeline.corpus.snapshot import Snapshot
 
 _OF_A_VERSION = {
@@ -43,7 +43,7 @@ class Stage(NamedTuple):
     @property
     def was_examined(self) -> bool:
         """Whether the footage was read. What was not is neither good nor bad, so it has no part in any share."""
-        return self.name not in (NOT_EXAMINED, "not_needed")
+        return self.name not in (NOT_EXAMINED, NOT_NEEDED)
 
 
 def clip_stages(corpus: Snapshot) -> list[Stage]:

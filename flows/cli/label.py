@@ -10,7 +10,7 @@ from avgaze.flows.cli import console
 from avgaze.flows.cli.options import takes_settings
 from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.settings import LabelerSettings
+from avgaze.pipeline.settings import LabelerSettings, LabellingSettings
 
 if TYPE_CHECKING:
     from avgaze.pipeline.stills.scores import Score
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _PROBLEMS_SHOWN = 5
 
 
-@takes_settings(LabelerSettings)
+@takes_settings(LabelerSettings, LabellingSettings, without=("max_pose_std", "teacher_check"))
 def label(
     inputs: Annotated[
         list[Path], typer.Argument(help="Pictures, folders, or CSVs with a file column and optionally x0,y0,x1,y1.")
@@ -30,20 +30,20 @@ def label(
     import pyarrow.parquet as pq
     from rich.progress import track
 
-    from avgaze.labelers.loading import load_labelers
     from avgaze.pipeline.stills.inputs import list_stills
-    from avgaze.pipeline.stills.labelling import label_stills, to_table
+    from avgaze.pipeline.stills.labelling import to_table
     from avgaze.pipeline.stills.output import LABELERS_KEY, labels_output
     from avgaze.pipeline.stills.scores import score
+    from avgaze.pipeline.stills.workers import label_all
 
     if out.suffix.lower() != ".parquet" or out.is_dir():
         raise UserError(f"--out must name a file that ends in .parquet, not {out}.")
     (output := labels_output(out)).check(inputs)
     stills = list_stills(inputs)
-    labelers = load_labelers(choice := settings.choice(), settings.weights, settings.device)
+    choice = settings.choice()
     with output.writing() as unfinished:  # entered first, so that a folder that cannot be written shows at once
-        shown = track(stills, "Labelling", console=console.err, transient=True, disable=not console.err.is_terminal)
-        labels = list(label_stills(labelers, shown))
+        made, hidden = label_all(stills, settings, settings.workers), not console.err.is_terminal
+        labels = list(track(made, "Labelling", len(stills), console=console.err, transient=True, disable=hidden))
         problems = [f"{row.file}: {row.problem}" for row in labels if row.problem]
         for problem in problems[:_PROBLEMS_SHOWN]:
             console.err.print(problem, style="yellow")

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from avgaze.flows.cli.app import app
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.geometry import degrees_between_poses, gaze_from_angles, rotation_from_head_angles
+from avgaze.pipeline.stills import workers
 from avgaze.pipeline.stills.inputs import Still, list_stills
 from avgaze.pipeline.stills.labelling import StillLabel
 from avgaze.pipeline.stills.scores import score
@@ -49,6 +50,18 @@ def test_every_row_gets_labels_or_a_reason(folder):
     assert "Labelled 3 of 6" in result.output
     assert "yaw 30–60°" in result.output
     assert "yaw 60–180°" not in result.output  # a missing file is no labeler's error
+
+
+def test_workers_give_the_table_that_one_process_gives(folder, monkeypatch):
+    monkeypatch.setattr(workers, "_LEAST_STILLS_A_WORKER", 2)
+    monkeypatch.setattr(workers, "_JOB_STILLS", 2)
+    (folder / "t.csv").write_text("file,x0,y0,x1,y1\ncup.jpg\nface.png\ngone.jpg\nface.png,180,85,270,175\nface.png\n")
+    label(folder / "t.csv", "--out", folder / "one.parquet", "--workers", 1)
+    monkeypatch.delattr(workers, "label_stills")  # from this process alone
+    label(folder / "t.csv", "--out", folder / "two.parquet", "--workers", 2)
+    one, two = (pq.read_table(folder / name) for name in ("one.parquet", "two.parquet"))
+    assert two["problem"].to_pylist() == ["no face found", None, "no such file", None, None]
+    assert two.equals(one, check_metadata=True)
 
 
 def test_the_largest_face_is_labelled(folder):

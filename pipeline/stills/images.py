@@ -26,7 +26,8 @@ def read_image(path: Path) -> Image:
         with warnings.catch_warnings(action="ignore"), PIL.Image.open(path, formats=_FORMATS) as stored:
             if stored.width * stored.height > MAX_MEGAPIXELS * 1e6:
                 raise too_large
-            return _rgb(ImageOps.exif_transpose(stored))
+            ImageOps.exif_transpose(stored, in_place=True)
+            return _rgb(stored)
     except PIL.Image.DecompressionBombError:
         raise too_large from None
     except PIL.UnidentifiedImageError:
@@ -42,4 +43,4 @@ def _rgb(image: PIL.Image.Image) -> Image:
         image = PIL.Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = PIL.Image.alpha_composite(PIL.Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

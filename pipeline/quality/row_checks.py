@@ -49,10 +49,16 @@ def _rules(rows: pa.Table, max_pose_std: float | None, shape: ChunkShape) -> dic
     spread = np.array([shape.pose_std(one) for one in pose])
     follows_head = np.isclose(gaze, head_direction(pose.reshape(-1, 6)).reshape(gaze.shape), atol=1e-3).all(2)
     points, presence = to_numpy(rows, "landmarks"), to_numpy(rows, "face_presence")
-    has_points = np.isfinite(points[..., :2]).all((2, 3))
+    has_points = (np.isfinite(points[..., 0]) & np.isfinite(points[..., 1])).all(2)
+    # With landmarks, it is the least sure frame that decides, so the others need not be tried.
+    tried = [
+        [np.argmin(sure)] if whole.all() else range(shape.frames)
+        for whole, sure in zip(has_points, presence, strict=True)
+    ]
     return rules | {
         "a frame has no face: neither landmarks nor a head in profile": [
-            all(map(shows_face, map(Face, *face), poses)) for *face, poses in zip(points, presence, pose, strict=True)
+            all(shows_face(Face(points[row, at], presence[row, at]), pose[row, at]) for at in frames)
+            for row, frames in enumerate(tried)
         ],
         "gaze is measured without landmarks": (has_points | ~to_numpy(rows, "gaze_measured")).all(1),
         "pose_std is not that of head_pose": np.isclose(spread, to_numpy(rows, "pose_std"), atol=1e-4),

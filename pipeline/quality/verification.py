@@ -7,7 +7,7 @@ from pathlib import Path
 
 from avgaze.pipeline.copies.reuploads import find_reuploads
 from avgaze.pipeline.corpus.current import is_current
-from avgaze.pipeline.corpus.damage import damaged_files, damaged_history, stray_files
+from avgaze.pipeline.corpus.damage import damaged_history, stray_files
 from avgaze.pipeline.corpus.layout import CURRENT, is_local
 from avgaze.pipeline.corpus.ledger import ClipRecord, read_ledger, tally
 from avgaze.pipeline.corpus.manifest import Funnel, Shard, Version
@@ -18,6 +18,7 @@ from avgaze.pipeline.corpus.work_files import is_damaged, work_files
 from avgaze.pipeline.quality.format_checks import format_errors, group_errors
 from avgaze.pipeline.quality.leaks import find_leaks
 from avgaze.pipeline.quality.row_checks import row_errors
+from avgaze.pipeline.quality.threads import all_damaged_files, check_each
 from avgaze.pipeline.stages.picking import CANDIDATE_COLUMNS, Taken, candidates_of
 
 
@@ -32,7 +33,7 @@ class Findings:
 def verify_corpus(corpus: Snapshot) -> Findings:
     """Check every file, row and split of the corpus, in all versions. Changes nothing."""
     manifest, found = corpus.manifest, Findings()
-    found.errors += map(str, damaged_files(corpus, manifest.files))
+    found.errors += map(str, all_damaged_files(corpus))
     if not found.errors:
         found.errors += _row_errors(corpus)
     if not found.errors:
@@ -64,12 +65,8 @@ def shard_errors(corpus: Snapshot, version: Version, shard: Shard) -> list[str]:
 
 
 def _row_errors(corpus: Snapshot) -> list[str]:
-    errors = [
-        f"{shard.path}: {error}"
-        for version in corpus.manifest.versions.values()
-        for shard in version.shards
-        for error in shard_errors(corpus, version, shard)
-    ]
+    shards = [(version, shard) for version in corpus.manifest.versions.values() for shard in version.shards]
+    errors = check_each(lambda pair: [f"{pair[1].path}: {error}" for error in shard_errors(corpus, *pair)], shards)
     return errors + ["a repair keeps any shard whose checksum is right, so first move these away"] * bool(errors)
 
 

@@ -15,7 +15,7 @@ from avgaze.pipeline.corpus.commits import (
     read_manifest,
     read_manifest_copy,
 )
-from avgaze.pipeline.corpus.damage import MISSING, damaged_files, damaged_history, evident_damage
+from avgaze.pipeline.corpus.damage import MISSING, damaged_history, evident_damage
 from avgaze.pipeline.corpus.files import describe
 from avgaze.pipeline.corpus.layout import is_numbered_path, numbered_files
 from avgaze.pipeline.corpus.ledger import (
@@ -35,6 +35,7 @@ from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
 from avgaze.pipeline.corpus.spares import read_spare
 from avgaze.pipeline.corpus.work_files import is_damaged, work_files
 from avgaze.pipeline.corpus.writer import manifest_bytes
+from avgaze.pipeline.quality.threads import all_damaged_files
 from avgaze.pipeline.quality.verification import shard_errors
 from avgaze.pipeline.repair.damaged_folder import mentions
 from avgaze.pipeline.sources.digests import is_digest
@@ -88,7 +89,7 @@ def plan_repair(root: Path) -> RepairPlan:
     """
     plan = _start_from_a_manifest(root)
     base = Snapshot(UPath(root), plan.base)
-    damaged = {damage.path: damage.problem for damage in damaged_files(base, plan.base.files)}
+    damaged = {damage.path: damage.problem for damage in all_damaged_files(base)}
     for file in (file for file in plan.base.files if file.path in damaged):
         if is_numbered_path(file.path) and (data := read_spare(root, file)) is not None:
             plan.restore(file.path, data)

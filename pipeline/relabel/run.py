@@ -32,6 +32,7 @@ from avgaze.pipeline.relabel.plan import (
     stale_roles,
 )
 from avgaze.pipeline.relabel.settings import RelabelSettings
+from avgaze.pipeline.relabel.signatures import pass_on_signatures
 from avgaze.pipeline.relabel.wording import verdict
 
 logger = logging.getLogger(__name__)
@@ -148,6 +149,7 @@ def _make_version(
 
         monitor.run_task(f"commit {version.name}", commit)
     journal.clear()
+    pass_on_signatures(writer.snapshot, [source.shard for source in plan.sources], version.shards)
     return _result(writer, "held_back" if version.held_back else "promoted", version, True, drift, version.held_back)
 
 

@@ -8,6 +8,8 @@ import pytest
 from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.chunk import PAPER_SHAPE
+from avgaze.pipeline.copies.signatures import read_cached, shard_signatures, write_cached
+from avgaze.pipeline.corpus.layout import SIGNATURES
 from avgaze.pipeline.corpus.manifest import FORMAT, manifest_path
 from avgaze.pipeline.corpus.places import remember_places
 from avgaze.pipeline.corpus.snapshot import open_corpus
@@ -34,6 +36,20 @@ def test_the_same_labelers_give_the_builds_very_rows(corpus, built, teachers):
     assert teachers.crops.keys() == {"landmarks", "head_pose", "gaze"}
     assert len(rows(built)) > 20 and rows(corpus) == rows(built)
     assert errors(corpus) == [] and not list(corpus.glob("work/*/*/*.arrow"))
+
+
+@pytest.mark.parametrize("was_cached", [True, False])
+def test_a_new_version_inherits_the_cached_thumbnails(corpus, teachers, was_cached):
+    before = open_corpus(corpus)
+    shutil.rmtree(corpus / SIGNATURES, ignore_errors=True)
+    for shard in before.manifest.shards if was_cached else ():
+        write_cached(before, shard, shard_signatures(before, shard))
+    teachers.relabel(corpus, max_pose_std=median_pose_std(corpus), promote=True)
+    after = open_corpus(corpus)
+    assert {shard.set_aside for shard in after.manifest.version.shards} == {False, True}
+    for shard in after.manifest.version.shards:
+        cached = read_cached(after, shard)
+        np.testing.assert_equal(cached and vars(cached), vars(shard_signatures(after, shard)) if was_cached else None)
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,19 @@ def assert_items_are_rows(dataset, table):
             np.testing.assert_array_equal(item[name], np.nan if value is None else value, name)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_frames_that_are_still_held_are_not_written_over_by_later_batches(original, monkeypatch, threads):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    dataset = avgaze.ChunkDataset(original, "train", columns=["frames"])
+    expected = [item["frames"].clone() for item in dataset]
+    batches = iter(DataLoader(dataset, 5, collate_fn=list))
+    corner = next(batches)[2]["frames"][3, :, 100:].numpy()  # all that is left of the first batch
+    for start, batch in zip((5, 10), batches, strict=True):
+        assert all(torch.equal(item["frames"], expected[at]) for at, item in enumerate(batch, start))
+    assert not torch.equal(expected[2], expected[7])
+    np.testing.assert_array_equal(corner, expected[2][3, :, 100:])
+
+
 @pytest.mark.parametrize("compressed", [False, True])
 def test_items_are_the_stored_rows_on_the_first_read_and_on_later_ones(original, small, compressed):
     corpus = avgaze.open_corpus(small.root if compressed else original)

@@ -1,11 +1,14 @@
 """`ChunkDataset`: a corpus as a torch dataset, for users' own training loops."""
 
 import functools
-import io
+import math
 import os
 import struct
+import weakref
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import IO, Any
@@ -29,6 +32,8 @@ from avgaze.pipeline.crops import decode_jpeg
 # The columns that are too large to keep in memory: how Parquet stores each value, and a row's type.
 _ARRAYS = {"audio": ("<i4", np.int16), "fbank": ("<f4", np.float32), "landmarks": ("<f4", np.float32)}
 _LENGTH = struct.Struct("<I")  # precedes each JPEG in a Parquet page
+_MOST_SPARE_BYTES = 256 << 20
+_spare_memory: deque[NDArray[np.uint8]] = deque(maxlen=1)
 
 
 class ChunkDataset(Dataset[dict[str, Any]]):
@@ -188,16 +193,38 @@ def _decode(name: str, values: list[bytes], shape: ChunkShape) -> list[NDArray[A
         stored_type, row_type = _ARRAYS[name]
         axes = {"fbank": (-1, FBANK_FILTERS), "landmarks": (shape.frames, -1, 3)}.get(name, (-1,))
         return [np.frombuffer(value, stored_type).astype(row_type).reshape(axes) for value in values]
-    # One allocation for the batch, which NumPy asks the system to back with huge pages.
-    clips = np.empty((len(values), shape.frames, 3, shape.crop_px, shape.crop_px), np.uint8)
+    clips = list(_empty_pixels((len(values), shape.frames, 3, shape.crop_px, shape.crop_px)))
     try:
-        for value, clip in zip(values, clips, strict=True):
-            stream = io.BytesIO(value)
-            for planes in clip:
-                image = decode_jpeg(stream.read(*_LENGTH.unpack(stream.read(_LENGTH.size))))
-                if image.shape[:2] != planes.shape[1:]:
-                    raise ValueError("not of the recipe's size")
-                cv2.split(image, list(planes))
+        if (threads := min(torch.get_num_threads(), len(clips))) > 1:  # torch has one in a loading process
+            with ThreadPoolExecutor(threads) as pool:
+                return list(pool.map(_decode_clip, values, clips))
+        return list(map(_decode_clip, values, clips))
     except (ValueError, struct.error) as error:
         raise UserError("A shard holds a damaged frame. `avgaze verify` finds which.") from error
-    return list(clips)
+
+
+def _decode_clip(value: bytes, clip: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    end = 0
+    for planes in clip:
+        start = end + _LENGTH.size
+        end = start + _LENGTH.unpack_from(value, end)[0]
+        image = decode_jpeg(value[start:end])
+        if image.shape[:2] != planes.shape[1:]:
+            raise ValueError("not of the recipe's size")
+        cv2.split(image, list(planes))
+    return clip
+
+
+def _empty_pixels(shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Allocate a batch, in the memory of an earlier one if nothing refers to that any more. New pages are slow."""
+    size = math.prod(shape)
+    try:
+        memory = _spare_memory.pop()
+    except IndexError:
+        memory = np.empty(0, np.uint8)
+    if not size <= len(memory) <= 2 * size:  # or a single item that is kept would hold a whole batch's memory
+        memory = np.empty(size, np.uint8)
+    pixels = np.frombuffer(memory.data, np.uint8, size)  # the base of every view, since its own base is no array
+    if size <= _MOST_SPARE_BYTES:
+        weakref.finalize(pixels, _spare_memory.append, memory)
+    return pixels.reshape(shape)

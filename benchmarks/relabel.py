@@ -1,17 +1,11 @@
-"""What relabel, diff and forget cost besides the labelers, on generated corpora, beside a plain copy of the shards.
+"""What a relabel's driver costs when the labelers answer at once: python -m benchmarks.relabel 4000
 
-    python -m benchmarks.relabel 5000 50000
-
-Needs 600 kB of temporary disk a chunk.
+Needs 300 kB of temporary disk a chunk.
 """
 
 import argparse
 import functools
-import os
 import pickle
-import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import nullcontext
@@ -29,13 +23,6 @@ from avgaze.pipeline.relabel.run import relabel_corpus
 from tests.made_corpora import commit_version, video_rows
 
 CHUNKS_A_VIDEO = 10
-
-COMMANDS = {
-    "nothing changed": ["relabel"],
-    "a new limit": ["relabel", "--max-pose-std", "0.09"],
-    "diff": ["diff"],
-    "forget": ["forget", "--yes", f"{0:011d}"],
-}
 
 
 def generate(chunks: int, root: Path) -> None:
@@ -74,22 +61,8 @@ def _pickled_answer(chunks: int) -> bytes:
 def measure(chunks: int, folder: Path) -> None:
     generate(chunks, root := folder / "corpus")
     start = time.process_time()
-    shutil.copytree(root, folder / "copy")
-    copy_seconds = time.process_time() - start
-    shutil.rmtree(folder / "copy")
-    print(f"{chunks:,} chunks: a copy takes {copy_seconds:.1f} s of CPU")
-    for title, (command, *options) in COMMANDS.items():
-        arguments = [Path(sys.executable).with_name("avgaze"), command, root, *options]
-        _, status, usage = os.wait4(subprocess.Popen(arguments, stdout=subprocess.DEVNULL).pid, 0)
-        if status:
-            sys.exit(f"avgaze {command} failed")
-        seconds = usage.ru_utime + usage.ru_stime
-        print(f"  {title}: {seconds:.1f} s, {seconds / copy_seconds:.1f} copies, {usage.ru_maxrss / 1024:.0f} MB")
-    start = time.process_time()
     relabel_corpus(root, Settings(force=True), open_executor=lambda _: nullcontext(InstantGpu()))
-    print(
-        f"  the driver of a GPU's labelling processes: {(time.process_time() - start) / chunks * 1000:.2f} ms a chunk"
-    )
+    print(f"{chunks:,} chunks: {(time.process_time() - start) / chunks * 1000:.2f} ms of CPU a chunk")
 
 
 if __name__ == "__main__":

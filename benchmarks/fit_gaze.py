@@ -29,7 +29,14 @@ from avgaze.labelers.embedded.weights import EMBEDDED
 from avgaze.labelers.faces import Floats, Image, Region
 from avgaze.labelers.gaze import MIN_GAZE_FACE_PX, find_doubts, landmark_flaws
 from avgaze.labelers.geometry import degrees_between, gaze_from_angles, head_direction
-from avgaze.labelers.labelling import find_head_pose, find_landmarks, flatten, refine_landmarks, search
+from avgaze.labelers.labelling import (
+    find_head_pose,
+    find_landmarks,
+    flatten,
+    locate_in_mirror,
+    refine_landmarks,
+    search,
+)
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg
 from avgaze.pipeline.stills.images import read_image
@@ -138,6 +145,7 @@ def main() -> None:
     weights = np.array([WEIGHTS[kind] for kind in kinds]) * sight.measured
     weights /= (np.bincount(person, weights) / MOST_WEIGHT_A_PERSON).clip(1)[person]
     true_in_view, errors, doubts = (true[:, None] @ sight.view)[:, 0], {}, {}
+    mirrors = locate_in_mirror(labelers, crops, faces)
     for name, labeler, names in (("iris", iris, iris_gaze.GAINS), ("intel-iris", intel, blend.GAINS)):
         print(name, "GAINS =", tuple(fit_gains(terms, names, true_in_view, weights)))
         gaze = head_direction(poses)
@@ -146,7 +154,7 @@ def main() -> None:
             gaze[at] = sight.gaze(terms, fit_gains(terms, names, true_in_view, weights * ~fold))[at]
         errors[name] = degrees_between(gaze, true)
         doubts[name] = find_doubts(
-            replace(labelers, gaze=labeler), crops, faces, poses, sight.gaze(terms, names), face_px
+            replace(labelers, gaze=labeler), mirrors, faces, poses, sight.gaze(terms, names), face_px
         )
 
     # The iris estimate, without its own evidence, stands for a labeler that offers none.

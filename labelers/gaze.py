@@ -1,7 +1,9 @@
 """From crops to gaze and its confidence, with any gaze labeler."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,8 @@ from numpy.typing import NDArray
 from avgaze.labelers.blinks import in_blink
 from avgaze.labelers.faces import EYE_CORNERS, Box, Face, Floats, Image
 from avgaze.labelers.geometry import degrees_between, head_direction, mirror_gaze, mirror_pose
-from avgaze.labelers.labelling import Clip, flatten, locate_in_mirror, spans_of
+from avgaze.labelers.key_frames import Watched, key_frame_step, label_sparingly
+from avgaze.labelers.labelling import Clip, Mirror, confidence_of, flatten, locate_in_mirror, spans_of
 from avgaze.labelers.roles import GazeEstimator, Labelers
 
 GAZE_CONFIDENCE_REVISION = 1  # in the gaze labeler's fingerprint; raise it when `find_gaze` answers differently
@@ -20,7 +23,10 @@ MIN_GAZE_FACE_PX = 48  # from brow to chin; an eye is then 10 px wide, and one p
 # labeler that does not say, from `landmark_flaws`. benchmarks/fit_gaze.py fits both.
 ERROR_BY_DOUBT_DEG = {"mirror_gap": 0.418, "face_lost": 1.355, "small": 0.378}
 ERROR_BY_LANDMARK_FLAW_DEG = {"one": 3.481, "narrow": 0.623}
-_HALF_CONFIDENCE_DEG = 8
+_EYES = Watched((8 / 32, 11 / 32, 24 / 32, 17 / 32), 0.4)
+# Eyes cannot jump away and back, or shut and open, between two key frames. So they have rested if those agree.
+_FIXATION_DEG = 4
+_SAME_OPENING = 0.13
 _MIRROR_UNMEASURED_DEG = 10
 _FULL_FACE_PX = 128  # a larger face is shrunk to this in its crop
 _UPPER_LIDS, _LOWER_LIDS = [37, 38, 43, 44], [41, 40, 47, 46]
@@ -43,6 +49,15 @@ class GazeReading(NamedTuple):
     error_deg: Floats  # what the labeler expects from its own evidence
 
 
+class _FrameGaze(NamedTuple):
+    """One crop's part of a `GazeReading`."""
+
+    gaze: Floats
+    measured: bool
+    opening: float
+    error_deg: float
+
+
 class ReadingGazeEstimator(ABC):
     """A gaze labeler that also tells how open the eyes are, which shows blinks, and what error it expects."""
 
@@ -63,35 +78,57 @@ def find_gaze(
     faces: Sequence[Sequence[Face]],
     head_poses: Sequence[Floats],
     crop_boxes: Sequence[Box] | None = None,
+    mirrors: Sequence[Mirror] | None = None,
 ) -> list[ClipGaze]:
     """Estimate gaze: frames × 3 for each clip, and where it was measured. Elsewhere it is the head's direction.
 
-    `crop_boxes` are in the source's pixels. Without them, only their blur tells that eyes were too small.
+    `crop_boxes` are in the source's pixels. Without them, only their blur tells that eyes were too small. Give the
+    `mirrors` of the middle frames if they are at hand.
     """
     if not clips:
         return []
     crops, seen, poses, spans = flatten(clips), flatten(faces), np.concatenate(head_poses), spans_of(clips)
     sizes_px = [(x1 - x0) / 2 for x0, _, x1, _ in crop_boxes] if crop_boxes else [_FULL_FACE_PX] * len(clips)
     face_px = np.repeat(sizes_px, list(map(len, clips)))
-    gaze, measured, opening, error_deg = _read(labelers.gaze, crops, seen, poses, face_px >= MIN_GAZE_FACE_PX)
+
+    def read(at: list[int]) -> Iterable[_FrameGaze]:
+        batch = [crops[i] for i in at], [seen[i] for i in at], poses[at], face_px[at] >= MIN_GAZE_FACE_PX
+        return map(_FrameGaze._make, zip(*_read(labelers.gaze, *batch), strict=True))
+
+    frames = label_sparingly(crops, spans, key_frame_step(labelers.gaze), _EYES, read, _gaze_between)
+    gaze, measured, opening, error_deg = map(np.array, zip(*frames, strict=True))
     measured &= ~np.concatenate([in_blink(opening[span]) for span in spans])
 
     centres, confidence = [(span.start + span.stop) // 2 for span in spans], np.zeros(len(crops))
     if at := [i for i in centres if measured[i]]:
-        doubts = find_doubts(labelers, [crops[i] for i in at], [seen[i] for i in at], poses[at], gaze[at], face_px[at])
-        confidence[at] = 1 / (
-            1 + ((error_deg[at] + weighted_sum(doubts, ERROR_BY_DOUBT_DEG)) / _HALF_CONFIDENCE_DEG) ** 2
-        )
+        rated, known = [seen[i] for i in at], list(compress(mirrors or [], measured[centres]))
+        mirrors = known or locate_in_mirror(labelers, [crops[i] for i in at], rated)
+        doubts = find_doubts(labelers, mirrors, rated, poses[at], gaze[at], face_px[at])
+        confidence[at] = confidence_of(error_deg[at] + weighted_sum(doubts, ERROR_BY_DOUBT_DEG))
     gaze = np.where(measured[:, None], gaze, head_direction(poses))
     return [ClipGaze(gaze[span], measured[span], float(confidence[i])) for span, i in zip(spans, centres, strict=True)]
 
 
+def _gaze_between(before: _FrameGaze, after: _FrameGaze, share: float) -> _FrameGaze | None:
+    rests = before.measured and after.measured and before.gaze @ after.gaze >= math.cos(math.radians(_FIXATION_DEG))
+    if not (rests and math.isclose(before.opening, after.opening, rel_tol=_SAME_OPENING)):
+        return None
+    gaze = before.gaze + share * (after.gaze - before.gaze)
+    opening = before.opening + share * (after.opening - before.opening)
+    return _FrameGaze(gaze / np.linalg.norm(gaze), True, opening, max(before.error_deg, after.error_deg))
+
+
 def find_doubts(
-    labelers: Labelers, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats, gaze: Floats, face_px: Floats
+    labelers: Labelers,
+    mirrors: Sequence[Mirror],
+    faces: Sequence[Face],
+    head_poses: Floats,
+    gaze: Floats,
+    face_px: Floats,
 ) -> dict[str, Floats]:
     """Measure what predicts the error of any labeler's gaze. `face_px` is from brow to chin in the source."""
-    mirrors, seen_mirrored = locate_in_mirror(labelers, crops, faces)
-    other, measured, *_ = _read(labelers.gaze, mirrors, seen_mirrored, mirror_pose(head_poses), True)
+    crops, seen_mirrored = [one.crop for one in mirrors], [one.face for one in mirrors]
+    other, measured, *_ = _read(labelers.gaze, crops, seen_mirrored, mirror_pose(head_poses), True)
     return {
         "mirror_gap": np.where(measured, degrees_between(gaze, mirror_gaze(other)), _MIRROR_UNMEASURED_DEG),
         "face_lost": 1 - np.array([face.presence for face in faces]),

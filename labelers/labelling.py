@@ -8,13 +8,14 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
 
 from avgaze.labelers.faces import Face, Floats, Image, Region
 from avgaze.labelers.geometry import degrees_between_poses, mirror_pose, turn_deg
+from avgaze.labelers.key_frames import Watched, key_frame_step, label_sparingly
 from avgaze.labelers.roles import Labelers, Landmarker, SelfRatingHeadPoseEstimator
 
 Clip = Sequence[Image]
@@ -22,11 +23,14 @@ T = TypeVar("T")
 
 CONFIDENCE_REVISION = 2  # in the head-pose labeler's fingerprint; raise it when `find_confidence` changes
 
+_FACE = Watched((6 / 32, 8 / 32, 26 / 32, 28 / 32), 0.65)
+_HALF_CONFIDENCE_DEG = 8
 _MAX_PASSES = 3
 _CONVERGED_SHIFT = 0.12  # of the face's size
 _CONVERGED_SCALE = 0.15
 _CONVERGED_ROLL_RAD = math.radians(12)
 _OTHER_ROLLS_RAD = np.radians([-70, 70, 180]).tolist()
+_PLAINLY_THERE = 0.95
 _DOUBTFUL = 0.999
 _SURE = 0.99999
 _MOST_ERROR_WITHOUT_LANDMARKS_DEG = 10
@@ -39,6 +43,13 @@ _TWINS = [
     *(45, 44, 43, 42, 47, 46, 39, 38, 37, 36, 41, 40),  # eyes
     *(54, 53, 52, 51, 50, 49, 48, 59, 58, 57, 56, 55, 64, 63, 62, 61, 60, 67, 66, 65),  # lips
 ]
+
+
+class Mirror(NamedTuple):
+    """A crop flipped left to right, and the face in it. A labeler that answers otherwise for it is unsure."""
+
+    crop: Image
+    face: Face
 
 
 def refine_landmarks(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
@@ -85,8 +96,19 @@ def find_landmarks(
     anchors = find_anchors(labelers, clips) if anchors is None else anchors
     # All frames start from one region, so that the differences between them are the head's own.
     regions = [region for clip, face in zip(clips, anchors, strict=True) for region in [face.region()] * len(clip)]
-    faces = refine_landmarks(labelers.landmarks, flatten(clips), regions)
-    return [faces[span] for span in spans_of(clips)]
+    crops, spans = flatten(clips), spans_of(clips)
+
+    def locate(at: list[int]) -> list[Face]:
+        return refine_landmarks(labelers.landmarks, [crops[i] for i in at], [regions[i] for i in at])
+
+    faces = label_sparingly(crops, spans, key_frame_step(labelers.landmarks), _FACE, locate, _face_between)
+    return [faces[span] for span in spans]
+
+
+def _face_between(before: Face, after: Face, share: float) -> Face | None:
+    presence = min(before.presence, after.presence)
+    points_px = before.points_px + np.float32(share) * (after.points_px - before.points_px)
+    return Face(points_px, presence) if presence >= _PLAINLY_THERE else None
 
 
 def find_head_pose(labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]]) -> list[Floats]:
@@ -137,36 +159,44 @@ def shows_face(face: Face, head_pose: Floats) -> bool:
 
 
 def find_confidence(
-    labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]], head_poses: Sequence[Floats]
+    labelers: Labelers,
+    clips: Sequence[Clip],
+    faces: Sequence[Sequence[Face]],
+    head_poses: Sequence[Floats],
+    mirrors: Sequence[Mirror] | None = None,
 ) -> list[float]:
-    """Rate each middle frame's head pose from 0 to 1: 0.9 expects an error of about 3°, and 0.5 one of 8°."""
+    """Rate each middle frame's head pose. Give the `mirrors` of the middle frames if they are at hand."""
     if not clips:
         return []
     crops, seen = middles(clips), middles(faces)
     if isinstance(labelers.head_pose, SelfRatingHeadPoseEstimator):
         error_deg = labelers.head_pose.expected_error_deg(crops, seen)
     else:
-        error_deg = _error_by_mirror_deg(labelers, crops, seen, np.array([pose[len(pose) // 2] for pose in head_poses]))
-    return np.nan_to_num(1 / (1 + (error_deg / 8) ** 2)).tolist()
+        poses = np.array([pose[len(pose) // 2] for pose in head_poses])
+        error_deg = _error_by_mirror_deg(labelers, mirrors or locate_in_mirror(labelers, crops, seen), seen, poses)
+    return confidence_of(error_deg).tolist()
 
 
-def _error_by_mirror_deg(labelers: Labelers, crops: Sequence[Image], seen: Sequence[Face], poses: Floats) -> Floats:
-    mirrors, seen_mirrored = locate_in_mirror(labelers, crops, seen)
-    mirror_gap_deg = degrees_between_poses(poses, mirror_pose(labelers.head_pose.estimate(mirrors, seen_mirrored)))
+def confidence_of(error_deg: Floats) -> Floats:
+    """Turn expected errors into confidences: 0.9 for about 3°, 0.5 for 8°, and 0 for NaN."""
+    return np.nan_to_num(1 / (1 + (error_deg / _HALF_CONFIDENCE_DEG) ** 2))
+
+
+def _error_by_mirror_deg(labelers: Labelers, mirrors: Sequence[Mirror], seen: Sequence[Face], poses: Floats) -> Floats:
+    crops, seen_mirrored = [one.crop for one in mirrors], [one.face for one in mirrors]
+    mirror_gap_deg = degrees_between_poses(poses, mirror_pose(labelers.head_pose.estimate(crops, seen_mirrored)))
     doubt = 1 - np.minimum([face.presence for face in seen], [face.presence for face in seen_mirrored])
     by_turn_deg = (turn_deg(poses) / 40) ** 2 + (turn_deg(poses) - 45).clip(0) / 6
     return 1.5 + 0.3 * mirror_gap_deg + by_turn_deg + 30 * doubt  # fitted on AFLW2000
 
 
-def locate_in_mirror(
-    labelers: Labelers, crops: Sequence[Image], faces: Sequence[Face]
-) -> tuple[Sequence[Image], list[Face]]:
+def locate_in_mirror(labelers: Labelers, crops: Sequence[Image], faces: Sequence[Face]) -> list[Mirror]:
     """Flip the crops left to right, and locate their faces again. A costly landmarker's are only reflected."""
-    mirrors = [cv2.flip(crop, 1).astype(np.uint8, copy=False) for crop in crops]
-    if labelers.guide:
-        return mirrors, [_reflected(face, len(crop)) for crop, face in zip(crops, faces, strict=True)]
-    regions = [_mirrored(face.region(), len(crop)) for crop, face in zip(crops, faces, strict=True)]
-    return mirrors, labelers.landmarks.locate(mirrors, regions)
+    flipped = [cv2.flip(crop, 1).astype(np.uint8, copy=False) for crop in crops]
+    tried = [] if labelers.guide else [i for i, face in enumerate(faces) if face.has_points]
+    regions = [_mirrored(faces[i].region(), len(crops[i])) for i in tried]
+    found = dict(zip(tried, labelers.landmarks.locate([flipped[i] for i in tried], regions), strict=True))
+    return [Mirror(crop, found.get(i) or _reflected(faces[i], len(crop))) for i, crop in enumerate(flipped)]
 
 
 def cropped_region(side_px: int) -> Region:

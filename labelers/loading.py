@@ -105,11 +105,13 @@ def _create(entry: Entry, weights_dir: Path | None, device: str) -> Any:
 
 
 def _fingerprint(entry: Entry, weights_dir: Path | None) -> Fingerprint:
-    from avgaze.labelers import gaze, labelling
+    from avgaze.labelers import gaze, key_frames, labelling
     from avgaze.labelers.paper.head_pose import pose_units
 
     cls, files = entry.load_class(), entry.files(weights_dir)
     settings: dict[str, float | int | str] = {}
+    if entry.weights and (step := key_frames.key_frame_step(cls)) > 1:
+        settings |= {"key_frame_step": step, "key_frame_revision": key_frames.REVISION}
     if entry.role == "head_pose":
         settings["confidence_revision"] = labelling.CONFIDENCE_REVISION
     elif entry.role == "gaze":

@@ -47,7 +47,8 @@ _PATCH_EYE_WIDTHS = 1.8
 class IntelIrisGaze(ReadingGazeEstimator):
     """The accurate gaze labeler. It measures gaze exactly where the embedded one does."""
 
-    revision = 1
+    revision = 2
+    key_frame_step = IrisGaze.key_frame_step
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._iris = IrisGaze(files)

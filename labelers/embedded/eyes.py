@@ -15,6 +15,12 @@ from avgaze.labelers.embedded.network import Network
 from avgaze.labelers.faces import EYE_CORNERS, NOSE_BRIDGE, Face, Floats, Image
 from avgaze.labelers.patches import cut_patch, patch_to_image
 
+MIN_SHARPNESS = 0.25  # of fine over coarse detail; below this, an eye is a smudge
+_MIN_BRIGHTEST = 56  # grey level; below this, too few are left to keep gaze within 2° of what good light gives
+# What lies just below the eye, over the cheek: in brightness, and in red minus blue.
+_MIN_SHADE = 0.28
+_MIN_REDNESS = 0.4
+
 _PATCH_PX = 64
 _EYE_PX = _PATCH_PX / 2.65  # the network's makers cut 2.3 eye widths; a little more gives better gaze
 _EYE_WIDTH = 0.31  # of the distance between the outer corners, which is steadier than one eye's own width
@@ -43,15 +49,17 @@ class Eyes:
     opening: Floats
     contrast: Floats  # of the iris against the white beside it, up to 1
     sharpness: Floats  # fine over coarse detail
-    brightest: Floats  # the lightest grey around the eye, 0..255: the white, where the skin is darker
-    shade: Floats  # the brightness of what lies just below the eye, over that of the cheek
-    redness: Floats  # the same for red minus blue; 1 where the cheek has no colour
 
 
-def read_eyes(network: Network, crops: Sequence[Image], meshes: Sequence[Face], wanted: NDArray[np.bool_]) -> Eyes:
-    """Measure the wanted eyes."""
+def read_eyes(
+    network: Network, crops: Sequence[Image], meshes: Sequence[Face], visible: Floats
+) -> tuple[Eyes, NDArray[np.bool_]]:
+    """Measure the eyes that are `visible`, which is faces × 2 weights, and tell which faces' eyes are legible.
+
+    Eyes that are blurred, dim or behind dark glasses are not. The pixels alone show that, so no network runs on them.
+    """
     patches, bridges, cheeks = [], [], []
-    for face, eye in np.argwhere(wanted).tolist():
+    for face, eye in np.argwhere(wanted := visible > 0).tolist():
         crop, mesh = crops[face], meshes[face]
         corners = mesh.points_px[EYE_CORNERS].astype(float)
         width_px = max(_EYE_WIDTH * math.dist(corners[0], corners[3]), 1)
@@ -64,28 +72,36 @@ def read_eyes(network: Network, crops: Sequence[Image], meshes: Sequence[Face], 
     grey = np.array([cv2.cvtColor(patch, cv2.COLOR_RGB2GRAY) for patch in patches], np.float32).reshape(
         colour.shape[:3]
     )
-    smooth, coarse = _blurred(grey, 1), _blurred(grey, 3)
+    smooth = _blurred(grey, 1)
+    sharp, soft, coarse = grey[_AROUND_EYE], smooth[_AROUND_EYE], _blurred(grey, 3)[_AROUND_EYE]
+    sharpness = (sharp - soft).std((1, 2)) / ((soft - coarse).std((1, 2)) + 1e-3)
+    shade, redness = _against_cheek(colour[_BELOW_EYE].reshape(len(colour), 21, 3), np.reshape(cheeks, (-1, 3)))
+    measures = _by_eye(np.column_stack([sharpness, soft.max((1, 2)), shade, redness]), wanted)
+    means = np.einsum("fe,fem->fm", visible, measures) / visible.sum(1, keepdims=True).clip(1)
+    legible = np.all(means >= [MIN_SHARPNESS, _MIN_BRIGHTEST, _MIN_SHADE, _MIN_REDNESS], axis=1)
 
-    outlines, irises = network.run(map(well_exposed, patches))
+    read = wanted & legible[:, None]
+    kept = read[wanted]
+    outlines, irises = network.run(map(well_exposed, colour[kept]))
     outline, iris = outlines.reshape(-1, 71, 3)[..., :2], irises.reshape(-1, 5, 3)[..., :2].mean(1)
     between, lower, upper = (outline[:, part].mean(1) for part in (_CORNERS, _LOWER_LID, _UPPER_LID))
-    dark, light = _dark_and_light_centres(grey, outline[:, _OUTLINE])
-    shade, redness = _against_cheek(colour[_BELOW_EYE].reshape(len(colour), 21, 3), np.reshape(cheeks, (-1, 3)))
+    dark, light = _dark_and_light_centres(grey[kept], outline[:, _OUTLINE])
     positions = {"iris": iris, "upper_lid": upper, "lower_lid": lower, "dark": dark, "light": light}
     values = {name: (position - between) / _EYE_PX for name, position in positions.items()} | {
         "corners": (between - _PATCH_PX / 2) / _EYE_PX,
-        "bridge": np.reshape(bridges, (-1, 2)),
+        "bridge": np.reshape(bridges, (-1, 2))[kept],
         "opening": np.linalg.norm(lower - upper, axis=1) / _EYE_PX,
-        "contrast": _contrast(smooth, iris[:, 0], iris[:, 1] / 2 + (lower + upper)[:, 1] / 4),
-        "sharpness": (grey - smooth)[_AROUND_EYE].std((1, 2)) / ((smooth - coarse)[_AROUND_EYE].std((1, 2)) + 1e-3),
-        "brightest": smooth[_AROUND_EYE].max((1, 2)),
-        "shade": shade,
-        "redness": redness,
+        "contrast": _contrast(smooth[kept], iris[:, 0], iris[:, 1] / 2 + (lower + upper)[:, 1] / 4),
+        "sharpness": sharpness[kept],
     }
-    by_eye = {name: np.zeros(wanted.shape + value.shape[1:]) for name, value in values.items()}
-    for name, value in values.items():
-        by_eye[name][wanted] = value
-    return Eyes(**by_eye)
+    return Eyes(**{name: _by_eye(value, read) for name, value in values.items()}), legible
+
+
+def _by_eye(values: Floats, chosen: NDArray[np.bool_]) -> Floats:
+    """Spread the values of the chosen eyes over faces × 2 eyes, with 0 for the others."""
+    spread = np.zeros(chosen.shape + values.shape[1:])
+    spread[chosen] = values
+    return spread
 
 
 def well_exposed(patch: Image) -> Image:

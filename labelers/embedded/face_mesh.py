@@ -32,6 +32,7 @@ class FaceMesh:
     """The embedded landmarker."""
 
     revision = 1
+    key_frame_step = 3
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._network = Network(files[MESH_FILE])

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from avgaze.labelers.embedded.eyes import Eyes, read_eyes
+from avgaze.labelers.embedded.eyes import MIN_SHARPNESS, Eyes, read_eyes
 from avgaze.labelers.embedded.face_mesh import FaceMesh
 from avgaze.labelers.embedded.mesh_fit import fit_pose
 from avgaze.labelers.embedded.network import Network
@@ -49,10 +49,6 @@ _TOWARDS_NOSE = np.array([[1, 1], [-1, 1]])  # eye × axis: between the view's r
 _FAR_EYE_FADES_DEG = (25.0, 45.0)
 _MAX_TURN_DEG = 55.0
 _MIN_CONTRAST = 0.08
-_MIN_SHARPNESS = 0.25  # below this, an eye is a smudge
-_MIN_BRIGHTEST = 56  # below this, too few grey levels are left to keep gaze within 2° of what good light gives
-_MIN_SHADE = 0.28
-_MIN_REDNESS = 0.4
 _MIN_OPENING = 0.19
 # Some open eyes are as narrow as others in mid-blink. What tells them apart is a clear iris.
 _MIN_NARROW_OPENING = 0.17
@@ -71,7 +67,7 @@ class Sight:
     eyes: Eyes
     weights: Floats  # faces × 2 eyes, with a sum of 1 wherever gaze was measured
     measured: NDArray[np.bool_]
-    opening: Floats  # of the eyes that face the lens, in eye widths; NaN where neither does
+    opening: Floats  # of the eyes that face the lens, in eye widths; NaN where neither does or is legible
     one_covered: NDArray[np.bool_]  # an eye that fully faces the lens cannot be seen
 
     def mean(self, by_eye: Floats) -> Floats:
@@ -100,7 +96,7 @@ class Sight:
         eyes = self.eyes
         return {
             "narrow": 1 / self.mean(eyes.opening).clip(_MIN_NARROW_OPENING),
-            "blur": 1 / self.mean(eyes.sharpness).clip(_MIN_SHARPNESS),
+            "blur": 1 / self.mean(eyes.sharpness).clip(MIN_SHARPNESS),
             "iris_astray": self.mean(abs(eyes.dark - eyes.iris)[..., 0]),  # the network against the pixels
             "corners_astray": self.mean(np.linalg.norm(eyes.corners, axis=2)),  # the network against the mesh
         }
@@ -115,7 +111,8 @@ class Sight:
 class IrisGaze(ReadingGazeEstimator):
     """The embedded gaze labeler."""
 
-    revision = 2  # `IntelIrisGaze` builds on this class, so raise its revision too
+    revision = 3  # `IntelIrisGaze` builds on this class, so raise its revision too
+    key_frame_step = 3
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._mesh = FaceMesh(files)
@@ -140,9 +137,10 @@ class IrisGaze(ReadingGazeEstimator):
         weights = np.interp(yaw_deg[:, None] * [1, -1], _FAR_EYE_FADES_DEG, (1, 0))
         weights *= (np.maximum(turn_deg(poses), turn_deg(head_poses)) <= _MAX_TURN_DEG)[:, None]  # not for NaN
 
-        eyes = read_eyes(self._network, crops, meshes, weights > 0)
+        eyes, legible = read_eyes(self._network, crops, meshes, weights)
+        weights *= legible[:, None]
         found = np.array([mesh.found for mesh in meshes])
-        measured = _uncovered(eyes, weights) & (found | (eyes.contrast.min(1) >= _MIN_LOST_FACE_CONTRAST))
+        measured = legible & (found | (eyes.contrast.min(1) >= _MIN_LOST_FACE_CONTRAST))
         opening = (weights * eyes.opening).sum(1) / np.where(weights.any(1), weights.sum(1), np.nan)
         covered = eyes.contrast < _MIN_CONTRAST
         one_covered = (covered & (weights == 1)).any(1)
@@ -152,10 +150,3 @@ class IrisGaze(ReadingGazeEstimator):
         clear = (weights * eyes.contrast).sum(1) >= _MIN_NARROW_CONTRAST
         measured &= (weights * eyes.opening).sum(1) >= np.where(clear, _MIN_NARROW_OPENING, _MIN_OPENING)
         return Sight(meshes, view, head, eyes, weights, measured, opening, one_covered)
-
-
-def _uncovered(eyes: Eyes, visible: Floats) -> NDArray[np.bool_]:
-    """Tell which faces' eyes are sharp, lit, and not behind dark glasses."""
-    measures = np.array([eyes.sharpness, eyes.brightest, eyes.shade, eyes.redness])
-    means = (measures * visible).sum(2) / visible.sum(1).clip(1)
-    return np.all(means.T >= [_MIN_SHARPNESS, _MIN_BRIGHTEST, _MIN_SHADE, _MIN_REDNESS], axis=1)

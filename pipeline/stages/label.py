@@ -17,6 +17,8 @@ from avgaze.labelers.labelling import (
     find_head_pose_first,
     find_landmarks,
     flatten,
+    locate_in_mirror,
+    middles,
     shows_face,
     spans_of,
     without_lost_landmarks,
@@ -181,10 +183,11 @@ def _keep_stable(piece: Extracted, results: Mapping[int, Labels | float], sample
         elif result is None:
             dropped.by_reason[NOT_EXAMINED] += 1
         else:
-            if (reason := "face_lost" if math.isnan(result) else "unstable") == "unstable":
-                dropped.add_unstable(result)
+            if math.isnan(result):
+                dropped.by_reason[reason := "face_lost"] += 1
             else:
-                dropped.by_reason[reason] += 1
+                reason = "unstable"
+                dropped.add_unstable(result)
             if reason not in dropped.examples:
                 dropped.add_example(reason, chunk.start_seconds, small_jpeg(middle_picture(chunk.jpegs)))
     return Labelled(to_table(kept, labels, piece.shape), dropped, samples, piece.continued)
@@ -242,8 +245,9 @@ def _complete(
     """Add gaze, and confidence unless it is given, to the wanted chunks."""
     places = [at for at, is_wanted in enumerate(wanted) if is_wanted]
     chosen = [clips[at] for at in places], [faces[at] for at in places], [poses[at] for at in places]
-    gazes = find_gaze(labelers, *chosen, [crop_boxes[at] for at in places])
-    confidences = [confidences[at] for at in places] if confidences else find_confidence(labelers, *chosen)
+    mirrors = locate_in_mirror(labelers, middles(chosen[0]), middles(chosen[1]))
+    gazes = find_gaze(labelers, *chosen, [crop_boxes[at] for at in places], mirrors)
+    confidences = [confidences[at] for at in places] if confidences else find_confidence(labelers, *chosen, mirrors)
     labels: list[Labels | None] = [None] * len(clips)
     for at, gaze, confidence in zip(places, gazes, confidences, strict=True):
         labels[at] = Labels(faces[at], poses[at], gaze.gaze, gaze.measured, confidence, gaze.confidence)

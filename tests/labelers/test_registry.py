@@ -168,7 +168,7 @@ def test_a_fingerprint_ignores_the_licence_and_follows_the_confidence_formula(mo
     stored = manifest["versions"]["v0001"]["fingerprints"]
     released = {role: Fingerprint(**stored[role] | {"licence": "reworded"}) for role in ROLES}
     now = fingerprints(PRESETS["embedded"], None, "cpu")
-    assert [role for role in ROLES if now[role] != released[role]] == ["head_pose", "gaze"]  # rated anew since
+    assert [role for role in ROLES if now[role] == released[role]] == ["detector"]  # the others have changed since
     monkeypatch.setattr(f"avgaze.labelers.{constant}", 99)
     revised = fingerprints(PRESETS["embedded"], None, "cpu")
     assert [role for role in ROLES if revised[role] != now[role]] == [rated]

@@ -32,10 +32,11 @@ class Teachers:
         self._monkeypatch, self._alterations, self._lock = monkeypatch, {}, threading.Lock()
         self._labelers = Labelers(
             detector=None,
-            landmarks=SimpleNamespace(locate=self._watched("landmarks", embedded.landmarks.locate)),
+            landmarks=copy.copy(embedded.landmarks),
             head_pose=SimpleNamespace(estimate=self._watched("head_pose", embedded.head_pose.estimate)),
             gaze=copy.copy(embedded.gaze),
         )
+        self._labelers.landmarks.locate = self._watched("landmarks", embedded.landmarks.locate)
         self._labelers.gaze.read = self._watched("gaze", embedded.gaze.read)
 
     def revise(self, role, alter=lambda answers: answers):

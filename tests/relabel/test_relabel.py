@@ -7,7 +7,6 @@ import pytest
 
 from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.copies.signatures import read_cached, shard_signatures, write_cached
 from avgaze.pipeline.corpus.layout import SIGNATURES
 from avgaze.pipeline.corpus.manifest import FORMAT, manifest_path
@@ -58,8 +57,8 @@ def test_a_new_version_inherits_the_cached_thumbnails(corpus, teachers, was_cach
 def test_only_a_changed_role_and_those_after_it_run(corpus, built, teachers, role, in_full):
     teachers.revise(role)
     assert teachers.relabel(corpus).state == "promoted"
-    frames = PAPER_SHAPE.frames * len(rows(built))
-    assert {name for name, crops in teachers.crops.items() if crops >= frames} == in_full
+    key_frames = 3 * len(rows(built))
+    assert {name for name, crops in teachers.crops.items() if crops >= key_frames} == in_full
     assert in_full or not teachers.crops  # otherwise each confidence looks at one mirrored frame
     assert rows(corpus) == rows(built)
 

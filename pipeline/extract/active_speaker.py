@@ -14,8 +14,7 @@ from avgaze.pipeline.extract.av_sync import FITTED, Evidence, Projection, weigh_
 from avgaze.pipeline.extract.motion import MOUTH_FEATURES, Motion
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures
 from avgaze.pipeline.extract.speech import Sound, measure_sound
-
-PEER_SIZE_SHARE = 0.5  # a face smaller than this share of another is in its background
+from avgaze.pipeline.extract.tracking import PEER_SIZE_SHARE
 
 _MIN_ODDS = 2.0
 _SURE_ODDS = 20

@@ -1,4 +1,4 @@
-"""Measuring how a head and its mouth move, from pixels, at a tenth of the cost of landmarks in every frame."""
+"""Measuring how a head and its mouth move, from pixels, which costs far less than landmarks in every frame."""
 
 from dataclasses import dataclass
 
@@ -31,6 +31,7 @@ _POINTS = {
     "left cheek": (48, 4),
     "right cheek": (54, 12),
 }
+_POINT_PAIRS = np.array(list(_POINTS.values()))
 _HEAD, _MIDLINE, _LEFT, _RIGHT = slice(0, 3), slice(3, 7), slice(7, None, 2), slice(8, None, 2)
 _FLOW_WINDOW_PX = (15, 11)
 _FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 0.02)
@@ -39,13 +40,15 @@ _POSE_UNITS_PER_FACE = 1.1
 
 _MOUTH_PX = 24
 _DOWN, _ACROSS = ((np.indices((_MOUTH_PX, _MOUTH_PX), np.float32) + 0.5) / _MOUTH_PX - 0.5).reshape(2, -1)
+_MOUTH_PLACES = np.stack([_ACROSS, _DOWN])
 _WHOLE_MOUTH = np.exp(-0.5 * ((_DOWN / 0.2) ** 2 + (_ACROSS / 0.2) ** 2))
 _BETWEEN_LIPS = np.exp(-0.5 * ((_DOWN / 0.14) ** 2 + (_ACROSS / 0.12) ** 2))
 _MOMENTS = np.stack([_WHOLE_MOUTH * x for x in (1, _DOWN, _DOWN**2, _ACROSS**2)], 1) / _WHOLE_MOUTH.sum()
 _MIDDLE = _BETWEEN_LIPS / _BETWEEN_LIPS.sum()
 
 _INNER_FACE = np.s_[..., 28:64, 27:53]  # eyes, nose and mouth
-_INNER_Y, _INNER_X = np.mgrid[-1:1:36j, -1:1:26j].reshape(2, -1)
+_INNER_PLACES = np.vstack([np.ones(36 * 26), np.mgrid[-1:1:36j, -1:1:26j].reshape(2, -1)]).astype(np.float32)
+_RIDGE = 0.01 * np.eye(8)
 _RIGID = 0.05  # of the face's contrast; a photo's deformation is mostly under 0.04, and a talking face's over 0.07
 _RIGID_UNDER_GRAIN = 0.08
 _MOVING_LIP = 0.04  # face heights; further than flow strays on a photo, so the slower test is spared
@@ -71,8 +74,9 @@ def measure_motion(grey_crops: GreyCrops, face: Face, continues: bool) -> Motion
     down /= max(np.hypot(*down), 1e-6)
     axes = np.array([[down[1], down[0]], [-down[0], down[1]]])  # columns: the face's right and down
 
-    steps_px = _flow(crops, landmarks[list(_POINTS.values())].mean(1))
-    nose_px = np.vstack([[0, 0], steps_px[:, 0].cumsum(0)])
+    steps_px = _flow(crops, landmarks[_POINT_PAIRS].mean(1))
+    head_px = np.concatenate([np.zeros_like(steps_px[:1, _HEAD]), steps_px[:, _HEAD]]).cumsum(0)
+    nose_px = head_px[:, 0]
     steps = (steps_px - steps_px[:, :1]).clip(-_MAX_LIP_STEP * _FACE_PX, _MAX_LIP_STEP * _FACE_PX) @ axes / _FACE_PX
     mouth_px = (landmarks[[48, 54, 51, 57]].mean(0) + landmarks[51]) / 2 + 0.05 * _FACE_PX * down
     mouths = _mouth_patches(crops, mouth_px + nose_px - nose_px[len(crops) // 2], axes)
@@ -86,12 +90,11 @@ def measure_motion(grey_crops: GreyCrops, face: Face, continues: bool) -> Motion
         ]
     )
     # The steadiest of nose and eyes, so that a blink or a passing hand does not count.
-    shifts = steps_px[:, _HEAD].cumsum(0) / _FACE_PX * _POSE_UNITS_PER_FACE / POSE_SCALE[3:5]
+    shifts = head_px[1:] / _FACE_PX * _POSE_UNITS_PER_FACE / POSE_SCALE[3:5]
     changes = np.abs(np.diff(crops[_INNER_FACE].astype(np.int16), axis=0)).reshape(len(crops) - 1, -1)
     change_levels = _without_overlay(changes).mean(1)
     change_levels[0] = change_levels[0] if continues else np.inf
-    head_px = np.vstack([[0, 0], np.median(steps_px[:, _HEAD].cumsum(0), axis=1)])
-    is_rigid = bool(np.ptp(mouth_steps[:, 0].cumsum()) < _MOVING_LIP) and _is_rigid(crops, head_px)
+    is_rigid = bool(np.ptp(mouth_steps[:, 0].cumsum()) < _MOVING_LIP) and _is_rigid(crops, np.sort(head_px, 1)[:, 1])
     return Motion(mouth_steps, float(np.sqrt(shifts.var(0).sum(1).min() / 6)), is_rigid, change_levels)
 
 
@@ -108,11 +111,12 @@ def _flow(crops: GreyCrops, points_px: Floats) -> Floats:
 
 def _mouth_patches(crops: GreyCrops, centres_px: Floats, axes: Floats) -> Floats:
     """The upright mouth in each frame, with the head's own shift taken out."""
-    grid = np.column_stack([_ACROSS, _DOWN]) @ axes.T * _MOUTH_PX
-    places = (centres_px[:, None] + grid).clip(0, GREY_CROP_PX - 1)
-    places[..., 1] += GREY_CROP_PX * np.arange(len(crops))[:, None]
+    across, down = (axes * _MOUTH_PX).astype(np.float32) @ _MOUTH_PLACES
+    x, y = centres_px.T.astype(np.float32)[..., None]
+    tops = np.arange(len(crops), dtype=np.float32)[:, None] * GREY_CROP_PX
+    columns, rows = (x + across).clip(0, GREY_CROP_PX - 1), (y + down).clip(0, GREY_CROP_PX - 1) + tops
     tall = crops.reshape(-1, GREY_CROP_PX).astype(np.float32)
-    return np.asarray(cv2.remap(tall, places.astype(np.float32), None, cv2.INTER_LINEAR), np.float32)
+    return np.asarray(cv2.remap(tall, columns, rows, cv2.INTER_LINEAR), np.float32)
 
 
 def _appearance(mouths: Floats) -> Floats:
@@ -152,20 +156,24 @@ def _is_rigid(crops: GreyCrops, head_px: Floats) -> bool:
 
 def _deformation(first: NDArray[np.uint8], last: NDArray[np.uint8], shift_px: Floats) -> float:
     """What is left of the difference after the best affine map and change of brightness."""
-    before, after = (
-        cv2.warpAffine(
-            cv2.GaussianBlur(crop.astype(np.float32), (7, 7), 1),
-            np.column_stack([np.eye(2), sign * shift_px / 2]),
-            crop.shape,
-        )
-        for crop, sign in ((first, 1), (last, -1))
+    before, after = _inner_face(first, shift_px / 2), _inner_face(last, -shift_px / 2)
+    mean, change = (before + after) / 2, (after - before)[1:-1, 1:-1].ravel()
+    down, across = (mean[2:, 1:-1] - mean[:-2, 1:-1]).ravel() / 2, (mean[1:-1, 2:] - mean[1:-1, :-2]).ravel() / 2
+    level = mean[1:-1, 1:-1].ravel()
+    basis = np.concatenate(
+        [across * _INNER_PLACES, down * _INNER_PLACES, [level / 100], _INNER_PLACES[:1]], dtype=float
     )
-    mean = (before + after) / 2
-    down, across, level = (values[_INNER_FACE].ravel() for values in (*np.gradient(mean), mean))
-    causes = [slope * place for slope in (across, down) for place in (1, _INNER_X, _INNER_Y)]
-    basis, change = np.stack([*causes, level / 100, np.ones_like(level)]), (after - before)[_INNER_FACE].ravel()
-    explained = np.linalg.solve(basis @ basis.T + 0.01 * np.eye(len(basis)), basis @ change) @ basis
+    explained = np.linalg.solve(basis @ basis.T + _RIDGE, basis @ change) @ basis
     return float(np.sqrt(_without_overlay((change - explained) ** 2).mean()) / (level.std() + 2))
+
+
+def _inner_face(crop: NDArray[np.uint8], shift_px: Floats) -> Floats:
+    """The inner face and one more pixel on each side, shifted and blurred."""
+    _, rows, columns = _INNER_FACE
+    x, y = (columns.start + columns.stop - 1) / 2 - shift_px[0], (rows.start + rows.stop - 1) / 2 - shift_px[1]
+    size = columns.stop - columns.start + 8, rows.stop - rows.start + 8
+    shifted = cv2.getRectSubPix(crop, size, (x, y), patchType=cv2.CV_32F)
+    return np.asarray(cv2.GaussianBlur(shifted, (7, 7), 1), np.float32)[3:-3, 3:-3]
 
 
 def _without_overlay(changes: NDArray) -> NDArray:

@@ -12,6 +12,7 @@ from avgaze.pipeline.video.frame import Frame
 MAX_FACES = 6
 MIN_FACE_PX = 20
 MIN_FACE_SHARE = 1 / 50  # of the frame's longer side
+PEER_SIZE_SHARE = 0.5  # a face smaller than this share of another is in its background
 
 _VIEW_FACES = 2.2  # the side of the square in which a face is looked for again
 _VIEW_PX = 256
@@ -112,13 +113,14 @@ class FaceTracker:
             due = self._only in lost
         else:
             due = not seen or now - self._searched_seconds >= _SEARCH_EVERY_SECONDS
-            due = due or any(now - track.seen_seconds < 0.6 for track in lost)
+            due = due or any(now - one.seen_seconds < 0.6 and not _in_background(one.place, seen) for one in lost)
         return self._search(frame, seen, lost, near_px) if due else seen
 
     def _move(self, frame: Frame, tracks: list[Track], others: list[Track]) -> list[Track]:
         """Those that are found again near where they were, and not in another's place."""
         moved: list[Track] = []
-        for track, face in zip(tracks, self._look(frame, [t.place for t in tracks], _FOLLOWED_PROFILE), strict=True):
+        faces = self._look(frame, [track.place for track in tracks], [_FOLLOWED_PROFILE] * len(tracks))
+        for track, face in zip(tracks, faces, strict=True):
             place = face.region()
             if face.found and _distance(track.place, place) < 0.6 and not _among(place, others + moved):
                 track.move(face, frame.seconds)
@@ -138,9 +140,15 @@ class FaceTracker:
                     self.tracks.remove(followed)
         regions = [region for region in regions if not _among(region, seen)]
         regions.sort(key=lambda region: math.dist(region.centre_px, near_px) if near_px else -region.size_px)
-        tried = regions[:MAX_FACES]
+        # A weak detection starts no track, so it is worth a look only where a face was lost.
+        tried = [
+            region
+            for region in regions[:MAX_FACES]
+            if near_px or region.score >= _NEW_DETECTION or any(_distance(one.place, region) < 1.5 for one in lost)
+        ]
+        least_scores = [math.inf if not near_px and _in_background(one, seen) else _NEW_PROFILE for one in tried]
         found: list[Track] = []
-        for region, face in zip(tried, self._look(frame, tried, _NEW_PROFILE), strict=True):
+        for region, face in zip(tried, self._look(frame, tried, least_scores), strict=True):
             place = face.region()
             if not face.found or _among(place, seen + found):
                 continue
@@ -175,8 +183,8 @@ class FaceTracker:
         [regions] = self._labelers.detector.detect([image], smallest_px / scale)
         return [_placed(region, scale, 0, 0) for region in regions if region.size_px * scale >= 0.8 * MIN_FACE_PX]
 
-    def _look(self, frame: Frame, regions: Sequence[Region], min_profile_score: float) -> list[Face]:
-        """Landmarks near each region, in the source frame."""
+    def _look(self, frame: Frame, regions: Sequence[Region], least_scores: Sequence[float]) -> list[Face]:
+        """Landmarks near each region, in the source frame. A face in profile needs such a score from the detector."""
         views, hints, placings = [], [], []
         for region in regions:
             (x, y), half = region.centre_px, _VIEW_FACES * region.size_px / 2
@@ -184,12 +192,10 @@ class FaceTracker:
             views.append(frame.view((x - half, y - half, x + half, y + half), _VIEW_PX, _VIEW_PX))
             hints.append(_placed(region, 1 / scale, (half - x) / scale, (half - y) / scale))
             placings.append((scale, (x - half, y - half, 0)))
-        faces = [
-            face if face.found else self._profile(view, hint, min_profile_score) or face
-            for face, view, hint in zip(
-                refine_landmarks(self._labelers.landmarks, views, hints), views, hints, strict=True
-            )
-        ]
+        faces = refine_landmarks(self._labelers.landmarks, views, hints)
+        for at, face in enumerate(faces):
+            if not face.found and least_scores[at] <= 1:
+                faces[at] = self._profile(views[at], hints[at], least_scores[at]) or face
         return [
             replace(face, points_px=(face.points_px * scale + corner).astype(face.points_px.dtype))
             for face, (scale, corner) in zip(faces, placings, strict=True)
@@ -216,6 +222,11 @@ def _distance(a: Region, b: Region) -> float:
     """Measure how much two regions differ in place and size, in face sizes. Doubling the size counts as one."""
     shift = math.dist(a.centre_px, b.centre_px) / max(a.size_px, b.size_px)
     return math.hypot(shift, math.log2(a.size_px / b.size_px))
+
+
+def _in_background(region: Region, tracks: Sequence[Track]) -> bool:
+    """Such a face seldom speaks, so no extra search is spent on it."""
+    return any(region.size_px < PEER_SIZE_SHARE * track.place.size_px for track in tracks)
 
 
 def _among(region: Region, tracks: Sequence[Track]) -> bool:

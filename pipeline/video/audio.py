@@ -37,7 +37,7 @@ def to_int16(audio: Samples) -> NDArray[np.int16]:
 
 
 def _decode(path: Path, info: VideoInfo, start_stamp: float, end_stamp: float) -> Iterator[av.AudioFrame]:
-    with open_container(path) as container:
+    with open_container(path, for_audio=True) as container:
         for packet in packets_from(container, container.streams[info.audio_stream], start_stamp):
             if packet.pts is not None and packet.time_base and packet.pts * float(packet.time_base) < start_stamp:
                 continue

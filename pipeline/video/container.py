@@ -41,10 +41,10 @@ class VideoInfo:
 
 
 @contextmanager
-def open_container(path: Path) -> Iterator[InputContainer]:
+def open_container(path: Path, for_audio: bool = False) -> Iterator[InputContainer]:
     """Open a video for decoding. Raises ClipError for a file that cannot be opened or, later, decoded."""
-    # The limit stops the decoder that ffmpeg runs while it opens the file.
-    options = _OPTIONS | {"max_pixels": str(MAX_PIXELS)}
+    # These are for the decoder that ffmpeg runs while it opens the file, to learn the order of its pictures.
+    options = _OPTIONS | {"max_pixels": str(MAX_PIXELS), "skip_frame": "nonkey" if for_audio else "default"}
     try:
         # On a Ray node the path is a RemoteFile, which can only be opened.
         source = f"file:{path.absolute()}" if isinstance(path, Path) else path.open("rb")

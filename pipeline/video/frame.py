@@ -130,13 +130,18 @@ def _resample(plane: Plane, to_plane: list[float], width: int, height: int, blac
         top, bottom = _span(y, c * width, d * height, down, plane.shape[0])
         if right <= left or bottom <= top:
             return np.full((height, width), black, plane.dtype)
-        size = (right - left) // across, (bottom - top) // down
-        plane = cv2.resize(plane[top:bottom, left:right], size, interpolation=cv2.INTER_AREA)
+        plane = _block_means(plane[top:bottom, left:right], across, down)
         a, b, x, c, d, y = a / across, b / across, (x - left) / across, c / down, d / down, (y - top) / down
     # OpenCV counts from the centre of the first pixel, and we from its corner.
     matrix = np.array([[a, b, x + (a + b - 1) / 2], [c, d, y + (c + d - 1) / 2]])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(plane, matrix, (width, height), flags=flags, borderValue=(black,))
+
+
+def _block_means(plane: Plane, across: int, down: int) -> Plane:
+    if across > 2 and across % 2 == down % 2 == 0:  # OpenCV halves ten times as fast as it does any other ratio
+        return _block_means(_block_means(plane, 2, 2), across // 2, down // 2)
+    return cv2.resize(plane, (plane.shape[1] // across, plane.shape[0] // down), interpolation=cv2.INTER_AREA)
 
 
 def _span(origin: float, along_x: float, along_y: float, block: int, size: int) -> tuple[int, int]:

@@ -21,10 +21,9 @@ from avgaze.flows import parameters
 from avgaze.flows.cancellation import Cancellation
 from avgaze.flows.outage import few_retries, server_is_away, wait_for_server
 from avgaze.flows.redaction import redact
-from avgaze.flows.run_log import logging_to_run
 from avgaze.flows.settings import FlowConfig, Settings, load_settings
 from avgaze.flows.signals import pass_on
-from avgaze.flows.tasks import PrefectTasks, failed
+from avgaze.flows.tasks import PrefectTasks, failed, logging_to_run
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.execution.monitor import Cancelled, Monitor
 

@@ -10,10 +10,9 @@ from avgaze.flows.results import results
 from avgaze.flows.settings import RelabelConfig, Settings
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
-from avgaze.pipeline.quality.drift import Drift
+from avgaze.pipeline.quality.drift import Drift, summarise, tables
 from avgaze.pipeline.quality.drift_sheet import write_drift_sheet
 from avgaze.pipeline.relabel.run import RelabelResult, relabel_corpus
-from avgaze.pipeline.relabel.wording import summarise, tables
 
 
 @pipeline_flow()

@@ -23,7 +23,7 @@ from prefect.states import Cancelled
 
 from avgaze.flows.cli import console
 from avgaze.flows.cli.logs import log_to_corpus, log_to_terminal
-from avgaze.flows.cli.progress import progress_bar
+from avgaze.flows.cli.running import progress_bar
 from avgaze.flows.pipeline_flow import current_monitor, pipeline_flow
 from avgaze.flows.relabel import relabel_and_report
 from avgaze.flows.results import results

@@ -13,11 +13,17 @@ from pydantic.json_schema import SkipJsonSchema
 
 from avgaze.flows.redaction import hide
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.download.settings import DownloadSettings
-from avgaze.pipeline.execution.ray.settings import ClusterSettings
-from avgaze.pipeline.relabel.settings import GateSettings, RelabelSettings, VersionSettings
-from avgaze.pipeline.settings import BuildSettings, LabelerSettings, LabellingSettings
-from avgaze.pipeline.stages.settings import BuildJobSettings
+from avgaze.pipeline.settings import (
+    BuildJobSettings,
+    BuildSettings,
+    ClusterSettings,
+    DownloadSettings,
+    GateSettings,
+    LabelerSettings,
+    LabellingSettings,
+    RelabelSettings,
+    VersionSettings,
+)
 from avgaze.trainer.settings import TrainSettings
 
 ENV_PREFIX = "AVGAZE_"

@@ -29,7 +29,7 @@ from avgaze.flows.cli.weights import weights
 from avgaze.flows.redaction import hide_credentials
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.opencv import opencv_explained
-from avgaze.pipeline.corpus.reserve import is_disk_full
+from avgaze.pipeline.corpus.files import is_disk_full
 from avgaze.pipeline.corpus.snapshot import without_secrets
 
 app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

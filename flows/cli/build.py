@@ -17,9 +17,13 @@ from avgaze.flows.cli.train import run_training
 from avgaze.flows.settings import BuildConfig, Settings
 from avgaze.flows.signals import stopping_on_signals
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.download.settings import DownloadSettings
-from avgaze.pipeline.execution.ray.settings import ClusterSettings
-from avgaze.pipeline.settings import BuildSettings, LabelerSettings, LabellingSettings
+from avgaze.pipeline.settings import (
+    BuildSettings,
+    ClusterSettings,
+    DownloadSettings,
+    LabelerSettings,
+    LabellingSettings,
+)
 from avgaze.trainer.settings import require_trainer
 
 

@@ -13,7 +13,7 @@ from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.manifest import Manifest
 from avgaze.pipeline.corpus.snapshot import open_corpus
-from avgaze.pipeline.relabel.settings import GateSettings
+from avgaze.pipeline.settings import GateSettings
 
 
 @takes_settings(GateSettings)
@@ -28,11 +28,9 @@ def diff(
     snapshot = open_corpus(corpus)
     from avgaze.pipeline.corpus.publish import version_named
     from avgaze.pipeline.corpus.reports import diff_sheet_path, report_output
-    from avgaze.pipeline.quality.drift import measure_drift
-    from avgaze.pipeline.quality.drift_gate import objections
+    from avgaze.pipeline.quality.drift import measure_drift, objections, summarise, tables
     from avgaze.pipeline.quality.drift_sheet import write_drift_sheet
     from avgaze.pipeline.relabel.plan import changes
-    from avgaze.pipeline.relabel.wording import summarise, tables
 
     before, after = (version_named(snapshot.manifest, name) for name in _pair(snapshot.manifest, old, new))
     report_output(snapshot, diff_sheet_path(snapshot, before.name, after.name)).check()

@@ -11,9 +11,7 @@ from avgaze.flows.cli.options import takes_settings
 from avgaze.flows.cli.running import run_flow
 from avgaze.flows.cli.train import run_training
 from avgaze.flows.settings import RelabelConfig, Settings
-from avgaze.pipeline.execution.ray.settings import ClusterSettings
-from avgaze.pipeline.relabel.settings import GateSettings, VersionSettings
-from avgaze.pipeline.settings import LabelerSettings, LabellingSettings
+from avgaze.pipeline.settings import ClusterSettings, GateSettings, LabelerSettings, LabellingSettings, VersionSettings
 from avgaze.trainer.settings import require_trainer
 
 Folder = Annotated[Path, typer.Argument(help="A corpus's folder.")]

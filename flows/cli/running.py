@@ -1,16 +1,20 @@
-"""Runs a flow for a command: on the user's Prefect server if there is one, and otherwise with no server."""
+"""Runs a flow for a command, with a progress bar: on the user's Prefect server if there is one, or else with none."""
 
 import logging
 import os
 import threading
+import time
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
 from avgaze.flows.cli import console
-from avgaze.flows.cli.progress import progress_bar
+from avgaze.flows.cli.console import err
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.execution.monitor import Monitor
 
@@ -20,6 +24,8 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 _LAST_WORDS_SECONDS = 3
+
+_LOG_EVERY_SECONDS = 30
 
 
 def run_flow(flow: "PipelineFlow[R]", *args: Any, title: str | None = None) -> R:
@@ -104,3 +110,29 @@ def _may_have_server() -> bool:
         return project.exists() and "prefect" in tomllib.loads(project.read_text("utf-8")).get("tool", {})
     except (OSError, RuntimeError, ValueError):
         return True
+
+
+@contextmanager
+def progress_bar(title: str, monitor: Monitor) -> Iterator[None]:
+    """Show the monitor's progress in a bar. Where there is no terminal, print a line now and then."""
+    began, ended = time.monotonic(), threading.Event()
+    columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal, auto_refresh=False) as bar:
+        line = bar.add_task("starting", total=1)
+
+        def follow() -> None:
+            while not ended.wait(0.5 if err.is_terminal else _LOG_EVERY_SECONDS):
+                share, chunks, seconds = monitor.share_done, monitor.chunks_done, time.monotonic() - began
+                left = timedelta(seconds=round(seconds * (1 - share) / max(share, 1e-6)))
+                rate = f"{chunks:,} chunks, {chunks / seconds:.1f} a second, " if chunks else ""
+                text = f"{rate}{left} left" if share > 1e-6 else f"{rate}starting"
+                bar.update(line, completed=share, description=text, refresh=True)
+                if not err.is_terminal:
+                    err.print(f"{title}: {share:.0%}, {text}")
+
+        (follower := threading.Thread(target=follow, daemon=True)).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            follower.join()

@@ -14,9 +14,7 @@ from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.layout import MARKER
 from avgaze.pipeline.corpus.snapshot import open_corpus
-from avgaze.pipeline.execution.ray.settings import ClusterSettings
-from avgaze.pipeline.relabel.settings import GateSettings
-from avgaze.pipeline.settings import LabelerSettings, LabellingSettings
+from avgaze.pipeline.settings import ClusterSettings, GateSettings, LabelerSettings, LabellingSettings
 from avgaze.trainer.settings import require_trainer
 
 

@@ -7,11 +7,16 @@ import typer
 from rich.table import Table
 
 from avgaze.flows.cli import console
-from avgaze.pipeline.corpus.damage import require_no_evident_damage
 from avgaze.pipeline.corpus.ledger import DONE, read_ledger
 from avgaze.pipeline.corpus.manifest import SPLITS
 from avgaze.pipeline.corpus.outcomes import OUTCOMES
-from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot, open_corpus, without_secrets
+from avgaze.pipeline.corpus.snapshot import (
+    DamagedCorpus,
+    Snapshot,
+    open_corpus,
+    require_no_evident_damage,
+    without_secrets,
+)
 
 Corpus = Annotated[str, typer.Argument(help="A corpus's folder or fsspec URL.")]
 

@@ -52,7 +52,7 @@ def _facts(corpus: Snapshot, version: Version) -> dict[str, Any]:
 
 def _change(folder: Path, use: str | None, prune: list[str], keep: int | None, yes: bool) -> Snapshot:
     from avgaze.pipeline.relabel.history import prunable, prune_versions, use_version
-    from avgaze.pipeline.repair.recovery import open_writer_despite_damage
+    from avgaze.pipeline.repair.run import open_writer_despite_damage
 
     if prune and keep:
         raise UserError("Give --prune or --keep, not both.")

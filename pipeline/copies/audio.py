@@ -4,15 +4,21 @@ However a copy is shifted, the first or the last 128 ms of a stored chunk lie wi
 Spectrograms say which stored excerpts are worth trying, and the whitened waveforms decide.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+import pyarrow as pa
 import scipy  # loads `signal` on first use, which takes half a second
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from avgaze.labelers.faces import Floats
 from avgaze.pipeline.chunk import SAMPLE_RATE_HZ
+from avgaze.pipeline.copies.signatures import digests_of
+from avgaze.pipeline.corpus.columns import to_numpy
+from avgaze.pipeline.corpus.manifest import Shard
+from avgaze.pipeline.corpus.reading import read_video
+from avgaze.pipeline.corpus.snapshot import Snapshot
 
 LEAST_PROMINENCE = 0.6
 
@@ -29,6 +35,10 @@ _FLOOR = 0.003  # of the loudest amplitude; an encoder does not keep what is fai
 _CANDIDATES = 3
 _LEAST_LIKENESS = 0.7  # of two spectrograms, for their waveforms to be compared
 _PEAK_SAMPLES = 24
+
+AUDIO_COLUMNS = ["video_id", "chunk_id", "audio"]
+
+_MOST_CHUNKS = 2048  # of one video; more would make comparing two long ones quadratic
 
 
 class AudioMatcher:
@@ -114,3 +124,27 @@ def _prominence(excerpt: Floats, window: NDArray[np.int16], whitened: Floats) ->
     aligned = _whiten(window[peak : peak + len(excerpt)])  # whitened over the same frames, copies come out equal
     height = abs(aligned @ excerpt) / (np.linalg.norm(aligned) * np.linalg.norm(excerpt) + 1e-9)
     return float((height - rival) / (1.05 - rival))  # the 0.05 keeps two perfect peaks from giving 0 / 0
+
+
+def read_audio(corpus: Snapshot, shards: Iterable[Shard], video_id: str) -> Iterator[pa.Table]:
+    """Yield the `AUDIO_COLUMNS` of the video's rows, a row group at a time."""
+    return read_video(corpus, shards, video_id, AUDIO_COLUMNS)
+
+
+def shares_audio(stored: Iterable[pa.Table], offered: Iterable[pa.Table]) -> bool:
+    """Tell whether any offered chunk repeats the audio of a stored one."""
+    matcher = matcher_of(stored)
+    return any(matcher.matches(to_numpy(rows, "audio")) for rows in offered if len(rows))
+
+
+def matcher_of(stored: Iterable[pa.Table]) -> AudioMatcher:
+    """Build a matcher from a sample of the stored chunks.
+
+    The sample is the chunks with the lowest digests, so it is the same in whatever order the rows come.
+    """
+    windows: dict[int, np.ndarray] = {}
+    for rows in stored:
+        windows.update(zip(digests_of(rows).tolist(), map(np.copy, to_numpy(rows, "audio")), strict=True))
+        if len(windows) > _MOST_CHUNKS:
+            windows = {digest: windows[digest] for digest in sorted(windows)[:_MOST_CHUNKS]}
+    return AudioMatcher([windows[digest] for digest in sorted(windows)])

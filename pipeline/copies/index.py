@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from avgaze.pipeline.copies.appearance import Thumbnails
+from avgaze.pipeline.copies.audio import AUDIO_COLUMNS, read_audio, shares_audio
 from avgaze.pipeline.copies.search import FrameSearch
 from avgaze.pipeline.copies.signatures import (
     Signatures,
@@ -21,7 +22,6 @@ from avgaze.pipeline.copies.signatures import (
     signatures_of,
     write_cached,
 )
-from avgaze.pipeline.copies.stored_audio import AUDIO_COLUMNS, read_audio, shares_audio
 from avgaze.pipeline.corpus.manifest import SPLITS, Shard, Split
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.snapshot import Snapshot

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from avgaze.pipeline.copies.audio import read_audio, shares_audio
 from avgaze.pipeline.copies.search import MOST_MATCHES, FrameSearch, Match
 from avgaze.pipeline.copies.signatures import read_cached, shard_signatures
-from avgaze.pipeline.copies.stored_audio import read_audio, shares_audio
 from avgaze.pipeline.corpus.manifest import SPLITS, Shard, Split, Version
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.snapshot import Snapshot

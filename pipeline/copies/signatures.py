@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from avgaze.labelers.errors import UserError
 from avgaze.pipeline.copies import appearance
 from avgaze.pipeline.copies.appearance import THUMBNAIL_PX, Thumbnails, thumbnail_of
 from avgaze.pipeline.corpus.files import atomic_file
+from avgaze.pipeline.corpus.layout import SIGNATURES, is_local
 from avgaze.pipeline.corpus.manifest import Shard
 from avgaze.pipeline.corpus.reading import read_columns, row_groups
 from avgaze.pipeline.corpus.snapshot import Snapshot
@@ -92,9 +93,7 @@ def write_cached(corpus: Snapshot, shard: Shard, signatures: Signatures) -> None
 
 
 def _cache_path(corpus: Snapshot, shard: Shard) -> Path | None:
-    if corpus.root.protocol not in ("", "file", "local"):
-        return None
-    return Path(corpus.root.path) / "work" / "signatures" / f"{shard.sha256}.bin"
+    return Path(corpus.root.path, SIGNATURES, f"{shard.sha256}.bin") if is_local(corpus.root) else None
 
 
 def _checksum(shard: Shard, payload: bytes) -> bytes:
@@ -108,3 +107,22 @@ def _thumbnails(rows: pa.Table, shrink: Callable[[bytes], Thumbnails] | None = N
 def _named(rows: pa.Table, thumbnails: list[Thumbnails]) -> Signatures:
     stacked = np.array(thumbnails, np.uint8).reshape(-1, THUMBNAIL_PX, THUMBNAIL_PX)
     return Signatures(np.array(rows["video_id"].to_pylist(), str), digests_of(rows), stacked)
+
+
+def pass_on_signatures(corpus: Snapshot, old: Sequence[Shard], new: Sequence[Shard]) -> None:
+    """Cache the signatures of each new shard that the old shards' caches cover.
+
+    Without them the report, `verify` and `repair` would each read every frame again.
+    """
+    holders = {digest: at for at, shard in enumerate(old) for digest in _digests(corpus, shard)}
+    for shard in new:
+        digests, known = _digests(corpus, shard), dict[int, Thumbnails]()
+        for at in {holders[digest] for digest in digests}:
+            if cached := read_cached(corpus, old[at]):
+                known.update(zip(cached.digests.tolist(), cached.thumbnails, strict=True))
+        if known.keys() >= set(digests):
+            write_cached(corpus, shard, shard_signatures(corpus, shard, known))
+
+
+def _digests(corpus: Snapshot, shard: Shard) -> list[int]:
+    return digests_of(read_columns(corpus, [shard], ["chunk_id"])).tolist()

@@ -1,5 +1,6 @@
-"""Writing files atomically, and computing checksums."""
+"""Writing files atomically, telling a full disk, and computing checksums."""
 
+import errno
 import hashlib
 import os
 from collections.abc import Iterator
@@ -84,3 +85,18 @@ def _flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def is_disk_full(error: OSError) -> bool:
+    """Tell whether the error means a full disk or an exhausted quota."""
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextmanager
+def unless_disk_full() -> Iterator[None]:
+    """Skip the rest of the block if the disk is full."""
+    try:
+        yield
+    except OSError as error:
+        if not is_disk_full(error):
+            raise

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from avgaze.pipeline.corpus.damage import damaged_files
 from avgaze.pipeline.corpus.files import atomic_file, describe
 from avgaze.pipeline.corpus.manifest import SPLITS, Funnel, Manifest, Split, StoredFile
-from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
+from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot, damaged_files
 
 DONE = "done"
 FORGOTTEN = "forgotten"

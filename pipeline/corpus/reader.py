@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus import snapshot
 from avgaze.pipeline.corpus.columns import COLUMNS, schema_for, with_groups
-from avgaze.pipeline.corpus.groups import video_groups
 from avgaze.pipeline.corpus.ledger import read_ledger
 from avgaze.pipeline.corpus.manifest import FORMAT, SPLITS, Shard, Split
 from avgaze.pipeline.corpus.reading import open_shard, read_table
 from avgaze.pipeline.corpus.snapshot import Snapshot, without_secrets
+from avgaze.pipeline.corpus.splits import video_groups
 
 _NAMES = [*COLUMNS[FORMAT], "split"]
 _IDS = ("chunk_id", "video_id")  # a takedown may name either

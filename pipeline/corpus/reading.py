@@ -73,9 +73,9 @@ def read_columns(corpus: Snapshot, shards: Iterable[Shard], columns: Sequence[st
     return pa.concat_tables(tables)
 
 
-def read_video(corpus: Snapshot, video_id: str, columns: Sequence[str]) -> Iterator[pa.Table]:
-    """Yield one video's rows from all versions, a row group at a time."""
-    for shard in corpus.manifest.shards:
+def read_video(corpus: Snapshot, shards: Iterable[Shard], video_id: str, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """Yield one video's rows from these shards, a row group at a time."""
+    for shard in shards:
         with open_shard(corpus, shard) as file:
             is_wanted = pc.equal(read_table(file, ["video_id"])[0], video_id)
             start = 0

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.files import atomic_file
-from avgaze.pipeline.corpus.layout import MARKER
+from avgaze.pipeline.corpus.layout import MARKER, is_local
 from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
 from avgaze.pipeline.outputs import Output, first_bytes
 
@@ -18,7 +18,7 @@ _SHEET_CELL_PX, _SHEET_MARGIN_PX = (524, 308), 12
 
 def reports_folder(corpus: Snapshot) -> Path | None:
     """Return the corpus's folder of reports, or None for a published copy, which is only read."""
-    is_ours = corpus.root.protocol in ("", "file", "local") and (corpus.root / MARKER).exists()
+    is_ours = is_local(corpus.root) and (corpus.root / MARKER).exists()
     return Path(corpus.root.path, REPORTS) if is_ours else None
 
 

@@ -9,14 +9,11 @@ import pyarrow as pa
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.columns import schema_for, with_groups
-from avgaze.pipeline.corpus.damage import require_intact
-from avgaze.pipeline.corpus.files import finish, unfinished
+from avgaze.pipeline.corpus.files import finish, is_disk_full, unfinished
 from avgaze.pipeline.corpus.manifest import SPLITS, Manifest, Shard, Split
 from avgaze.pipeline.corpus.reading import read_columns, row_groups
-from avgaze.pipeline.corpus.reserve import is_disk_full
-from avgaze.pipeline.corpus.shards import ROW_GROUP_CHUNKS, parquet_writer, shard_name
-from avgaze.pipeline.corpus.snapshot import Snapshot
-from avgaze.pipeline.corpus.staging import open_stage
+from avgaze.pipeline.corpus.shards import ROW_GROUP_CHUNKS, open_stage, parquet_writer, shard_name
+from avgaze.pipeline.corpus.snapshot import Snapshot, require_intact
 from avgaze.pipeline.corpus.writer import CorpusWriter
 
 Moves = Mapping[str, Split | None]  # by the ID of a video or a chunk: its new split, or None to delete its rows

@@ -1,6 +1,9 @@
-"""Writing rows into shards."""
+"""Writing rows into shards, either in their version or in a staging folder that is moved in just before the commit."""
 
 import contextlib
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +12,9 @@ import pyarrow.parquet as pq
 
 from avgaze.pipeline.corpus.columns import ANGLES, COLUMNS, frames_in, schema_for
 from avgaze.pipeline.corpus.files import describe, finish, unfinished
-from avgaze.pipeline.corpus.manifest import FORMAT, SET_ASIDE, Shard, Split
+from avgaze.pipeline.corpus.layout import STAGING
+from avgaze.pipeline.corpus.manifest import FORMAT, SET_ASIDE, Shard, Split, Version
+from avgaze.pipeline.corpus.writer import CorpusWriter
 
 ROW_GROUP_CHUNKS = 32
 SHARD_CHUNKS = 64 * ROW_GROUP_CHUNKS
@@ -106,3 +111,53 @@ class ShardWriter:
         self._shards.append(shard := _OpenShard(path, split, set_aside, writer, schema.empty_table()))
         self._filling[split, set_aside] = shard
         return shard
+
+
+class Stage:
+    """The staging folder in which one commit's shards are written, where no reader sees them."""
+
+    def __init__(self, writer: CorpusWriter) -> None:
+        self._root, self._number = writer.root, writer.next_number
+        self.writers: list[ShardWriter] = []
+
+    def shard_writer(self, version: Version) -> ShardWriter:
+        """Start writing shards for this version in the staging folder."""
+        self.writers.append(ShardWriter(self._root, f"{STAGING}/{version.folder}", self._number, version.format))
+        return self.writers[-1]
+
+    def move_in(self, version: Version, shards: list[Shard]) -> list[Shard]:
+        """Move staged shards into their version, and return them with their final paths.
+
+        A new version's folder appears whole, by one rename.
+        """
+        moved = [shard.model_copy(update={"path": shard.path.removeprefix(f"{STAGING}/")}) for shard in shards]
+        if shards and not (self._root / version.folder).exists():
+            _move(self._root / STAGING / version.folder, self._root / version.folder)
+        else:
+            for before, after in zip(shards, moved, strict=True):
+                _move(self._root / before.path, self._root / after.path)
+        return moved
+
+
+@contextmanager
+def open_stage(writer: CorpusWriter) -> Iterator[Stage]:
+    """Open the staging folder. It is empty at the start, even after a kill, and is deleted at the end."""
+    clear_stage(writer)
+    stage = Stage(writer)
+    try:
+        yield stage
+    finally:
+        for shards in stage.writers:
+            shards.abandon()
+        clear_stage(writer)
+
+
+def clear_stage(writer: CorpusWriter) -> None:
+    """Delete the staging folder, with whatever a killed run left in it."""
+    if (writer.root / STAGING).exists():
+        shutil.rmtree(writer.root / STAGING)
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)

@@ -1,8 +1,15 @@
-"""Opening a corpus for reading, in a folder or at an fsspec URL. Cheap to import."""
+"""Opening a corpus for reading, in a folder or at an fsspec URL, and finding what it has lost. Cheap to import.
 
+A writer creates the next manifest's unfinished file before it names any shard, and commits by renaming that file.
+So a shard's number has either a manifest or an unfinished one, and if it has neither, a manifest was lost.
+"""
+
+import gzip
+import json
 import re
 import shlex
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,12 +18,14 @@ from urllib.parse import unquote
 from upath import UPath
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus.commits import highest_proven_commit, manifest_numbers, read_manifest, read_manifest_copy
-from avgaze.pipeline.corpus.layout import COPY_MARKER, is_url
-from avgaze.pipeline.corpus.manifest import Manifest, manifest_path
+from avgaze.pipeline.corpus.files import sha256_of, unfinished_name
+from avgaze.pipeline.corpus.layout import COPY_MARKER, MANIFEST_COPY, MARKER, is_local, is_url, numbered_files
+from avgaze.pipeline.corpus.manifest import FORMAT, Manifest, Shard, StoredFile, manifest_path
 
 _ERRORS_SHOWN = 20
 _SECRET = re.compile(r"(?<=:/)(?!/)[^\s]*@|(?<=://)[^\s]*@|\?\S+")  # a URL's user and password, and its query
+
+MISSING = "missing"
 
 
 @dataclass(frozen=True)
@@ -95,3 +104,118 @@ class DamagedCorpus(UserError):
 
     def __reduce__(self) -> tuple[type[UserError], tuple[str]]:
         return UserError, (str(self),)
+
+
+def manifest_numbers(root: UPath | Path) -> list[int]:
+    """List the numbers of the manifest files that are there, in ascending order."""
+    return sorted(int(path.stem) for path in (root / "manifests").glob("*.json") if path.stem.isdecimal())
+
+
+def read_manifest(root: UPath | Path, number: int) -> Manifest | None:
+    """Read the manifest with this number. Returns None if it is missing or damaged."""
+    try:
+        manifest = _parse_manifest(root, (root / manifest_path(number)).read_bytes())
+    except FileNotFoundError:
+        return None
+    return manifest if manifest and manifest.number == number else None
+
+
+def read_manifest_copy(root: UPath | Path) -> Manifest | None:
+    """Read the second copy of the newest manifest, or return None if it is missing or damaged.
+
+    A kill can leave it one commit behind.
+    """
+    try:
+        return _parse_manifest(root, gzip.decompress((root / MANIFEST_COPY).read_bytes()))
+    except (FileNotFoundError, NotADirectoryError, gzip.BadGzipFile, EOFError, zlib.error):
+        return None
+
+
+def is_uncommitted(root: UPath | Path, number: int) -> bool:
+    """Tell whether a writer began this commit and has not completed it."""
+    path = root / manifest_path(number)
+    return path.with_name(unfinished_name(path.name)).exists() and not path.exists()
+
+
+def highest_proven_commit(root: UPath | Path) -> int:
+    """Return the number of the highest commit that the shards and ledger files prove was made, or 0."""
+    if not is_local(root) or not (root / MARKER).exists():
+        return 0  # a published copy numbers its manifests anew
+    for path, number in sorted(numbered_files(root).items(), key=lambda item: -item[1]):
+        # Looked at again: a writer that gives up deletes its files, and then its unfinished manifest.
+        if not is_uncommitted(root, number) and (root / path).exists():
+            return number
+    return 0
+
+
+def _parse_manifest(root: UPath | Path, data: bytes) -> Manifest | None:
+    try:
+        fields = json.loads(data)
+        if fields["format"] > FORMAT:
+            raise UserError(
+                f"{root} has format {fields['format']}, and this avgaze reads up to {FORMAT}. Upgrade avgaze."
+            )
+        manifest = Manifest.model_validate(fields)
+    except (ValueError, KeyError, TypeError):
+        return None
+    return manifest if manifest.current in manifest.versions else None
+
+
+def damaged_files(corpus: Snapshot, files: Iterable[StoredFile], read_shards: bool = True) -> list[Damage]:
+    """Find which of these files are missing or changed. Without `read_shards`, a shard is judged by its size."""
+    found = []
+    for file in files:
+        path = corpus.root / file.path
+        try:
+            if (size_bytes := path.stat().st_size) != file.size_bytes:
+                found.append(Damage(file.path, f"{size_bytes:,} bytes, where {file.size_bytes:,} were written"))
+            elif (read_shards or not isinstance(file, Shard)) and sha256_of(path) != file.sha256:
+                found.append(Damage(file.path, "its checksum is wrong"))
+        except FileNotFoundError:
+            found.append(Damage(file.path, MISSING))
+    return found
+
+
+def evident_damage(corpus: Snapshot) -> list[Damage]:
+    """Find the damage that shows without reading the shards."""
+    return damaged_files(corpus, corpus.manifest.files, read_shards=False)
+
+
+def require_no_evident_damage(corpus: Snapshot) -> None:
+    """Raise DamagedCorpus for any damage that shows without reading the shards."""
+    if found := evident_damage(corpus):
+        raise DamagedCorpus(corpus.root, found)
+
+
+def require_intact(corpus: Snapshot, shard: Shard) -> None:
+    """Raise DamagedCorpus unless the shard's checksum is right.
+
+    Call it before copying rows: the copy's own checksum would hide the damage for good.
+    """
+    if found := damaged_files(corpus, [shard]):
+        raise DamagedCorpus(corpus.root, found)
+
+
+def damaged_history(corpus: Snapshot) -> dict[int, Damage]:
+    """Find the earlier manifests that cannot be read, by number. Training runs are pinned to them."""
+    found = {}
+    for number in sorted(set(range(1, corpus.manifest.number)) - set(corpus.manifest.lost_manifests)):
+        if not read_manifest(corpus.root, number):
+            path = manifest_path(number)
+            found[number] = Damage(path, "damaged" if (corpus.root / path).exists() else MISSING)
+    return found
+
+
+def stray_files(corpus: Snapshot) -> dict[str, int]:
+    """Find files that are named like a writer's, but that no manifest lists and no writer may delete.
+
+    Each path maps to the commit number in its name.
+    """
+    if not is_local(corpus.root) or (corpus.root / COPY_MARKER).exists():
+        return {}
+    known = {file.path for file in corpus.manifest.files} | set(corpus.manifest.replaced)
+    return {
+        path: number
+        for path, number in numbered_files(corpus.root).items()
+        if path not in known and not is_uncommitted(corpus.root, number)
+    }

@@ -1,9 +1,19 @@
-"""The one writer of a corpus: its lock, its commits, and clearing up after a kill."""
+"""The one writer of a corpus: its lock, its commits, the files that follow each, and clearing up after a kill.
+
+Three things follow a commit:
+- Spare copies of the ledger and pin files, which are small, and record what nothing else does.
+- A reserve of disk space, so that a takedown, a prune or a repair can commit on a full disk.
+- `CORPUS/current`, a link to a folder of links to the current version's three splits. It takes no room, and one
+  rename takes a reader from one state to the next.
+"""
 
 import contextlib
 import gzip
+import hashlib
 import os
+import shutil
 import socket
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -14,18 +24,47 @@ from upath import UPath
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.card import CARD_NAME, ROOT_CARD_NAME, dataset_card, root_card
-from avgaze.pipeline.corpus.commits import is_uncommitted, manifest_numbers, read_manifest_copy
-from avgaze.pipeline.corpus.current import update_current
-from avgaze.pipeline.corpus.damage import evident_damage, require_no_evident_damage
-from avgaze.pipeline.corpus.files import UNFINISHED, finish, flush_folder, unfinished, write_if_changed
-from avgaze.pipeline.corpus.layout import COPY_MARKER, MANIFEST_COPY, MARKER, SIGNATURES, WORK, is_url, numbered_files
-from avgaze.pipeline.corpus.manifest import Manifest, manifest_path
-from avgaze.pipeline.corpus.reserve import fill_reserve, unless_disk_full
-from avgaze.pipeline.corpus.snapshot import Snapshot, holds_corpus, open_corpus
-from avgaze.pipeline.corpus.spares import delete_unlisted_spares, write_spares
+from avgaze.pipeline.corpus.files import (
+    UNFINISHED,
+    finish,
+    flush_folder,
+    short_digest,
+    unfinished,
+    unless_disk_full,
+    write_if_changed,
+)
+from avgaze.pipeline.corpus.layout import (
+    COPY_MARKER,
+    CURRENT,
+    MANIFEST_COPY,
+    MARKER,
+    SIGNATURES,
+    SPARES,
+    VIEWS,
+    WORK,
+    is_url,
+    numbered_files,
+)
+from avgaze.pipeline.corpus.manifest import SPLITS, Manifest, StoredFile, manifest_path
+from avgaze.pipeline.corpus.snapshot import (
+    Snapshot,
+    evident_damage,
+    holds_corpus,
+    is_uncommitted,
+    manifest_numbers,
+    open_corpus,
+    read_manifest_copy,
+    require_no_evident_damage,
+)
 
 LITTER = {"lost+found", ".DS_Store"}
 _MARKER_TEXT = b"This folder is a corpus written by avgaze. `avgaze status` describes it.\n"
+
+_RESERVE = f"{WORK}/reserve"
+_LEAST_RESERVE_BYTES = 256 * 1024
+_RESERVE_BYTES_PER_SHARD = 2048  # its lines in the manifests and cards of two commits, and its link
+
+_VIEW_MARK = ".avgaze-view"  # tells our folder from a user's, even after a copy has turned the links into files
 
 
 class CorpusWriter:
@@ -188,3 +227,111 @@ def _claim(folder: Path, create: bool) -> None:
             raise UserError(f"{folder} exists and is not a corpus, so it is left alone. Choose a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARKER).write_bytes(_MARKER_TEXT)
+
+
+def write_spares(root: Path, manifest: Manifest) -> None:
+    """Make a spare copy of each intact ledger and pin file that has none yet."""
+    for file in [*manifest.ledger, *manifest.pins]:
+        spare, path = _spare_path(root, file), root / file.path
+        if not spare.exists() and path.is_file() and _is_content(data := path.read_bytes(), file):
+            write_if_changed(spare, gzip.compress(data, compresslevel=1))
+
+
+def delete_unlisted_spares(root: Path, manifest: Manifest) -> None:
+    """Delete the spare copies of files that the manifest no longer lists."""
+    for path in set(root.glob(f"{SPARES}/*.gz")) - {_spare_path(root, file) for file in manifest.files}:
+        path.unlink()
+
+
+def read_spare(root: Path, file: StoredFile) -> bytes | None:
+    """Read a file's original bytes from its spare copy. Returns None if that is missing or damaged."""
+    try:
+        data = gzip.decompress(_spare_path(root, file).read_bytes())
+    except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error):
+        return None
+    return data if _is_content(data, file) else None
+
+
+def _spare_path(root: Path, file: StoredFile) -> Path:
+    return root / SPARES / f"{Path(file.sha256).name}.gz"
+
+
+def _is_content(data: bytes, file: StoredFile) -> bool:
+    return hashlib.sha256(data).hexdigest() == file.sha256
+
+
+def fill_reserve(root: Path, manifest: Manifest) -> None:
+    """Reserve room for a new ledger and manifest, as far as the disk allows."""
+    wanted = _LEAST_RESERVE_BYTES + 2 * sum(file.size_bytes for file in manifest.ledger)
+    wanted += _RESERVE_BYTES_PER_SHARD * len(manifest.shards) + 64 * len(manifest.forgotten)
+    with unless_disk_full(), (root / _RESERVE).open("ab") as file:
+        file.write(os.urandom(max(0, wanted - file.tell())))  # zeros would take no room where files are compressed
+
+
+def release_reserve(root: Path) -> None:
+    """Free the reserved room, so that a commit can use it."""
+    (root / _RESERVE).unlink(missing_ok=True)
+
+
+def update_current(root: Path, manifest: Manifest) -> None:
+    """Point `current` at this manifest's current version. A user's own file of that name is left alone."""
+    link, view = root / CURRENT, _view_path(manifest)
+    is_ours = (
+        link.readlink().parts[0] == VIEWS if link.is_symlink() else not link.exists() or (link / _VIEW_MARK).exists()
+    )
+    if is_ours and not is_current(root, manifest):
+        _remove_view(link)
+        _remove_view(root / view)
+        # Some file systems have no links, and a full disk has no room for a folder. Then there is no such path.
+        try:
+            _make_view(root, view, manifest)
+            unfinished(link).unlink(missing_ok=True)
+            unfinished(link).symlink_to(view, target_is_directory=True)
+            unfinished(link).replace(link)
+        except OSError:
+            link.unlink(missing_ok=True)
+            _remove_view(root / view)
+    for other in set(root.glob(f"{VIEWS}/*")) - {root / view}:
+        _remove_view(other)
+
+
+def is_current(root: Path, manifest: Manifest) -> bool:
+    """Tell whether `current` holds what this manifest says."""
+    link, card = root / CURRENT, root / CURRENT / CARD_NAME
+    if not link.is_symlink() or link.readlink() != _view_path(manifest) or not card.is_file():
+        return False
+    links = {path.relative_to(link): path.is_symlink() for path in link.glob("*/*")}
+    return links == dict.fromkeys(_shard_names(manifest), True) and card.read_bytes() == _card(manifest)
+
+
+def _view_path(manifest: Manifest) -> Path:
+    return Path(VIEWS, f"{manifest.current}-{short_digest(_card(manifest).decode())[:8]}")
+
+
+def _card(manifest: Manifest) -> bytes:
+    return dataset_card(manifest, manifest.version).encode()
+
+
+def _shard_names(manifest: Manifest) -> list[Path]:
+    version = manifest.version
+    return [Path(shard.path).relative_to(version.folder) for split in SPLITS for shard in version.shards_of(split)]
+
+
+def _make_view(root: Path, view: Path, manifest: Manifest) -> None:
+    (root / view).mkdir(parents=True, exist_ok=True)
+    (root / view / _VIEW_MARK).touch()
+    for name in _shard_names(manifest):
+        (root / view / name).parent.mkdir(exist_ok=True)
+        (root / view / name).symlink_to(Path("../../..", manifest.version.folder, name))
+    (root / view / CARD_NAME).write_bytes(_card(manifest))
+
+
+def _remove_view(folder: Path) -> None:
+    if not folder.is_symlink() and (folder / _VIEW_MARK).exists():
+        # The mark goes last, so that a removal that is killed is finished by the next.
+        for split in SPLITS:
+            shutil.rmtree(folder / split, ignore_errors=True)
+        (folder / CARD_NAME).unlink(missing_ok=True)
+        (folder / _VIEW_MARK).unlink()
+        with contextlib.suppress(OSError):  # a user has put something there
+            folder.rmdir()

@@ -33,7 +33,7 @@ from avgaze.pipeline.download.kept import keep_download, start_record
 from avgaze.pipeline.download.media import Download
 from avgaze.pipeline.download.outages import OutageCheck
 from avgaze.pipeline.download.rate_limit import RateLimiter
-from avgaze.pipeline.download.settings import DownloadSettings
+from avgaze.pipeline.settings import DownloadSettings
 from avgaze.pipeline.sources.clips import ClipError, Footage, Segment, Span
 from avgaze.pipeline.sources.local import cut_name, whole_name
 

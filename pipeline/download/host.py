@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.download.settings import DownloadSettings
+from avgaze.pipeline.settings import DownloadSettings
 
 _YOUTUBE = "https://www.youtube.com/watch?v={id}"
 

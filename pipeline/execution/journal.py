@@ -1,12 +1,14 @@
 """The journal, which keeps the finished work of a build or a relabel until it is in a shard.
 
 A job's result is made durable as soon as it arrives, in any order. So a kill loses only the jobs that were
-running, and shards can still be large and written in input order.
+running, and shards can still be large and written in input order. Each entry is an Arrow file with a checksum at
+its end.
 """
 
 import json
 import logging
 import shutil
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,16 +18,19 @@ from pydantic import BaseModel
 from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.corpus.columns import schema_for
 from avgaze.pipeline.corpus.examples import DropExample
-from avgaze.pipeline.corpus.files import short_digest
+from avgaze.pipeline.corpus.files import atomic_file, short_digest
+from avgaze.pipeline.corpus.layout import ANSWERS, JOURNAL
 from avgaze.pipeline.corpus.manifest import Version
 from avgaze.pipeline.corpus.outcomes import WORKER_ERRORS
-from avgaze.pipeline.corpus.work_files import is_damaged, read_work_file, write_work_file
 from avgaze.pipeline.extract.voice_tally import VoiceTally
 from avgaze.pipeline.sources.clips import ClipError, Segment
 
 logger = logging.getLogger(__name__)
 
 _NOTE = b"avgaze"
+
+_ARROW_END = b"ARROW1"
+_CHECKSUM_BYTES = 8
 
 
 class Note(BaseModel, ser_json_inf_nan="constants"):
@@ -113,3 +118,48 @@ def read_note(path: Path) -> Note:
 def read_rows(path: Path) -> pa.Table:
     """Map an entry's rows into memory."""
     return read_work_file(path).replace_schema_metadata()
+
+
+def write_work_file(path: Path, table: pa.Table) -> None:
+    """Write the table atomically as an Arrow file, followed by its checksum."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, table.schema) as out:
+        out.write_table(table)
+    with atomic_file(path) as file:
+        file.write(data := sink.getvalue())
+        file.write(_checksum(data))
+
+
+def read_work_file(path: Path) -> pa.Table:
+    """Map a work file's table into memory, so that only the columns that are used are read."""
+    return pa.ipc.open_file(_split(path)[0]).read_all()
+
+
+def work_files(root: Path) -> list[Path]:
+    """List the uncommitted work files of builds and relabels."""
+    return sorted(path for folder in (JOURNAL, ANSWERS) for path in root.glob(f"{folder}/*/[!.]*.arrow"))
+
+
+def is_damaged(path: Path) -> bool:
+    """Tell whether a work file fails its checksum or cannot be read."""
+    try:
+        data, checksum = _split(path)
+        if checksum:
+            return checksum != _checksum(data)
+        pa.ipc.open_file(data).read_all().validate(full=True)  # version 0.1.0 wrote no checksum
+    except FileNotFoundError:
+        return False  # a running command has finished with it
+    except (pa.ArrowException, OSError):
+        return True
+    return False
+
+
+def _split(path: Path) -> tuple[pa.Buffer, bytes]:
+    with pa.memory_map(str(path)) as file:
+        data = file.read_buffer()
+    tail = data[max(0, len(data) - _CHECKSUM_BYTES) :].to_pybytes()
+    return (data, b"") if tail.endswith(_ARROW_END) else (data[: len(data) - len(tail)], tail)
+
+
+def _checksum(data: pa.Buffer) -> bytes:
+    return b"%08x" % zlib.crc32(data)

@@ -12,7 +12,6 @@ from upath import UPath
 from avgaze.pipeline.copies.reuploads import find_reuploads
 from avgaze.pipeline.copies.signatures import read_cached, shard_signatures, write_cached
 from avgaze.pipeline.corpus.columns import with_groups
-from avgaze.pipeline.corpus.damage import require_intact
 from avgaze.pipeline.corpus.files import flush_folder
 from avgaze.pipeline.corpus.layout import STAGING
 from avgaze.pipeline.corpus.manifest import Manifest, Shard
@@ -20,9 +19,8 @@ from avgaze.pipeline.corpus.reader import as_read_error, reading_shard
 from avgaze.pipeline.corpus.reading import read_table, row_groups
 from avgaze.pipeline.corpus.rewriting import count_rows_of
 from avgaze.pipeline.corpus.shards import ShardWriter, shard_name
-from avgaze.pipeline.corpus.snapshot import Snapshot
-from avgaze.pipeline.export.copies import copies_between
-from avgaze.pipeline.export.placement import Place, place_videos
+from avgaze.pipeline.corpus.snapshot import Snapshot, require_intact
+from avgaze.pipeline.export.placement import Place, copies_between, place_videos
 from avgaze.pipeline.export.selection import Part
 from avgaze.pipeline.export.sources import Source
 

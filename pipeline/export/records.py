@@ -10,7 +10,7 @@ from avgaze.pipeline.corpus.ledger import DONE, DUPLICATE, RECOVERED, ClipRecord
 from avgaze.pipeline.corpus.manifest import PinFile, Split
 from avgaze.pipeline.corpus.outcomes import NOT_SELECTED
 from avgaze.pipeline.corpus.reader import as_read_error
-from avgaze.pipeline.corpus.recordings import recording_of
+from avgaze.pipeline.corpus.splits import recording_of
 from avgaze.pipeline.export.placement import Place
 from avgaze.pipeline.export.selection import Selection
 from avgaze.pipeline.export.sources import Source

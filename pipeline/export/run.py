@@ -14,14 +14,13 @@ from avgaze.pipeline.corpus.ledger import replace_ledger
 from avgaze.pipeline.corpus.manifest import FORMAT, SPLITS, Export, ExportSource, Manifest, Recipe, Split
 from avgaze.pipeline.corpus.places import remember_places
 from avgaze.pipeline.corpus.reader import Corpus, open_corpus, refreshed
-from avgaze.pipeline.corpus.staging import clear_stage
+from avgaze.pipeline.corpus.shards import clear_stage
 from avgaze.pipeline.corpus.writer import CorpusWriter
-from avgaze.pipeline.export.agreement import common_recipe, require_same_labelers
 from avgaze.pipeline.export.copying import Copied, copy_rows
 from avgaze.pipeline.export.destination import open_destination, require_free
 from avgaze.pipeline.export.records import copy_pins, merged_input_splits, merged_ledger
 from avgaze.pipeline.export.selection import Selection, select_rows
-from avgaze.pipeline.export.sources import Source, apply_takedowns, read_source
+from avgaze.pipeline.export.sources import Source, apply_takedowns, common_recipe, read_source, require_same_labelers
 
 logger = logging.getLogger(__name__)
 

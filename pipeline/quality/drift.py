@@ -1,6 +1,7 @@
-"""How far the labels of two versions lie apart. Reads no images."""
+"""How far the labels of two versions lie apart, and whether the drift gate lets that pass. Reads no images."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +17,19 @@ from avgaze.pipeline.corpus.manifest import Version
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.corpus.versions import is_upgrade
+from avgaze.pipeline.settings import GateSettings
 
 _YAW_EDGES_DEG = (0, 15, 30, 45, 60, 90)
 _MOVERS = 12
 # Less variation than this is noise, and says nothing about an axis.
 _LEAST_SPREAD_DEG = 1.0
 _LEAST_SPREAD_UNITS = 0.02
+
+_REVERSED = -0.3
+
+# A new release of the same gaze labeler is expected to move gaze by some degrees, and to measure fewer frames.
+_UPGRADE_CHANGE_DEG = 10  # about its own error; an axis that changes less need not correlate or keep its spread
+_UPGRADE_MAX_GAZE_LOST_SHARE = 0.9
 
 
 class Angles(BaseModel):
@@ -166,3 +174,72 @@ def _movers(names: pa.Table, head_deg: Floats, gaze_deg: Floats) -> list[Mover]:
         Mover(chunk_id=chunk_ids[at], head_deg=round(head_deg[at], 1), gaze_deg=round(gaze_deg[at], 1))
         for *_, at in sorted(ranked)[:_MOVERS]
     ]
+
+
+def objections(drift: Drift, limits: GateSettings) -> list[str]:
+    """Give a sentence for each limit that the drift exceeds, with the option that sets it."""
+    axes, max_gaze_lost_share = drift.axes, limits.max_lost_share
+    if drift.is_upgrade:
+        axes = [a for a in axes if not a.name.startswith(("gaze", "eye")) or a.change_std > _UPGRADE_CHANGE_DEG]
+        max_gaze_lost_share = max(max_gaze_lost_share, _UPGRADE_MAX_GAZE_LOST_SHARE)
+    found = [text for axis in axes for text in _axis_objections(axis, limits)]
+    for what, angles in (("head", drift.head), ("gaze", drift.gaze)):
+        for figure, words in (("median", "at the median"), ("p95", "at the 95th percentile")):
+            option = f"max_{what}_{figure}_deg"
+            if angles and (moved := getattr(angles, f"{figure}_deg")) > getattr(limits, option):
+                found.append(f"The {what} moved {moved:.1f}° {words} {_limit(limits, option)}.")
+    lost_share = drift.lost / max(1, drift.old_chunks - drift.absent)
+    if lost_share > limits.max_lost_share:
+        found.append(f"{lost_share:.0%} of the chunks were set aside {_limit(limits, 'max_lost_share')}.")
+    if drift.gaze_lost_share > max_gaze_lost_share:
+        found.append(
+            f"Gaze is measured in {drift.gaze_lost_share:.0%} fewer frames {_limit(limits, 'max_lost_share')}."
+        )
+    return found
+
+
+def _axis_objections(axis: Axis, limits: GateSettings) -> Iterator[str]:
+    name, spread = axis.name.capitalize(), _limit(limits, "max_spread_ratio")
+    floor = min(limits.min_correlation, _REVERSED) if axis.loose else limits.min_correlation
+    if axis.spread_ratio < 1 / limits.max_spread_ratio:
+        yield f"{name} has collapsed: it varies {axis.spread_ratio:.2f} times as much as before {spread}."
+    elif axis.spread_ratio > limits.max_spread_ratio:
+        yield f"{name} varies {axis.spread_ratio:.1f} times as much as before {spread}."
+    elif axis.correlation < floor:
+        error = "is reversed" if axis.correlation < _REVERSED else "does not follow the old labels"
+        yield f"{name} {error}: correlation {axis.correlation:.2f} {_limit(limits, 'min_correlation')}."
+
+
+def _limit(limits: GateSettings, option: str) -> str:
+    return f"(--{option.replace('_', '-')} {getattr(limits, option):g})"
+
+
+def summarise(drift: Drift) -> str:
+    """Describe in a few lines how the chunks and labels changed between two versions."""
+    absent = f", {drift.absent:,} not stored in {drift.new}" if drift.absent else ""
+    lines = [
+        f"{drift.old} to {drift.new}: {drift.old_chunks:,} to {drift.new_chunks:,} chunks "
+        f"({drift.gained:,} gained, {drift.lost:,} set aside{absent})."
+    ]
+    for what, angles in (("Head pose", drift.head), ("Gaze", drift.gaze)):
+        if angles:
+            lines.append(f"{what} moved {angles.median_deg:.1f}° (median), {angles.p95_deg:.1f}° (95th percentile).")
+    return "\n".join(lines)
+
+
+def tables(drift: Drift) -> list[list[tuple[str, ...]]]:
+    """Lay out the drift as two tables, by yaw and by axis, each with its heading as the first row.
+
+    A table without figures is left out.
+    """
+    by_yaw: list[tuple[str, ...]] = [("Head yaw", "Frames", "Head median", "Head 95th", "Gaze median", "Gaze 95th")]
+    for band in drift.by_yaw:
+        frames = f"{band.head.frames if band.head else 0:,}"
+        by_yaw.append((f"{band.from_deg}–{band.to_deg}°", frames, *_cells(band.head), *_cells(band.gaze)))
+    by_axis: list[tuple[str, ...]] = [("Axis", "Correlation", "Spread, new over old")]
+    by_axis += [(axis.name, f"{axis.correlation:.2f}", f"{axis.spread_ratio:.2f}") for axis in drift.axes]
+    return [table for table in (by_yaw, by_axis) if len(table) > 1]
+
+
+def _cells(angles: Angles | None) -> tuple[str, str]:
+    return (f"{angles.median_deg:.1f}°", f"{angles.p95_deg:.1f}°") if angles else ("", "")

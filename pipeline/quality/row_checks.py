@@ -1,4 +1,4 @@
-"""Checking a shard's rows against the rules of a chunk."""
+"""Checking a shard's rows against the rules of a chunk and of its version's format."""
 
 from collections.abc import Iterator
 
@@ -9,13 +9,15 @@ from avgaze.labelers.faces import Face
 from avgaze.labelers.geometry import head_direction
 from avgaze.labelers.labelling import shows_face
 from avgaze.pipeline.chunk import ChunkShape
-from avgaze.pipeline.corpus.columns import COLUMNS, frames_in, jpegs_of, to_numpy
+from avgaze.pipeline.corpus.columns import ANGLES, COLUMNS, angles_of, frames_in, jpegs_of, to_numpy
 from avgaze.pipeline.corpus.manifest import FORMAT, Shard, Version
-from avgaze.pipeline.corpus.reading import row_groups
+from avgaze.pipeline.corpus.reading import format_of, open_shard, read_table, row_groups
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.filterbank import log_filterbank
 
 _FINITE = ("start_seconds", "crop_box", "fbank", "av_score", "confidence")
+
+_FORMAT_COLUMNS = ["chunk_id", "group_id", "gaze_confidence", *ANGLES, *ANGLES["head_pose"], *ANGLES["gaze"]]
 
 
 def row_errors(corpus: Snapshot, version: Version, shard: Shard) -> Iterator[str]:
@@ -67,3 +69,25 @@ def _rules(rows: pa.Table, max_pose_std: float | None, shape: ChunkShape) -> dic
         "unmeasured gaze is not the head's direction": (to_numpy(rows, "gaze_measured") | follows_head).all(1),
         "confidence is outside 0..1": (confidence >= 0) & (confidence <= 1),
     }
+
+
+def format_errors(corpus: Snapshot, version: Version, shard: Shard) -> Iterator[str]:
+    """Yield a message if the shard is not of the version's format, or for each rule that its rows break."""
+    with open_shard(corpus, shard) as file:
+        if format_of(file) != version.format:
+            yield f"its columns are not those of format {version.format}"
+            return
+        if version.format == 1:
+            return
+        rows = read_table(file, _FORMAT_COLUMNS)
+    confidence, is_null = to_numpy(rows, "gaze_confidence"), rows["gaze_confidence"].is_null().to_numpy()
+    rules = {
+        "group_id is empty": np.array([bool(name) for name in rows["group_id"].to_pylist()], bool),
+        "gaze_confidence is outside 0..1": is_null | ((confidence >= 0) & (confidence <= 1)),
+    }
+    for source in ANGLES:
+        for name, angles in angles_of(rows, source).items():
+            rules[f"{name} is not that of {source}"] = np.isclose(to_numpy(rows, name), angles, 0, 0.01, equal_nan=True)
+    yield from (
+        f"{rows['chunk_id'][int(np.argmin(holds))]}: {rule}" for rule, holds in rules.items() if not holds.all()
+    )

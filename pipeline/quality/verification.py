@@ -1,25 +1,30 @@
 """Checking a whole corpus: its files, its rows, and its splits."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from avgaze.pipeline.copies.reuploads import find_reuploads
-from avgaze.pipeline.corpus.current import is_current
-from avgaze.pipeline.corpus.damage import damaged_history, stray_files
 from avgaze.pipeline.corpus.layout import CURRENT, is_local
-from avgaze.pipeline.corpus.ledger import ClipRecord, read_ledger, tally
+from avgaze.pipeline.corpus.ledger import RECOVERED, ClipRecord, read_ledger, tally
 from avgaze.pipeline.corpus.manifest import Funnel, Shard, Version
 from avgaze.pipeline.corpus.places import PLACES, SPARE_PLACES, read_places
 from avgaze.pipeline.corpus.reading import read_columns
-from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
-from avgaze.pipeline.corpus.work_files import is_damaged, work_files
-from avgaze.pipeline.quality.format_checks import format_errors, group_errors
-from avgaze.pipeline.quality.leaks import find_leaks
-from avgaze.pipeline.quality.row_checks import row_errors
-from avgaze.pipeline.quality.threads import all_damaged_files, check_each
+from avgaze.pipeline.corpus.snapshot import Damage, DamagedCorpus, Snapshot, damaged_files, damaged_history, stray_files
+from avgaze.pipeline.corpus.splits import find_leaks
+from avgaze.pipeline.corpus.writer import is_current
+from avgaze.pipeline.execution.journal import is_damaged, work_files
+from avgaze.pipeline.execution.local import usable_cores
+from avgaze.pipeline.quality.row_checks import format_errors, row_errors
 from avgaze.pipeline.stages.picking import CANDIDATE_COLUMNS, Taken, candidates_of
+
+Item = TypeVar("Item")
+Finding = TypeVar("Finding")
+
+_MOST_THREADS = 8  # hashing, reading Parquet and NumPy all let other threads run
 
 
 @dataclass
@@ -100,3 +105,30 @@ def _corpus_errors(corpus: Snapshot, records: list[ClipRecord]) -> Iterator[str]
         yield f"{len(chunk_ids)} chunks are stored, and the ledger counts {counted}"
     if manifest.ledger and tally(Funnel(), records) != manifest.funnel:
         yield "the manifest's totals are not those of the ledger"
+
+
+def check_each(check: Callable[[Item], list[Finding]], items: Iterable[Item]) -> list[Finding]:
+    """Check the items in threads, and return all that is found in the order of the items."""
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as threads:
+        return [finding for found in threads.map(check, items) for finding in found]
+
+
+def all_damaged_files(corpus: Snapshot) -> list[Damage]:
+    """Find which of the manifest's files are missing or changed."""
+    return check_each(lambda file: damaged_files(corpus, [file]), corpus.manifest.files)
+
+
+def group_errors(corpus: Snapshot, records: Iterable[ClipRecord]) -> Iterator[str]:
+    """Yield a message for each group that lies in two splits, and each video that lies in two groups.
+
+    A video may if a table names speakers in it, which only the ledger can show.
+    """
+    table = read_columns(corpus, corpus.manifest.shards, ["video_id", "group_id"]).drop_null()
+    splits, groups = defaultdict(set), defaultdict(set)
+    for row in table.group_by(table.column_names, use_threads=False).aggregate([]).to_pylist():
+        splits[row["group_id"]].add(row["split"])
+        groups[row["video_id"]].add(row["group_id"])
+    yield from (f"group {group_id} lies in two splits" for group_id, names in splits.items() if len(names) > 1)
+    records = [record for record in records if record.outcome != RECOVERED]
+    plain = {record.video_id for record in records} - {record.video_id for record in records if record.speaker}
+    yield from (f"{video} lies in two groups" for video, names in groups.items() if len(names) > 1 and video in plain)

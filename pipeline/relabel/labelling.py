@@ -10,19 +10,18 @@ import pyarrow as pa
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.chunk import Labels
 from avgaze.pipeline.corpus.columns import LABEL_COLUMNS, jpegs_of, labels_of, with_groups, with_labels
-from avgaze.pipeline.corpus.damage import require_intact
-from avgaze.pipeline.corpus.groups import video_groups
 from avgaze.pipeline.corpus.ledger import read_ledger
 from avgaze.pipeline.corpus.reading import row_groups
 from avgaze.pipeline.corpus.shards import ShardWriter
-from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.corpus.snapshot import Snapshot, require_intact
+from avgaze.pipeline.corpus.splits import video_groups
 from avgaze.pipeline.execution.executor import OpenExecutor, WorkerSetup
 from avgaze.pipeline.execution.journal import Journal, Note, read_note, read_rows, write_entry
 from avgaze.pipeline.execution.monitor import Monitor, when_free
 from avgaze.pipeline.execution.ordered import InOrder
 from avgaze.pipeline.quality.teacher_check import Sample, TeacherCheck
 from avgaze.pipeline.relabel.plan import RelabelPlan, Source
-from avgaze.pipeline.relabel.settings import RelabelSettings
+from avgaze.pipeline.settings import RelabelSettings
 from avgaze.pipeline.sources.clips import ClipError
 from avgaze.pipeline.stages.label import LABELLING_ROLES, RelabelJob, batch_chunks, is_kept, relabel_chunks
 

@@ -11,7 +11,7 @@ from avgaze.pipeline.corpus.places import read_places
 from avgaze.pipeline.corpus.reading import chunk_ids
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.corpus.versions import new_version, next_name
-from avgaze.pipeline.relabel.settings import RelabelSettings
+from avgaze.pipeline.settings import RelabelSettings
 from avgaze.pipeline.stages.label import LABELLING_ROLES
 
 

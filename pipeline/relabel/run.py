@@ -1,25 +1,27 @@
-"""A whole relabel, as the list of its stages. It has no Prefect in it."""
+"""A whole relabel, as the list of its stages, on its own or at the start of a build. It has no Prefect in it."""
 
 import logging
+import shlex
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from avgaze.labelers.choice import flag_of
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus.damage import require_intact, require_no_evident_damage
+from avgaze.labelers.registry import is_import_path
+from avgaze.pipeline.copies.signatures import pass_on_signatures
 from avgaze.pipeline.corpus.layout import ANSWERS
-from avgaze.pipeline.corpus.manifest import Version
+from avgaze.pipeline.corpus.manifest import Manifest, Version
 from avgaze.pipeline.corpus.places import remember_places
-from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
-from avgaze.pipeline.corpus.staging import clear_stage, open_stage
+from avgaze.pipeline.corpus.shards import clear_stage, open_stage
+from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus, require_intact, require_no_evident_damage
 from avgaze.pipeline.corpus.writer import CorpusWriter, open_writer, require_local
 from avgaze.pipeline.execution.executor import OpenExecutor
 from avgaze.pipeline.execution.journal import Journal, journal_terms
 from avgaze.pipeline.execution.local import local_executor
 from avgaze.pipeline.execution.monitor import Monitor
-from avgaze.pipeline.quality.drift import Drift, measure_drift
-from avgaze.pipeline.quality.drift_gate import objections
+from avgaze.pipeline.quality.drift import Drift, measure_drift, objections
 from avgaze.pipeline.quality.teacher_check import UNDECIDED, TeacherCheck
 from avgaze.pipeline.relabel.history import made_current
 from avgaze.pipeline.relabel.labelling import label_into
@@ -31,9 +33,7 @@ from avgaze.pipeline.relabel.plan import (
     plan_relabel,
     stale_roles,
 )
-from avgaze.pipeline.relabel.settings import RelabelSettings
-from avgaze.pipeline.relabel.signatures import pass_on_signatures
-from avgaze.pipeline.relabel.wording import verdict
+from avgaze.pipeline.settings import BuildJobSettings, RelabelSettings, VersionSettings
 
 logger = logging.getLogger(__name__)
 
@@ -181,3 +181,55 @@ def _result(
 ) -> RelabelResult:
     message = verdict(state, version, made, reason, writer.snapshot.manifest)
     return RelabelResult(state, version.name, version.chunks, made, drift, reason, message)
+
+
+def upgrade_corpus(
+    writer: CorpusWriter, settings: BuildJobSettings, monitor: Monitor, open_executor: OpenExecutor
+) -> None:
+    """Make a version with this avgaze's format and code, and the settings' limit, current.
+
+    The old version stays whole. The settings must ask for its own labelers. Raises UserError with the cure.
+    """
+    old = writer.snapshot.manifest.version
+    is_looser = (settings.max_pose_std or 0) > old.max_pose_std
+    cause = "has a stricter --max-pose-std" if is_looser else "was made by another release of avgaze"
+    logger.info(
+        f"Version {old.name} {cause}, so its {old.chunks:,} chunks are first relabelled into a new version. "
+        f"{old.name} stays as it is."
+    )
+    # A settings file may hold the gate's limits, which count, and `force` or `promote`, which are for `relabel` alone.
+    names = RelabelSettings.model_fields.keys() - VersionSettings.model_fields.keys()
+    asked = RelabelSettings.model_construct(**{name: value for name, value in settings if name in names})
+    result = relabel_locked(writer, asked, monitor, open_executor, in_build=True)
+    monitor.chunks_done, monitor.share_done = 0, 0.0
+    if result.state == "promoted":
+        return
+    corpus = shlex.quote(str(writer.root))
+    flags = [word for role, name in old.labelers if is_import_path(name) for word in (flag_of(role), name)]
+    flags += ["--weights", str(settings.weights)] if settings.weights else []
+    flags += ["--max-pose-std", str(settings.max_pose_std)] if is_looser else []
+    cause = f"The drift gate holds {result.version} back. {result.reason}"
+    if result.state == "rolled_back":
+        cause = f"Those are the labels of {result.version}, which was rolled back."
+    lines = [f"Nothing was added: new chunks cannot join {old.name} until it has been relabelled. {cause}"]
+    if result.version in writer.snapshot.manifest.versions:
+        lines.append(f"To compare them: avgaze diff {corpus} {old.name} {result.version}")
+    lines.append(f"To accept them: avgaze relabel {corpus} {shlex.join([*flags, '--promote'])}")
+    raise UserError("\n".join([*lines, "Then run this build again. To keep the old labels, build in another folder."]))
+
+
+def verdict(state: str, version: Version, made: bool, reason: str | None, manifest: Manifest) -> str:
+    """Say what became of the version that was asked for, and what the user can do next."""
+    name, current = version.name, manifest.current
+    if state == "unchanged":
+        return f"Nothing has changed since {current}, so no version was made. --force labels it all again."
+    if state == "promoted":
+        origin = "" if made else " already had these labels, and"
+        return f"{name}{origin} is now current, with {version.chunks:,} chunks."
+    if state == "rolled_back":
+        return f"These labels are those of {name}, which was rolled back, so {current} stays. --promote overrides that."
+    again = "" if made else f"{name} was labelled like this before, so nothing was labelled again. "
+    return (
+        f"{again}The drift gate holds {name} back, and {current} stays current. {reason}\n"
+        "If the new labels are right, run this again with --promote."
+    )

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from avgaze.pipeline.copies.reuploads import find_reuploads
-from avgaze.pipeline.corpus.groups import video_groups
 from avgaze.pipeline.corpus.ledger import SPLIT_CONFLICT, ClipRecord, read_ledger, replace_ledger
 from avgaze.pipeline.corpus.manifest import SPLITS, Split
 from avgaze.pipeline.corpus.rewriting import count_rows_of, rewrite_shards
 from avgaze.pipeline.corpus.snapshot import Snapshot
-from avgaze.pipeline.corpus.splits import pin_allows
+from avgaze.pipeline.corpus.splits import find_leaks, pin_allows, video_groups
 from avgaze.pipeline.corpus.writer import CorpusWriter
-from avgaze.pipeline.quality.leaks import find_leaks
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,6 @@ import pyarrow as pa
 from upath import UPath
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus.commits import (
-    highest_proven_commit,
-    is_uncommitted,
-    manifest_numbers,
-    read_manifest,
-    read_manifest_copy,
-)
-from avgaze.pipeline.corpus.damage import MISSING, damaged_history, evident_damage
 from avgaze.pipeline.corpus.files import describe
 from avgaze.pipeline.corpus.layout import is_numbered_path, numbered_files
 from avgaze.pipeline.corpus.ledger import (
@@ -30,13 +22,22 @@ from avgaze.pipeline.corpus.ledger import (
 from avgaze.pipeline.corpus.manifest import SET_ASIDE, SPLITS, Funnel, Manifest, Shard, manifest_path
 from avgaze.pipeline.corpus.places import PLACES, SPARE_PLACES, read_places
 from avgaze.pipeline.corpus.reading import read_columns
-from avgaze.pipeline.corpus.recordings import named_recording, recording_of
-from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
-from avgaze.pipeline.corpus.spares import read_spare
-from avgaze.pipeline.corpus.work_files import is_damaged, work_files
-from avgaze.pipeline.corpus.writer import manifest_bytes
-from avgaze.pipeline.quality.threads import all_damaged_files
-from avgaze.pipeline.quality.verification import shard_errors
+from avgaze.pipeline.corpus.snapshot import (
+    MISSING,
+    DamagedCorpus,
+    Snapshot,
+    damaged_history,
+    evident_damage,
+    highest_proven_commit,
+    is_uncommitted,
+    manifest_numbers,
+    read_manifest,
+    read_manifest_copy,
+)
+from avgaze.pipeline.corpus.splits import named_recording, recording_of
+from avgaze.pipeline.corpus.writer import manifest_bytes, read_spare
+from avgaze.pipeline.execution.journal import is_damaged, work_files
+from avgaze.pipeline.quality.verification import all_damaged_files, shard_errors
 from avgaze.pipeline.repair.damaged_folder import mentions
 from avgaze.pipeline.sources.digests import is_digest
 from avgaze.pipeline.takedown.names import Names

@@ -1,7 +1,9 @@
-"""Input files and folders at fsspec URLs. No message or name that leaves this module holds a URL's secrets."""
+"""Input files and folders at fsspec URLs, and their local copies. No message or name from here holds a secret."""
 
+import itertools
 import re
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -11,10 +13,10 @@ from urllib.parse import quote, unquote, urlsplit, urlunsplit
 import fsspec
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus.files import short_digest
+from avgaze.pipeline.corpus.files import is_disk_full, short_digest
 from avgaze.pipeline.corpus.layout import is_url
-from avgaze.pipeline.corpus.reserve import is_disk_full
 from avgaze.pipeline.corpus.snapshot import without_secrets
+from avgaze.pipeline.execution.monitor import Cancelled, Monitor
 from avgaze.pipeline.sources.digests import hash_stream
 
 # What stores call the things that change with a file's bytes, best first.
@@ -134,3 +136,43 @@ def _stamp(info: dict[str, Any]) -> str:
     fields = {name.lower(): value for name, value in info.items()}
     version = next(filter(None, map(fields.get, _VERSION_FIELDS)), "")
     return f"{info.get('size') or 0}:{short_digest(str(version))}"
+
+
+class Spool:
+    """A folder of copies, each kept only while its recording is read. One thread fetches, and any may release."""
+
+    def __init__(self, folder: Path, most_files: int, monitor: Monitor) -> None:
+        self._folder, self._most_files, self._monitor = folder, most_files, monitor
+        self._held: set[Path] = set()
+        self._numbers = itertools.count()
+        shutil.rmtree(folder, ignore_errors=True)  # of a build that was killed
+
+    @property
+    def has_room(self) -> bool:
+        """Whether another recording may be fetched."""
+        return len(self._held) < self._most_files
+
+    def fetch(self, remote: Remote, source: str) -> Path:
+        """Copy the file to this machine. Raises RemoteError if the store does not give it."""
+        # It keeps its name, which pins and cuts go by, as far as a file system allows.
+        name = remote.path.name.encode()[-255:].decode(errors="ignore").lstrip(".") or "video"
+        path = self._folder / str(next(self._numbers)) / name
+        path.parent.mkdir(parents=True)
+        self._held.add(path)
+        try:
+            self._monitor.run_task(f"download {source}", lambda: remote.copy_to(path, self._stop_if_cancelled))
+        except BaseException:
+            self.release([path])
+            raise
+        return path
+
+    def release(self, paths: Iterable[Path]) -> None:
+        """Delete those of these files that are copies."""
+        for path in paths:
+            if path in self._held:
+                shutil.rmtree(path.parent, ignore_errors=True)
+                self._held.discard(path)
+
+    def _stop_if_cancelled(self) -> None:
+        if self._monitor.cancelled.is_set():
+            raise Cancelled("The run was cancelled. Finished work is kept: run it again to go on.")

@@ -16,9 +16,8 @@ from pathlib import Path, PurePosixPath
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.manifest import Split
 from avgaze.pipeline.corpus.snapshot import without_secrets
-from avgaze.pipeline.sources.avspeech import BadRow
+from avgaze.pipeline.sources.avspeech import COLUMN_NAMES, BadRow, Layout, fold_name
 from avgaze.pipeline.sources.files import InputFile, describe_file
-from avgaze.pipeline.sources.list_layout import COLUMN_NAMES, Layout, fold_name
 from avgaze.pipeline.sources.recordings import YOUTUBE_ID
 from avgaze.pipeline.sources.remote import Remote, RemoteError, RemoteMissing, locate
 from avgaze.pipeline.sources.table_rows import BLANKS, NUMERIC, SPLIT_NAMES, TableRow, decimal_marks, parse_row

@@ -24,18 +24,17 @@ from avgaze.pipeline.execution.local import local_executor
 from avgaze.pipeline.execution.monitor import Monitor
 from avgaze.pipeline.execution.ordered import InOrder
 from avgaze.pipeline.quality.teacher_check import UNDECIDED, TeacherCheck
-from avgaze.pipeline.relabel.upgrade import upgrade_corpus
+from avgaze.pipeline.relabel.run import upgrade_corpus
+from avgaze.pipeline.settings import BuildJobSettings
 from avgaze.pipeline.stages.commit import Committer
 from avgaze.pipeline.stages.inputs import Input, read_inputs
 from avgaze.pipeline.stages.pins import InputPin, record_pins, resolve_pins
 from avgaze.pipeline.stages.plan import Planner, may_have_work
 from avgaze.pipeline.stages.process_video import VideoProcessor
-from avgaze.pipeline.stages.progress import Progress
 from avgaze.pipeline.stages.resolve_config import inherit_weights, resolve_manifest
 from avgaze.pipeline.stages.select import Selector
-from avgaze.pipeline.stages.settings import BuildJobSettings
 from avgaze.pipeline.stages.speakers import Speakers
-from avgaze.pipeline.stages.tasks import ClipResult, VideoTask
+from avgaze.pipeline.stages.tasks import ClipResult, Progress, VideoTask
 
 logger = logging.getLogger(__name__)
 

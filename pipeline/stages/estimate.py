@@ -9,13 +9,13 @@ from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.corpus.ledger import read_ledger
 from avgaze.pipeline.corpus.snapshot import holds_corpus, open_corpus
 from avgaze.pipeline.execution.local import usable_cores
+from avgaze.pipeline.settings import BuildJobSettings
 from avgaze.pipeline.sources.avspeech import ClipList
 from avgaze.pipeline.sources.clips import ClipError
 from avgaze.pipeline.sources.files import InputFile
 from avgaze.pipeline.sources.local import LocalVideos
 from avgaze.pipeline.stages.inputs import read_inputs
 from avgaze.pipeline.stages.resolve_config import quota_for, resolve_recipe
-from avgaze.pipeline.stages.settings import BuildJobSettings
 from avgaze.pipeline.stages.speakers import Speakers
 from avgaze.pipeline.video.container import probe
 

@@ -3,10 +3,12 @@
 import logging
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import scipy  # loads `cluster` on first use, which is slow
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.layout import MARKER
@@ -20,12 +22,11 @@ from avgaze.pipeline.sources.files import (
     is_sheet,
     place_of,
     printable,
+    recording_key,
 )
 from avgaze.pipeline.sources.remote import Remote, locate
 from avgaze.pipeline.sources.table import Table, hint_at_table, names_speakers_or_splits, read_table, report_bad_rows
-
-if TYPE_CHECKING:
-    from avgaze.pipeline.sources.held_back import HeldBack
+from avgaze.pipeline.sources.table_rows import speaker_node
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,45 @@ class Input:
     @property
     def is_list(self) -> bool:
         return isinstance(self.content, ClipList)
+
+
+class HeldBack:
+    """The files of a build's bad rows, and all that is tied to a split which one of those rows may state.
+
+    That footage waits for the row, since a split cannot be taken back.
+    """
+
+    def __init__(self, tables: Sequence[Table]) -> None:
+        doubts = [doubt for table in tables for doubt in table.doubts]
+        self._files = {place_of(where): doubt.row for doubt in doubts for where in doubt.files}
+        self._ties = ties = scipy.cluster.hierarchy.DisjointSet()  # of speakers and recordings
+        doubts = [doubt for doubt in doubts if doubt.may_state_split]
+        rows = [row for table in tables for row in table.rows] if doubts else []
+        for row, where in rows:
+            ties.add(recording := recording_key(where))
+            if row.speaker:
+                ties.add(speaker := speaker_node(row.speaker))
+                ties.merge(recording, speaker)
+        stated = defaultdict(set)
+        for row, where in (pair for pair in rows if pair[0].split):
+            stated[ties[recording_key(where)]].add(row.split)
+        self._sets: dict[str, str] = {}
+        for doubt in doubts:
+            for node in [*map(recording_key, doubt.files), *map(speaker_node, doubt.speakers)]:
+                ties.add(node)
+                if not (known := stated[ties[node]]) or not doubt.splits <= known:  # unless a good row says the same
+                    self._sets.setdefault(ties[node], doubt.row)
+
+    def __bool__(self) -> bool:
+        return bool(self._files or self._sets)
+
+    def cause(self, file: InputFile) -> str | None:
+        """Say which bad row the file waits for, if any."""
+        if row := self._files.get(file.place):
+            return f"its file is also in {row}, a bad row"
+        if file.recording in self._ties and (row := self._sets.get(self._ties[file.recording])):
+            return f"the split of its speaker or recording may be in {row}, a bad row"
+        return None
 
 
 def read_inputs(paths: Sequence[str | Path]) -> list[Input]:
@@ -69,7 +109,6 @@ def read_inputs(paths: Sequence[str | Path]) -> list[Input]:
 
 def _without_held(inputs: Iterable[Input], tables: list[Table]) -> Iterator[Input]:
     """Leave out of each input the footage that waits for a bad row of these tables."""
-    from avgaze.pipeline.sources.held_back import HeldBack  # brings much of SciPy
 
     tabled, held_back = {file.place for table in tables for file in table.files}, HeldBack(tables)
     for one in inputs:
@@ -85,7 +124,7 @@ def _without_held(inputs: Iterable[Input], tables: list[Table]) -> Iterator[Inpu
             yield one
 
 
-def _without_held_rows(table: Table, held_back: "HeldBack") -> Table:
+def _without_held_rows(table: Table, held_back: HeldBack) -> Table:
     """Count the rows that wait as bad. They stay among `rows`, so that what they state still binds the others."""
     files, bad_rows = [], list(table.bad_rows)
     for file in table.files:
@@ -97,7 +136,7 @@ def _without_held_rows(table: Table, held_back: "HeldBack") -> Table:
     return replace(table, files=files, bad_rows=sorted(bad_rows, key=lambda row: (not row.text, row.line)))
 
 
-def _without_held_files(name: str, files: list[InputFile], held_back: "HeldBack") -> list[InputFile]:
+def _without_held_files(name: str, files: list[InputFile], held_back: HeldBack) -> list[InputFile]:
     if not (held_back and (held := [file for file in files if held_back.cause(file)])):
         return files
     more = f", as are {len(held) - 1:,} more files" * (len(held) > 1)

@@ -13,20 +13,19 @@ from pathlib import Path
 from typing import cast
 
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus.damage import damaged_files
 from avgaze.pipeline.corpus.files import atomic_file, describe, short_digest
 from avgaze.pipeline.corpus.ledger import SPLIT_CONFLICT, ClipRecord
 from avgaze.pipeline.corpus.manifest import Pin, PinFile
-from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
+from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot, damaged_files
 from avgaze.pipeline.corpus.splits import pin_allows
 from avgaze.pipeline.corpus.writer import CorpusWriter
+from avgaze.pipeline.settings import BuildJobSettings
 from avgaze.pipeline.sources.avspeech import ClipList
 from avgaze.pipeline.sources.digests import head_digest, quick_digest, size_in_stamp
 from avgaze.pipeline.sources.files import InputFile
 from avgaze.pipeline.sources.local import LocalVideos
 from avgaze.pipeline.sources.recordings import possible_id, recording_in_path
 from avgaze.pipeline.stages.inputs import Input
-from avgaze.pipeline.stages.settings import BuildJobSettings
 
 logger = logging.getLogger(__name__)
 

@@ -17,24 +17,31 @@ from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.download.downloader import Downloader, is_download_detail
 from avgaze.pipeline.download.errors import FAILED, NEEDS_ACCOUNT, THROTTLED, UNAVAILABLE, HostError
 from avgaze.pipeline.download.host import Host
-from avgaze.pipeline.download.spool import Spool
 from avgaze.pipeline.execution.executor import Executor, Heartbeat, Models
 from avgaze.pipeline.execution.journal import Journal, Note, read_note, write_entry
 from avgaze.pipeline.execution.monitor import Monitor, when_free
 from avgaze.pipeline.quality.teacher_check import TeacherCheck
+from avgaze.pipeline.settings import BuildJobSettings
 from avgaze.pipeline.sources.clips import WRONG_LENGTH, ClipError, Footage, Segment, Span
-from avgaze.pipeline.sources.edges import Edges, read_edges
-from avgaze.pipeline.sources.placement import place
-from avgaze.pipeline.stages.clip_pieces import WHOLE_CLIP, ClipPieces
+from avgaze.pipeline.sources.placement import Edges, place, read_edges
+from avgaze.pipeline.sources.remote import Spool
 from avgaze.pipeline.stages.extract import ExtractTask, extract, extract_and_label, probe_job
 from avgaze.pipeline.stages.inputs import Input
 from avgaze.pipeline.stages.label import Labelled
 from avgaze.pipeline.stages.label_batches import LabelBatcher
-from avgaze.pipeline.stages.listed_rows import RowQuota, in_reading_order
-from avgaze.pipeline.stages.pieces import PIECE_WINDOWS, Piece, fill_quota, follow_listed, take_whole_pieces, windows_of
-from avgaze.pipeline.stages.progress import Progress
-from avgaze.pipeline.stages.settings import BuildJobSettings
-from avgaze.pipeline.stages.tasks import Clip, ClipResult, VideoTask
+from avgaze.pipeline.stages.pieces import (
+    PIECE_WINDOWS,
+    WHOLE_CLIP,
+    ClipPieces,
+    Piece,
+    RowQuota,
+    fill_quota,
+    follow_listed,
+    in_reading_order,
+    take_whole_pieces,
+    windows_of,
+)
+from avgaze.pipeline.stages.tasks import Clip, ClipResult, Progress, VideoTask
 from avgaze.pipeline.video.container import VideoInfo
 
 logger = logging.getLogger(__name__)

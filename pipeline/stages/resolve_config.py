@@ -13,9 +13,8 @@ from avgaze.pipeline.corpus.outcomes import RETRIABLE
 from avgaze.pipeline.corpus.places import read_places
 from avgaze.pipeline.corpus.snapshot import holds_corpus, open_corpus
 from avgaze.pipeline.corpus.versions import is_same_labeler, new_version
-from avgaze.pipeline.settings import DEFAULT_CHUNKS_PER_LISTED_VIDEO, DEFAULT_MAX_POSE_STD
+from avgaze.pipeline.settings import DEFAULT_CHUNKS_PER_LISTED_VIDEO, DEFAULT_MAX_POSE_STD, BuildJobSettings
 from avgaze.pipeline.stages.inputs import Input
-from avgaze.pipeline.stages.settings import BuildJobSettings
 
 _FIRST_VERSION = "v0001"
 

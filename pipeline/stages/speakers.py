@@ -12,9 +12,9 @@ import scipy  # loads `cluster` on first use, which is slow
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.ledger import ClipRecord, read_ledger, replace_ledger
 from avgaze.pipeline.corpus.manifest import Split
-from avgaze.pipeline.corpus.recordings import RecordingNames, named_recording
 from avgaze.pipeline.corpus.rewriting import count_rows_of, rewrite_shards
 from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.corpus.splits import RecordingNames, named_recording
 from avgaze.pipeline.corpus.writer import CorpusWriter
 from avgaze.pipeline.sources.digests import hash_file, quick_digest, size_in_stamp
 from avgaze.pipeline.sources.files import InputFile, place_of, recording_key

@@ -12,8 +12,8 @@ import pyarrow as pa
 from avgaze.pipeline.corpus.columns import to_numpy
 from avgaze.pipeline.corpus.ledger import RECOVERED, ClipRecord
 from avgaze.pipeline.corpus.reading import read_columns, read_video
-from avgaze.pipeline.corpus.recordings import recording_of
 from avgaze.pipeline.corpus.snapshot import Snapshot
+from avgaze.pipeline.corpus.splits import recording_of
 from avgaze.pipeline.sources.local import parse_cut_name
 from avgaze.pipeline.stages.picking import CANDIDATE_COLUMNS, Candidate, PoseBin, candidates_of
 
@@ -83,7 +83,7 @@ class StoredChunks:
         if record.video_id != record.content or not (earlier := [r for r in earlier if r.content != record.content]):
             return ""
         before = earlier[-1]
-        sounds = dict(_sounds(read_video(self._corpus, before.content, _AUDIO_COLUMNS)))
+        sounds = dict(_sounds(read_video(self._corpus, self._corpus.manifest.shards, before.content, _AUDIO_COLUMNS)))
         alike = [_is_same_audio(audio, sounds[start]) for start, audio in _sounds(rows) if start in sounds]
         return before.grew_from or before.content if sum(alike) > len(alike) / 2 else ""
 

@@ -16,8 +16,8 @@ from avgaze.pipeline.corpus.places import read_places
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.reports import stored_reports
 from avgaze.pipeline.corpus.snapshot import DamagedCorpus, Snapshot
-from avgaze.pipeline.corpus.work_files import is_damaged, read_work_file, work_files
 from avgaze.pipeline.download.kept import kept_downloads
+from avgaze.pipeline.execution.journal import is_damaged, read_work_file, work_files
 from avgaze.pipeline.sources.digests import hash_file
 from avgaze.pipeline.takedown.names import Names, names_in
 from avgaze.pipeline.takedown.removed_chunks import StoredChunk, parse_chunk_id, records_without

@@ -13,14 +13,13 @@ from pathlib import Path
 from avgaze.pipeline.corpus.layout import DOWNLOADS, LOGS
 from avgaze.pipeline.corpus.ledger import read_ledger, replace_ledger
 from avgaze.pipeline.corpus.reports import stored_reports
-from avgaze.pipeline.corpus.reserve import release_reserve
 from avgaze.pipeline.corpus.rewriting import count_rows_of, rewrite_shards
+from avgaze.pipeline.corpus.shards import clear_stage
 from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
-from avgaze.pipeline.corpus.staging import clear_stage
-from avgaze.pipeline.corpus.writer import CorpusWriter, lock_corpus
+from avgaze.pipeline.corpus.writer import CorpusWriter, lock_corpus, release_reserve
 from avgaze.pipeline.repair.damaged_folder import files_set_aside, mentions
 from avgaze.pipeline.repair.plan import RepairPlan, plan_repair
-from avgaze.pipeline.repair.recovery import recover
+from avgaze.pipeline.repair.run import recover
 from avgaze.pipeline.takedown.deletion_plan import DeletionPlan, plan_deletion, wiped
 
 

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.ledger import ClipRecord
-from avgaze.pipeline.corpus.recordings import named_recording
+from avgaze.pipeline.corpus.splits import named_recording
 from avgaze.pipeline.sources.digests import hash_file
 from avgaze.pipeline.sources.files import place_of, printable
 from avgaze.pipeline.sources.local import ids_of_file

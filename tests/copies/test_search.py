@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from avgaze.pipeline.copies import thumbnail_store
-from avgaze.pipeline.copies.neighbours import REACH, TABLES, Neighbours, keys_of
-from avgaze.pipeline.copies.search import MOST_MATCHES, FrameSearch
+from avgaze.pipeline.copies.search import MOST_MATCHES, REACH, TABLES, FrameSearch, Neighbours, keys_of
 from avgaze.pipeline.copies.signatures import Signatures
 
 
@@ -50,7 +49,7 @@ def test_thousands_of_one_picture_give_a_short_answer_that_leaves_out_no_split()
 
 
 def test_thumbnails_come_back_from_memory_and_from_the_temporary_file(monkeypatch):
-    monkeypatch.setattr(thumbnail_store, "_MOST_BYTES_IN_MEMORY", 4000)
+    monkeypatch.setattr("avgaze.pipeline.copies.search._MOST_BYTES_IN_MEMORY", 4000)
     thumbnails = np.random.default_rng(0).integers(256, size=(20, 24, 24), dtype=np.uint8)
     store = thumbnail_store.ThumbnailStore()
     for end in range(5, 21, 5):

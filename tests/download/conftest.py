@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from avgaze.pipeline.download.downloader import Downloader
-from avgaze.pipeline.download.settings import DownloadSettings
+from avgaze.pipeline.settings import DownloadSettings
 from tests.corpora import logged
 from tests.download.clock import H264, VP9, ffmpeg, write_clock
 from tests.video_host import VideoHost

@@ -5,9 +5,8 @@ import random
 import pytest
 
 from avgaze.pipeline.sources.clips import ClipError
-from avgaze.pipeline.sources.edges import read_edges
 from avgaze.pipeline.sources.local import LocalVideos, parse_cut_name
-from avgaze.pipeline.sources.placement import place
+from avgaze.pipeline.sources.placement import place, read_edges
 from avgaze.pipeline.video.container import probe
 from tests.download.clock import H264, clock_errors, ffmpeg, segment
 

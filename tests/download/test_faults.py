@@ -12,7 +12,7 @@ from avgaze.pipeline.download.errors import CircuitBreaker, HostError, diagnose
 from avgaze.pipeline.download.host import Host
 from avgaze.pipeline.download.outages import OutageCheck
 from avgaze.pipeline.download.rate_limit import RateLimiter
-from avgaze.pipeline.download.settings import DownloadSettings
+from avgaze.pipeline.settings import DownloadSettings
 from avgaze.pipeline.sources.clips import ClipError
 from tests.download.clock import segment
 

@@ -9,7 +9,7 @@ from avgaze.pipeline.corpus.publish import publish
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.quality.report import write_report
 from avgaze.pipeline.repair.plan import plan_repair
-from avgaze.pipeline.repair.recovery import recover
+from avgaze.pipeline.repair.run import recover
 from tests.corpora import outcomes, relabel, rows
 from tests.relabel.stand_ins import errors, forget
 

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from avgaze.pipeline.corpus.columns import jpegs_of, labels_of
-from avgaze.pipeline.corpus.commits import manifest_numbers
 from avgaze.pipeline.corpus.ledger import read_ledger
 from avgaze.pipeline.corpus.reading import row_groups
-from avgaze.pipeline.corpus.snapshot import open_corpus
+from avgaze.pipeline.corpus.snapshot import manifest_numbers, open_corpus
 from avgaze.pipeline.crops import decode_jpeg
 from tests.relabel.stand_ins import errors, forget, manifest
 

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from avgaze.labelers.geometry import gaze_from_angles, rotation_from_head_angles
 from avgaze.pipeline.chunk import PAPER_SHAPE, Labels
 from avgaze.pipeline.corpus.columns import labels_of, with_labels
-from avgaze.pipeline.quality.drift import measure_drift
-from avgaze.pipeline.quality.drift_gate import objections
-from avgaze.pipeline.relabel.settings import GateSettings
+from avgaze.pipeline.quality.drift import measure_drift, objections
+from avgaze.pipeline.settings import GateSettings
 from tests.made_corpora import commit_version, video_rows
 
 CHUNKS = 60

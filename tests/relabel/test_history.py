@@ -3,7 +3,7 @@ import pytest
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.relabel.history import prunable, prune_versions, use_version
-from avgaze.pipeline.repair.recovery import open_writer_despite_damage
+from avgaze.pipeline.repair.run import open_writer_despite_damage
 from tests.corpora import build, rows
 from tests.relabel.stand_ins import errors, flip_gaze, killed_at_each_step, manifest
 

@@ -15,10 +15,9 @@ from upath import UPath
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.files import sha256_of
-from avgaze.pipeline.corpus.publish import publish
+from avgaze.pipeline.corpus.publish import Store, publish
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.snapshot import open_corpus, without_secrets
-from avgaze.pipeline.corpus.stores import Store
 from avgaze.pipeline.corpus.writer import open_writer
 from tests.made_corpora import commit_version, commit_without, three_splits, video_rows
 

@@ -15,8 +15,7 @@ from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.corpus.writer import open_writer
 from avgaze.pipeline.quality.verification import verify_corpus
 from avgaze.pipeline.relabel.history import prune_versions, use_version
-from avgaze.pipeline.repair.recovery import open_writer_despite_damage
-from avgaze.pipeline.repair.run import repair_corpus
+from avgaze.pipeline.repair.run import open_writer_despite_damage, repair_corpus
 from avgaze.pipeline.stages import commit
 from tests import corpora
 from tests.corpora import avgaze, outcomes, rows

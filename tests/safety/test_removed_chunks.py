@@ -9,7 +9,7 @@ from avgaze.pipeline.corpus.manifest import manifest_path
 from avgaze.pipeline.corpus.reader import refreshed
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.repair.plan import plan_repair
-from avgaze.pipeline.repair.recovery import recover
+from avgaze.pipeline.repair.run import recover
 from avgaze.pipeline.takedown.erase import forget_videos
 from tests.corpora import rows
 from tests.relabel.stand_ins import errors, manifest

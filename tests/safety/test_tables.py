@@ -13,7 +13,7 @@ from avgaze.pipeline.corpus.splits import split_of
 from avgaze.pipeline.relabel.run import relabel_corpus
 from avgaze.pipeline.repair.run import repair_corpus
 from avgaze.pipeline.sources.digests import hash_file
-from avgaze.pipeline.stages.splitting import SplitChooser
+from avgaze.pipeline.stages.select import SplitChooser
 from tests.corpora import ffmpeg, outcomes, rows
 from tests.relabel.stand_ins import errors, forget, manifest
 

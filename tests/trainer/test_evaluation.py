@@ -13,7 +13,7 @@ from avgaze.trainer.checkpoint import load_checkpoint
 from avgaze.trainer.evaluation.agreement import measure_agreement
 from avgaze.trainer.evaluation.controls import gaze_controls, head_controls
 from avgaze.trainer.evaluation.figures import derangement, estimate, figure, verdict
-from avgaze.trainer.evaluation.probes import fit_linear, fit_neighbours
+from avgaze.trainer.evaluation.protocols import fit_linear, fit_neighbours
 from tests.trainer.corpora import rendered, small_corpus, write_corpus
 from tests.trainer.layouts import make_gaze360
 

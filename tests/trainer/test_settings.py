@@ -9,8 +9,7 @@ import torch
 from avgaze.flows.settings import load_settings
 from avgaze.labelers.errors import UserError
 from avgaze.trainer.settings import TrainSettings
-from avgaze.trainer.training.devices import pick_devices, pick_precision
-from avgaze.trainer.training.fitting import train
+from avgaze.trainer.training.fitting import pick_devices, pick_precision, train
 from avgaze.trainer.training.run import read_metrics
 from tests.trainer.corpora import BY_EAR, changed
 

@@ -9,7 +9,7 @@ import numpy as np
 from avgaze.labelers.faces import Floats
 from avgaze.pipeline.corpus.ledger import SPLIT_CONFLICT, ClipRecord
 from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, Manifest
-from avgaze.pipeline.corpus.recordings import recording_of
+from avgaze.pipeline.corpus.splits import recording_of
 from avgaze.pipeline.settings import DEFAULT_CHUNKS_PER_LISTED_VIDEO
 
 

@@ -24,13 +24,12 @@ from avgaze.pipeline.corpus.reports import report_output, reports_folder, save_r
 from avgaze.pipeline.corpus.snapshot import Snapshot, without_secrets
 from avgaze.pipeline.quality.report import charts
 from avgaze.pipeline.quality.report.funnel import clip_stages, window_stages
-from avgaze.pipeline.quality.report.gallery import galleries, video_media
+from avgaze.pipeline.quality.report.gallery import TILE_PX, galleries, read_stills, video_media
 from avgaze.pipeline.quality.report.limits import try_limits
-from avgaze.pipeline.quality.report.media import TILE_PX, read_stills
 from avgaze.pipeline.quality.report.search_index import chunk_index, lost_clips
 from avgaze.pipeline.quality.report.stats import TURNED_YAW_DEG, CorpusStats, corpus_stats
 from avgaze.pipeline.quality.report.warnings import quality_warnings
-from avgaze.pipeline.relabel.settings import GateSettings
+from avgaze.pipeline.settings import GateSettings
 from avgaze.pipeline.takedown.names import Names
 
 _MOST_PAIRS = 9

@@ -11,7 +11,7 @@ from avgaze.flows.cli.options import takes_settings
 from avgaze.flows.cli.status import Corpus
 from avgaze.flows.settings import Settings
 from avgaze.labelers.errors import UserError
-from avgaze.pipeline.corpus.manifest import Manifest
+from avgaze.pipeline.corpus.manifest import Manifest, version_named
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.settings import GateSettings
 
@@ -26,7 +26,6 @@ def diff(
 ) -> None:
     """Compare the labels of two versions, and draw the chunks that moved most."""
     snapshot = open_corpus(corpus)
-    from avgaze.pipeline.corpus.publish import version_named
     from avgaze.pipeline.corpus.reports import diff_sheet_path, report_output
     from avgaze.pipeline.quality.drift import measure_drift, objections, summarise, tables
     from avgaze.pipeline.quality.drift_sheet import write_drift_sheet

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel
 
 from avgaze.labelers.choice import Fingerprint, LabelerChoice
+from avgaze.labelers.errors import UserError
 
 if TYPE_CHECKING:
     from avgaze.pipeline.chunk import ChunkShape
@@ -182,3 +183,10 @@ class Manifest(BaseModel):
 def manifest_path(number: int) -> str:
     """Return the path, from the corpus's root, of the manifest with this number."""
     return f"manifests/{number:06d}.json"
+
+
+def version_named(manifest: Manifest, name: str | None) -> Version:
+    """Return the version with this name, or the current one for None. Raises UserError if there is none."""
+    if name is not None and name not in manifest.versions:
+        raise UserError(f"There is no version {name}. The corpus has: {', '.join(manifest.versions)}.")
+    return manifest.versions[name or manifest.current]

@@ -20,9 +20,14 @@ class Places(BaseModel):
     weights: dict[str, Path] = {}  # by version
 
 
+def places_file(root: Path) -> str:
+    """Name the file that counts: `places.json` or, if it is missing, its spare copy."""
+    return PLACES if (root / PLACES).exists() else SPARE_PLACES
+
+
 def read_places(root: Path) -> Places:
-    """Read `places.json` or, if it is missing, its spare copy."""
-    name = PLACES if (root / PLACES).exists() else SPARE_PLACES
+    """Read the folders that the corpus has used. Raises DamagedCorpus if their file is damaged."""
+    name = places_file(root)
     try:
         return Places.model_validate_json((root / name).read_bytes())
     except FileNotFoundError:

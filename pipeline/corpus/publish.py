@@ -1,7 +1,7 @@
 """Copying versions of a corpus to a folder, an object store or the Hugging Face Hub, where they read as a corpus."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,8 +11,8 @@ from upath import UPath
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.card import CARD_NAME, HUB_CARD_MARK, ROOT_CARD_NAME, dataset_card, hub_card, root_card
 from avgaze.pipeline.corpus.layout import COPY_MARKER, commit_number, is_local
-from avgaze.pipeline.corpus.manifest import Manifest, Shard, Version, manifest_path
-from avgaze.pipeline.corpus.reading import read_columns
+from avgaze.pipeline.corpus.manifest import Manifest, Shard, Version, manifest_path, version_named
+from avgaze.pipeline.corpus.reading import chunk_ids, read_ids
 from avgaze.pipeline.corpus.snapshot import (
     Damage,
     DamagedCorpus,
@@ -173,13 +173,6 @@ def publish(
         raise UserError(without_secrets(message, url)) from None
 
 
-def version_named(manifest: Manifest, name: str | None) -> Version:
-    """Return the version with this name, or the current one for None. Raises UserError if there is none."""
-    if name is not None and name not in manifest.versions:
-        raise UserError(f"There is no version {name}. The corpus has: {', '.join(manifest.versions)}.")
-    return manifest.versions[name or manifest.current]
-
-
 def _publish(
     corpus: Snapshot, store: Store, chosen: Version, progress: Callable[[int, int], None], drop_lost: bool
 ) -> Published:
@@ -277,13 +270,7 @@ def _is_fit(copy: Snapshot, version: Version, there: dict[str, int], forgotten: 
     """Whether the copy has all of the version's shards, and none holds a forgotten video or chunk."""
     if any(there.get(shard.path) != shard.size_bytes for shard in version.shards):
         return False
-    return not forgotten or all(forgotten.isdisjoint(ids) for ids in _ids_in(copy, version.shards))
-
-
-def _ids_in(copy: Snapshot, shards: list[Shard]) -> Iterator[tuple[str, str]]:
-    """Each row's chunk ID and video ID."""
-    rows = read_columns(copy, shards, ["chunk_id", "video_id"])
-    return zip(rows["chunk_id"].to_pylist(), rows["video_id"].to_pylist(), strict=True)
+    return not forgotten or all(forgotten.isdisjoint(ids) for ids in read_ids(copy, version.shards))
 
 
 def _refuse_to_lose_chunks(corpus: Snapshot, copy: Snapshot, planned: Manifest, there: dict[str, int]) -> None:
@@ -295,10 +282,10 @@ def _refuse_to_lose_chunks(corpus: Snapshot, copy: Snapshot, planned: Manifest, 
             one for one in shards if (one.path, one.sha256) not in staying and there.get(one.path) == one.size_bytes
         ]
         if going:
-            held = set(read_columns(corpus, corpus.manifest.shards, ["chunk_id"])[0].to_pylist())
+            held = chunk_ids(corpus, corpus.manifest.shards)
             forgotten = set(planned.forgotten)
             for shard in going:
-                if count := sum(ids[0] not in held and forgotten.isdisjoint(ids) for ids in _ids_in(copy, [shard])):
+                if count := sum(ids[0] not in held and forgotten.isdisjoint(ids) for ids in read_ids(copy, [shard])):
                     lost[shard.path] = count
     if lost:
         raise UserError(

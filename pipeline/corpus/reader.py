@@ -54,7 +54,7 @@ class Corpus:
     @property
     def location(self) -> str:
         """The corpus's folder, or its URL without any password."""
-        return without_secrets(str(self.snapshot.root), str(self.snapshot.root))
+        return self.snapshot.location
 
     @property
     def version(self) -> str:

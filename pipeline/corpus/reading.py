@@ -89,3 +89,13 @@ def read_video(corpus: Snapshot, shards: Iterable[Shard], video_id: str, columns
 def chunk_ids(corpus: Snapshot, shards: Iterable[Shard]) -> set[str]:
     """Read the IDs of the chunks in these shards."""
     return set(read_columns(corpus, shards, ["chunk_id"])["chunk_id"].to_pylist())
+
+
+def row_ids(rows: pa.Table) -> Iterator[tuple[str, str]]:
+    """Yield each row's chunk ID and video ID."""
+    return zip(rows["chunk_id"].to_pylist(), rows["video_id"].to_pylist(), strict=True)
+
+
+def read_ids(corpus: Snapshot, shards: Iterable[Shard]) -> Iterator[tuple[str, str]]:
+    """Read the chunk ID and the video ID of each row in these shards."""
+    return row_ids(read_columns(corpus, shards, ["chunk_id", "video_id"]))

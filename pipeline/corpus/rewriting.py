@@ -11,7 +11,7 @@ from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.columns import schema_for, with_groups
 from avgaze.pipeline.corpus.files import finish, is_disk_full, unfinished
 from avgaze.pipeline.corpus.manifest import SPLITS, Manifest, Shard, Split
-from avgaze.pipeline.corpus.reading import read_columns, row_groups
+from avgaze.pipeline.corpus.reading import read_ids, row_groups, row_ids
 from avgaze.pipeline.corpus.shards import ROW_GROUP_CHUNKS, open_stage, parquet_writer, shard_name
 from avgaze.pipeline.corpus.snapshot import Snapshot, require_intact
 from avgaze.pipeline.corpus.writer import CorpusWriter
@@ -23,7 +23,7 @@ def count_rows_of(corpus: Snapshot, ids: Collection[str]) -> dict[str, int]:
     """Count the rows of these videos and chunks in each shard, by path. Shards that hold none are left out."""
     counts = {}
     for shard in corpus.manifest.shards:
-        rows = _ids_of(read_columns(corpus, [shard], ["chunk_id", "video_id"]))
+        rows = read_ids(corpus, [shard])
         if count := sum(chunk_id in ids or video_id in ids for chunk_id, video_id in rows):
             counts[shard.path] = count
     return counts
@@ -73,14 +73,10 @@ def rewrite_shards(
         version.shards = [shard for shard in version.shards if shard.path not in paths] + new[name]
 
 
-def _ids_of(rows: pa.Table) -> Iterator[tuple[str, str]]:
-    return zip(rows["chunk_id"].to_pylist(), rows["video_id"].to_pylist(), strict=True)
-
-
 def _moved_rows(corpus: Snapshot, shard: Shard, moves: Moves) -> Iterator[tuple[pa.Table, Split]]:
     require_intact(corpus, shard)
     for rows in row_groups(corpus, shard):
-        targets = [moves.get(chunk_id, moves.get(video_id, shard.split)) for chunk_id, video_id in _ids_of(rows)]
+        targets = [moves.get(chunk_id, moves.get(video_id, shard.split)) for chunk_id, video_id in row_ids(rows)]
         yield from ((rows.filter([one == split for one in targets]), split) for split in SPLITS if split in targets)
 
 

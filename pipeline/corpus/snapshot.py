@@ -35,6 +35,11 @@ class Snapshot:
     root: UPath
     manifest: Manifest
 
+    @property
+    def location(self) -> str:
+        """The corpus's folder, or its URL without any secret."""
+        return without_secrets(str(self.root), str(self.root))
+
 
 def holds_corpus(folder: Path) -> bool:
     """Tell whether anything was ever committed in this folder, even if it has been lost since."""

@@ -105,9 +105,15 @@ def journal_terms(version: Version, *others: object) -> str:
 
 
 def write_entry(path: Path, note: Note, rows: pa.Table | None = None) -> None:
-    """Store a job's result durably."""
+    """Store a job's result atomically, as an Arrow file followed by its checksum."""
     rows = schema_for(PAPER_SHAPE.frames).empty_table() if rows is None else rows
-    write_work_file(path, rows.replace_schema_metadata({_NOTE: note.model_dump_json()}))
+    table = rows.replace_schema_metadata({_NOTE: note.model_dump_json()})
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, table.schema) as out:
+        out.write_table(table)
+    with atomic_file(path) as file:
+        file.write(data := sink.getvalue())
+        file.write(_checksum(data))
 
 
 def read_note(path: Path) -> Note:
@@ -118,16 +124,6 @@ def read_note(path: Path) -> Note:
 def read_rows(path: Path) -> pa.Table:
     """Map an entry's rows into memory."""
     return read_work_file(path).replace_schema_metadata()
-
-
-def write_work_file(path: Path, table: pa.Table) -> None:
-    """Write the table atomically as an Arrow file, followed by its checksum."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, table.schema) as out:
-        out.write_table(table)
-    with atomic_file(path) as file:
-        file.write(data := sink.getvalue())
-        file.write(_checksum(data))
 
 
 def read_work_file(path: Path) -> pa.Table:

@@ -14,6 +14,9 @@ T = TypeVar("T")
 class Cancelled(UserError):
     """The run was cancelled, and has kept its finished work."""
 
+    def __init__(self, message: str = "The run was cancelled. Finished work is kept: run it again to go on.") -> None:
+        super().__init__(message)
+
 
 class TaskRunner(Protocol):
     """Runs one named unit of work, such as `download ID`, and passes on its result or its exception."""

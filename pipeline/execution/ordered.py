@@ -63,7 +63,7 @@ class InOrder(Generic[Item, Result]):
                 return item, future.result()
             if self._needs_more:
                 self._go_past_slow_item()
-        raise Cancelled("The run was cancelled. Finished work is kept: run it again to go on.")
+        raise Cancelled
 
     def finished_ahead(self) -> Iterator[tuple[Item, Result]]:
         """Yield the results that are ready and have not been taken."""

@@ -11,7 +11,7 @@ from avgaze.pipeline.copies.reuploads import find_reuploads
 from avgaze.pipeline.corpus.layout import CURRENT, is_local
 from avgaze.pipeline.corpus.ledger import RECOVERED, ClipRecord, read_ledger, tally
 from avgaze.pipeline.corpus.manifest import Funnel, Shard, Version
-from avgaze.pipeline.corpus.places import PLACES, SPARE_PLACES, read_places
+from avgaze.pipeline.corpus.places import places_file, read_places
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.snapshot import Damage, DamagedCorpus, Snapshot, damaged_files, damaged_history, stray_files
 from avgaze.pipeline.corpus.splits import find_leaks
@@ -80,7 +80,7 @@ def _local_errors(root: Path) -> Iterator[str]:
     try:
         read_places(root)
     except DamagedCorpus:
-        yield f"{PLACES if (root / PLACES).exists() else SPARE_PLACES}: damaged"
+        yield f"{places_file(root)}: damaged"
 
 
 def _corpus_errors(corpus: Snapshot, records: list[ClipRecord]) -> Iterator[str]:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.files import is_disk_full
 from avgaze.pipeline.corpus.layout import numbered_files
-from avgaze.pipeline.corpus.manifest import Manifest
-from avgaze.pipeline.corpus.publish import version_named
+from avgaze.pipeline.corpus.manifest import Manifest, version_named
 from avgaze.pipeline.corpus.reading import chunk_ids
 from avgaze.pipeline.corpus.reports import REPORTS
 from avgaze.pipeline.corpus.snapshot import Snapshot, damaged_files, require_intact

@@ -20,7 +20,7 @@ from avgaze.pipeline.corpus.ledger import (
     tally,
 )
 from avgaze.pipeline.corpus.manifest import SET_ASIDE, SPLITS, Funnel, Manifest, Shard, manifest_path
-from avgaze.pipeline.corpus.places import PLACES, SPARE_PLACES, read_places
+from avgaze.pipeline.corpus.places import places_file, read_places
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.snapshot import (
     MISSING,
@@ -112,7 +112,7 @@ def plan_repair(root: Path) -> RepairPlan:
     try:
         read_places(root)
     except DamagedCorpus:
-        name = PLACES if (root / PLACES).exists() else SPARE_PLACES
+        name = places_file(root)
         plan.put_aside(name, "damaged; its copy, or the next build's --weights and --keep-downloads, will stand in")
     plan.damaged_work = list(filter(is_damaged, work_files(root)))
     plan.steps += [f"Delete {path.relative_to(root)}: damaged; its work is done again." for path in plan.damaged_work]

@@ -175,4 +175,4 @@ class Spool:
 
     def _stop_if_cancelled(self) -> None:
         if self._monitor.cancelled.is_set():
-            raise Cancelled("The run was cancelled. Finished work is kept: run it again to go on.")
+            raise Cancelled

@@ -26,7 +26,7 @@ from avgaze.pipeline.sources.files import (
 )
 from avgaze.pipeline.sources.remote import Remote, locate
 from avgaze.pipeline.sources.table import Table, hint_at_table, names_speakers_or_splits, read_table, report_bad_rows
-from avgaze.pipeline.sources.table_rows import speaker_node
+from avgaze.pipeline.sources.table_rows import TableRow, speaker_node
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +48,17 @@ class Input:
         return isinstance(self.content, ClipList)
 
 
+def tied_by_rows(rows: Iterable[tuple[TableRow, Path | Remote]]) -> "scipy.cluster.hierarchy.DisjointSet":
+    """Sort the rows' recordings and speakers into sets, in which each row joins its speaker to its recording."""
+    ties = scipy.cluster.hierarchy.DisjointSet()
+    for row, where in rows:
+        ties.add(recording := recording_key(where))
+        if row.speaker:
+            ties.add(speaker := speaker_node(row.speaker))
+            ties.merge(recording, speaker)
+    return ties
+
+
 class HeldBack:
     """The files of a build's bad rows, and all that is tied to a split which one of those rows may state.
 
@@ -57,14 +68,9 @@ class HeldBack:
     def __init__(self, tables: Sequence[Table]) -> None:
         doubts = [doubt for table in tables for doubt in table.doubts]
         self._files = {place_of(where): doubt.row for doubt in doubts for where in doubt.files}
-        self._ties = ties = scipy.cluster.hierarchy.DisjointSet()  # of speakers and recordings
         doubts = [doubt for doubt in doubts if doubt.may_state_split]
         rows = [row for table in tables for row in table.rows] if doubts else []
-        for row, where in rows:
-            ties.add(recording := recording_key(where))
-            if row.speaker:
-                ties.add(speaker := speaker_node(row.speaker))
-                ties.merge(recording, speaker)
+        self._ties = ties = tied_by_rows(rows)
         stated = defaultdict(set)
         for row, where in (pair for pair in rows if pair[0].split):
             stated[ties[recording_key(where)]].add(row.split)

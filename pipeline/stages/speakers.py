@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import scipy  # loads `cluster` on first use, which is slow
-
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.ledger import ClipRecord, read_ledger, replace_ledger
 from avgaze.pipeline.corpus.manifest import Split
@@ -20,7 +18,7 @@ from avgaze.pipeline.sources.digests import hash_file, quick_digest, size_in_sta
 from avgaze.pipeline.sources.files import InputFile, place_of, recording_key
 from avgaze.pipeline.sources.remote import Remote, RemoteError
 from avgaze.pipeline.sources.table_rows import TableRow, speaker_key, speaker_node
-from avgaze.pipeline.stages.inputs import Input
+from avgaze.pipeline.stages.inputs import Input, tied_by_rows
 from avgaze.pipeline.stages.tasks import Claim
 
 logger = logging.getLogger(__name__)
@@ -167,13 +165,10 @@ class Speakers:
 
     def _claims(self, files: list[InputFile]) -> dict[str, Claim]:
         """Speakers who share a recording must share a split, and so must all that is theirs."""
-        ties, speakers = scipy.cluster.hierarchy.DisjointSet(), defaultdict(set)  # the latter by recording
+        ties, speakers = tied_by_rows(self._rows), defaultdict(set)  # the latter by recording
         for row, where in self._rows:
-            ties.add(recording := recording_key(where))
             if row.speaker:
-                ties.add(speaker := speaker_node(row.speaker))
-                ties.merge(recording, speaker)
-                speakers[recording].add(speaker)
+                speakers[recording_key(where)].add(speaker_node(row.speaker))
         for one, other in _twins(files):
             ties.merge(one.recording, other.recording)
         stated = [(node, row.split, str(row)) for node, row in self._stated.items()]

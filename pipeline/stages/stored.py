@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from avgaze.pipeline.corpus.columns import to_numpy
 from avgaze.pipeline.corpus.ledger import RECOVERED, ClipRecord
-from avgaze.pipeline.corpus.reading import read_columns, read_video
+from avgaze.pipeline.corpus.reading import chunk_ids, read_columns, read_video
 from avgaze.pipeline.corpus.snapshot import Snapshot
 from avgaze.pipeline.corpus.splits import recording_of
 from avgaze.pipeline.sources.local import parse_cut_name
@@ -117,8 +117,7 @@ class StoredChunks:
 
     @cached_property
     def _not_current(self) -> set[str]:
-        current = read_columns(self._corpus, self._corpus.manifest.version.shards, ["chunk_id"])
-        return set(self._table["chunk_id"].to_pylist()) - set(current["chunk_id"].to_pylist())
+        return set(self._table["chunk_id"].to_pylist()) - chunk_ids(self._corpus, self._corpus.manifest.version.shards)
 
     @cached_property
     def _pose_counts(self) -> dict[str, Counter[PoseBin]]:

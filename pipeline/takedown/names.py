@@ -16,9 +16,9 @@ from avgaze.pipeline.sources.local import ids_of_file
 from avgaze.pipeline.sources.recordings import YOUTUBE_ID, recording_in_path
 from avgaze.pipeline.sources.remote import Remote
 from avgaze.pipeline.sources.table import table_spelling
+from avgaze.pipeline.takedown.removed_chunks import parse_chunk_id
 
 _ID = re.compile(r"[A-Za-z0-9_-]+")
-_CHUNK_ID = re.compile(r"(.+)_\d{8,}_x\d\dy\d\d")
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|([\w-]+\.)*(youtube\.com|youtu\.be)/", re.IGNORECASE)
 
 
@@ -65,8 +65,8 @@ class Names:
         path = Path(video.strip()).expanduser() if video.strip().startswith("~/") else Path(video.strip())
         if os.path.isfile(path):  # noqa: PTH113 (pathlib's raises on a name that is too long)
             return self._meant_by_file(path, name)
-        if (chunk := _CHUNK_ID.fullmatch(name)) and name not in self._by_file_name:
-            return {chunk[1]}
+        if (chunk := parse_chunk_id(name)) and name not in self._by_file_name:
+            return {chunk.video_id}
         found = self._one_of(name, self._by_place, place_of(path)) or self._one_of(name, self._by_source)
         found = found or self._one_of(name, self._by_source, table_spelling(name)) or self._meant_by_file_name(name)
         if found or _ID.fullmatch(name):

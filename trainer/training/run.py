@@ -10,7 +10,7 @@ from upath import UPath
 
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.files import atomic_file, unfinished
-from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus, without_secrets
+from avgaze.pipeline.corpus.snapshot import Snapshot, open_corpus
 from avgaze.pipeline.outputs import require_folder
 from avgaze.trainer.checkpoint import Origin
 from avgaze.trainer.settings import TrainSettings
@@ -64,7 +64,7 @@ def at_version(corpus: Snapshot, name: str | None) -> Snapshot:
 def runs_folder(corpus: Snapshot) -> Path:
     """Return the default folder for runs: beside the corpus, or in the current folder for one at a URL."""
     parent = Path() if corpus.root.protocol else Path(corpus.root.parent.path)
-    return parent / f"{Path(_public_location(corpus)).name}-runs"
+    return parent / f"{Path(corpus.location).name}-runs"
 
 
 def run_name(corpus: Snapshot, settings: TrainSettings) -> str:
@@ -81,7 +81,7 @@ def open_run(folder: Path, corpus: Snapshot, settings: TrainSettings, lanes: int
         if folder.is_dir() and not all(map(_is_left_by_a_start, folder.iterdir())):
             raise UserError(f"{folder} holds files and is not a training run. Give --out a new or empty folder.")
         record = Record(
-            corpus=_public_location(corpus),
+            corpus=corpus.location,
             version=corpus.manifest.current,
             manifest=corpus.manifest.number,
             data_sha256=_data_sha256(corpus),
@@ -111,7 +111,7 @@ def open_run(folder: Path, corpus: Snapshot, settings: TrainSettings, lanes: int
         if not (first := first_snapshot(record, corpus.root)):
             raise other_data
         corpus = first
-    return Run(folder, corpus, record.model_copy(update={"settings": settings, "corpus": _public_location(corpus)}))
+    return Run(folder, corpus, record.model_copy(update={"settings": settings, "corpus": corpus.location}))
 
 
 def first_snapshot(origin: Origin, location: str | UPath) -> Snapshot | None:
@@ -145,7 +145,3 @@ def _data_sha256(corpus: Snapshot) -> str:
     version = corpus.manifest.version
     shards = version.shards_of("train") + version.shards_of("validation")
     return hashlib.sha256("".join(shard.split + shard.sha256 for shard in shards).encode()).hexdigest()
-
-
-def _public_location(corpus: Snapshot) -> str:
-    return without_secrets(str(corpus.root), str(corpus.root))

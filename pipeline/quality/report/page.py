@@ -17,8 +17,7 @@ from avgaze.pipeline.copies.reuploads import Reupload, find_reuploads
 from avgaze.pipeline.corpus.columns import to_numpy
 from avgaze.pipeline.corpus.files import short_digest
 from avgaze.pipeline.corpus.ledger import ClipRecord, read_ledger
-from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN, SPLITS, Version
-from avgaze.pipeline.corpus.publish import version_named
+from avgaze.pipeline.corpus.manifest import POSE_STD_BIN, POSE_STD_LAST_BIN, SPLITS, Version, version_named
 from avgaze.pipeline.corpus.reading import read_columns
 from avgaze.pipeline.corpus.reports import report_output, reports_folder, save_report
 from avgaze.pipeline.corpus.snapshot import Snapshot, without_secrets

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from avgaze.pipeline.copies import thumbnail_store
 from avgaze.pipeline.copies.search import MOST_MATCHES, REACH, TABLES, FrameSearch, Neighbours, keys_of
 from avgaze.pipeline.copies.signatures import Signatures
 

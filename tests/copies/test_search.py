@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from avgaze.pipeline.copies.search import MOST_MATCHES, REACH, TABLES, FrameSearch, Neighbours, keys_of
+from avgaze.pipeline.copies.search import MOST_MATCHES, REACH, TABLES, FrameSearch, Neighbours, ThumbnailStore, keys_of
 from avgaze.pipeline.copies.signatures import Signatures
 
 
@@ -50,7 +50,7 @@ def test_thousands_of_one_picture_give_a_short_answer_that_leaves_out_no_split()
 def test_thumbnails_come_back_from_memory_and_from_the_temporary_file(monkeypatch):
     monkeypatch.setattr("avgaze.pipeline.copies.search._MOST_BYTES_IN_MEMORY", 4000)
     thumbnails = np.random.default_rng(0).integers(256, size=(20, 24, 24), dtype=np.uint8)
-    store = thumbnail_store.ThumbnailStore()
+    store = ThumbnailStore()
     for end in range(5, 21, 5):
         store.append(thumbnails[end - 5 : end])
         assert np.array_equal(store.take([end - 1, 0, 2]), thumbnails[[end - 1, 0, 2]])

@@ -1,4 +1,4 @@
-"""CPU time of each step of labelling a chunk on the CPU, and of detection.
+"""CPU time of each step of labelling a motionless chunk on the CPU, and of detection.
 
 Usage: python benchmarks/embedded.py [--labelers accurate] [--weights DIR]
 """

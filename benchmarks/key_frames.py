@@ -6,7 +6,9 @@ Intel's for the eyes. Their steady offset within a chunk is taken out. Errors ar
 
 import argparse
 import copy
+import itertools
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,7 +25,7 @@ from avgaze.pipeline.execution.executor import Models, WorkerSetup
 from avgaze.pipeline.rendering import Pose, Scene, render_clip
 from avgaze.pipeline.sources.clips import Footage
 from avgaze.pipeline.stages.extract import ExtractTask, extract
-from avgaze.pipeline.stages.label import LABELLING_ROLES, label_again
+from avgaze.pipeline.stages.label import BATCH_CHUNKS, LABELLING_ROLES, label_again
 from avgaze.pipeline.video.container import probe
 
 LIMIT = 0.1
@@ -38,7 +40,9 @@ def chunks_of(path, models, speaker_check):
 
 
 def labels_by(labelers, chunks):
-    return [label_again(labelers, [one.jpegs], [one.crop_box], [], LABELLING_ROLES)[0] for one in chunks]
+    batches = [chunks[at : at + BATCH_CHUNKS] for at in range(0, len(chunks), BATCH_CHUNKS)]
+    jobs = [([one.jpegs for one in batch], [one.crop_box for one in batch]) for batch in batches]
+    return [labels for job in jobs for labels in label_again(labelers, *job, [], LABELLING_ROLES)]
 
 
 def on_every_frame(labelers):
@@ -82,6 +86,11 @@ def real(models, methods, videos, weights):
     compare("real", labels, heads, gazes)
     for name, found in labels.items():
         print(f"  {name}: {np.mean(is_stable(found) == stable):.0%} are judged stable or not as opentrack judges them")
+    stored = list(itertools.compress(chunks, is_stable(labels["key frames"])))
+    for name, labelers in (methods | {"accurate": accurate}).items():
+        began = time.process_time()
+        labels_by(labelers, stored)
+        print(f"  {name}: {1000 * (time.process_time() - began) / len(stored):.0f} ms of CPU time a stable chunk")
 
 
 def is_stable(labels):

@@ -20,7 +20,9 @@ STAGES = {
     "cuts and motion": [("shots.py", "_last_cut"), ("shots.py", "_grey_crops"), ("motion.py", "measure_motion")],
     "crop and JPEG": [("shots.py", "_crop"), ("crops.py", "decode_jpeg")],
     "landmarks": [("labelling.py", "find_landmarks")],
-    "head pose and confidence": [("labelling.py", "find_head_pose"), ("labelling.py", "find_confidence")],
+    "head pose and confidence": [
+        ("labelling.py", name) for name in ("find_head_pose", "locate_in_mirror", "find_confidence")
+    ],
     "gaze": [("gaze.py", "find_gaze")],
 }
 

@@ -16,13 +16,13 @@ from avgaze.labelers.key_frames import Watched, key_frame_step, label_sparingly
 from avgaze.labelers.labelling import Clip, Mirror, confidence_of, flatten, locate_in_mirror, spans_of
 from avgaze.labelers.roles import GazeEstimator, Labelers
 
-GAZE_CONFIDENCE_REVISION = 1  # in the gaze labeler's fingerprint; raise it when `find_gaze` answers differently
+GAZE_CONFIDENCE_REVISION = 2  # in the gaze labeler's fingerprint; raise it when `find_gaze` answers differently
 MIN_GAZE_FACE_PX = 48  # from brow to chin; an eye is then 10 px wide, and one pixel is 17° of gaze
 
 # The degrees of error that each of `find_doubts` adds to what the labeler itself expects, and what is expected of a
 # labeler that does not say, from `landmark_flaws`. benchmarks/fit_gaze.py fits both.
-ERROR_BY_DOUBT_DEG = {"mirror_gap": 0.418, "face_lost": 1.355, "small": 0.378}
-ERROR_BY_LANDMARK_FLAW_DEG = {"one": 3.481, "narrow": 0.623}
+ERROR_BY_DOUBT_DEG = {"mirror_gap": 0.404, "face_lost": 1.338, "small": 0.386}
+ERROR_BY_LANDMARK_FLAW_DEG = {"one": 3.46, "narrow": 0.635}
 _EYES = Watched((8 / 32, 11 / 32, 24 / 32, 17 / 32), 0.4)
 # Eyes cannot jump away and back, or shut and open, between two key frames. So they have rested if those agree.
 _FIXATION_DEG = 4

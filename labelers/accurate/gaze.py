@@ -19,26 +19,26 @@ from avgaze.labelers.patches import cut_patch, patch_to_image
 # As in `iris_gaze`, with the network's answer as one more term. benchmarks/fit_gaze.py fits both.
 GAINS = (
     {
-        "one": 0.144,
-        "head": 0.57,
-        "bridge": 1.082,
-        "corners": 0.341,
-        "iris": 0.598,
-        "iris_by_head": 0.58,
-        "network": 0.64,
+        "one": 0.138,
+        "head": 0.611,
+        "bridge": 1.149,
+        "corners": 0.34,
+        "iris": 0.604,
+        "iris_by_head": 0.409,
+        "network": 0.641,
     },
     {
-        "one": 0.361,
-        "bridge": 0.538,
-        "iris": 1.473,
-        "upper_lid": 2.458,
-        "lower_lid": 1.532,
-        "dark": -1.815,
-        "light": -0.95,
-        "network": 0.545,
+        "one": 0.356,
+        "bridge": 0.531,
+        "iris": 1.48,
+        "upper_lid": 2.366,
+        "lower_lid": 1.456,
+        "dark": -1.732,
+        "light": -0.845,
+        "network": 0.551,
     },
 )
-ERROR_BY_FLAW_DEG = {"narrow": 0.874, "blur": 0.837, "iris_astray": 13.647, "corners_astray": 4.108}
+ERROR_BY_FLAW_DEG = {"narrow": 0.904, "blur": 0.791, "iris_astray": 13.325, "corners_astray": 5.294}
 
 _PATCH_PX = 60
 _PATCH_EYE_WIDTHS = 1.8

@@ -21,27 +21,27 @@ from avgaze.labelers.geometry import rotation_matrix, rotation_to_ray, turn_deg,
 # benchmarks/fit_gaze.py fits the weights.
 GAINS = (
     {
-        "one": 0.108,
-        "head": 0.289,
-        "bridge": 1.277,
-        "corners": 0.638,
-        "iris": 1.249,
-        "iris_by_head": 1.444,
-        "dark": 1.928,
+        "one": 0.098,
+        "head": 0.337,
+        "bridge": 1.363,
+        "corners": 0.624,
+        "iris": 1.258,
+        "iris_by_head": 1.136,
+        "dark": 1.939,
     },
     {
-        "one": 0.585,
-        "head": -0.082,
-        "bridge": 0.765,
-        "corners": 0.433,
-        "iris": 1.803,
-        "upper_lid": 3.277,
-        "lower_lid": 2.691,
-        "light": -1.831,
+        "one": 0.58,
+        "head": -0.089,
+        "bridge": 0.745,
+        "corners": 0.412,
+        "iris": 1.817,
+        "upper_lid": 3.263,
+        "lower_lid": 2.682,
+        "light": -1.823,
     },
 )
 # The degrees of error that each of `Sight.flaws` adds. The same script fits these.
-ERROR_BY_FLAW_DEG = {"narrow": 0.658, "blur": 0.904, "iris_astray": 17.887, "corners_astray": 13.869}
+ERROR_BY_FLAW_DEG = {"narrow": 0.68, "blur": 0.882, "iris_astray": 18.331, "corners_astray": 13.621}
 _MIN_FORWARD = 0.25  # a sphere's rim magnifies noise without bound
 _TOWARDS_NOSE = np.array([[1, 1], [-1, 1]])  # eye × axis: between the view's right and down, and each eye's own axes
 

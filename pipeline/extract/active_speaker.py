@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # which loads ndimage on first use, so that a driver never does
 from numpy.typing import NDArray
-from scipy.ndimage import binary_dilation, binary_opening, uniform_filter1d
 
 from avgaze.labelers.faces import Floats
 from avgaze.pipeline.chunk import FRAME_SAMPLES
@@ -112,15 +112,20 @@ def _still_windows(motions: list[Motion | None], sound: Sound) -> NDArray[np.boo
     rigid = np.array([bool(motion and motion.is_rigid) for motion in motions])
     # A live face can be motionless through a short pause, but not as it speaks.
     is_voiced = sound.loud_share > _VOICED_SHARE
-    mostly_repeats = uniform_filter1d((changes < _REPEAT_LEVELS).astype(float), _FROZEN_FRAMES + 1) > 0.7
-    frozen = binary_opening(
+    mostly_repeats = scipy.ndimage.uniform_filter1d((changes < _REPEAT_LEVELS).astype(float), _FROZEN_FRAMES + 1) > 0.7
+    frozen = scipy.ndimage.binary_opening(
         mostly_repeats & (changes < _REFRESH_LEVELS) | (changes < _REPEAT_LEVELS), np.ones(_FROZEN_FRAMES)
     )
 
     def lasting(flags: NDArray[np.bool_], least_frames: int) -> NDArray[np.bool_]:
-        return binary_opening(flags, np.ones(math.ceil(least_frames / frames)))
+        return scipy.ndimage.binary_opening(flags, np.ones(math.ceil(least_frames / frames)))
 
     voiced = lasting(rigid & is_voiced, _SYLLABLE_FRAMES)
     photo = lasting(voiced, 2 * _SYLLABLE_FRAMES)
     # The windows on each side hold the start of the freeze and the jump that ends it.
-    return (frozen.reshape(-1, frames).sum(1) > 1) | voiced | lasting(rigid, _PAUSE_FRAMES) | binary_dilation(photo)
+    return (
+        (frozen.reshape(-1, frames).sum(1) > 1)
+        | voiced
+        | lasting(rigid, _PAUSE_FRAMES)
+        | scipy.ndimage.binary_dilation(photo)
+    )

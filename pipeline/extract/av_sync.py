@@ -7,8 +7,8 @@ Their products are the evidence, which is summed over the whole shot at every of
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # which loads ndimage on first use, so that a driver never does
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
 from avgaze.labelers.faces import Floats
 from avgaze.pipeline.extract import av_sync_weights
@@ -85,7 +85,9 @@ def weigh_evidence(mouth_steps: Floats, sound: Sound, projection: Projection = F
     energy = (mouth_energy + voice_energy) / 2
     ratios = _SAMPLES_PER_FRAME * (products[..., None] * _STRENGTHS - energy[..., None] * _STRENGTHS**2 / 2)
 
-    lips = np.sqrt(by_window(uniform_filter1d(_syllables(mouth_steps[:, :1], True)[:, 0] ** 2, 5)).clip(0) / frames)
+    lips = np.sqrt(
+        by_window(scipy.ndimage.uniform_filter1d(_syllables(mouth_steps[:, :1], True)[:, 0] ** 2, 5)).clip(0) / frames
+    )
     stillness = np.interp(lips, [_STILL_LIPS, _TALKING_LIPS], [1, 0]) * seen[::frames]
     ratios += (_STILL_LIPS_EVIDENCE * stillness * sound.loud_share * frames)[:, None, None]
     strong = _STRONG_EVIDENCE * frames
@@ -93,11 +95,15 @@ def weigh_evidence(mouth_steps: Floats, sound: Sound, projection: Projection = F
     speaks = _posterior(ratios, _TURN_CHANCES * frames)
     likely = speaks.sum(0) / (speaks.sum() + 1e-300)  # the lags and strengths that hold if it ever speaks
     sigma = _LOCAL_FRAMES / frames
-    local = gaussian_filter1d((ratios * likely).sum((1, 2)), sigma, mode="constant") * sigma * np.sqrt(2 * np.pi)
+    local = (
+        scipy.ndimage.gaussian_filter1d((ratios * likely).sum((1, 2)), sigma, mode="constant")
+        * sigma
+        * np.sqrt(2 * np.pi)
+    )
     by_lag = speaks.sum(2)
 
     around = [
-        uniform_filter1d(x[:, IN_STEP], SCORE_FRAMES // frames | 1, 0, mode="constant")
+        scipy.ndimage.uniform_filter1d(x[:, IN_STEP], SCORE_FRAMES // frames | 1, 0, mode="constant")
         for x in (products, mouth_energy, voice_energy)
     ]
     scores = around[0] / (np.sqrt((around[1] * around[2]).clip(0)) * COMPONENT_SHARES.sum() + 1e-9)
@@ -128,7 +134,7 @@ def _syllables(signals: Floats, are_steps: bool = False) -> Floats:
     """What changes at 2 Hz and more, and 0 where nothing was seen. Smiles and pauses are slower."""
     seen = ~np.isnan(signals[:, :1])
     values = np.column_stack([np.nancumsum(signals, 0) if are_steps else signals, np.ones(len(signals))]) * seen
-    fine, coarse = (gaussian_filter1d(values, sigma, 0, mode="constant") for sigma in (0.4, 2.5))
+    fine, coarse = (scipy.ndimage.gaussian_filter1d(values, sigma, 0, mode="constant") for sigma in (0.4, 2.5))
     return (fine[:, :-1] / (fine[:, -1:] + 1e-12) - coarse[:, :-1] / (coarse[:, -1:] + 1e-12)) * seen
 
 
@@ -138,4 +144,4 @@ def _standardised(signals: Floats) -> Floats:
 
 def _evened(signals: Floats) -> Floats:
     """Turn down the moments in which everything moves, as when a hand passes."""
-    return signals / np.sqrt(0.5 + gaussian_filter1d((signals**2).mean(1), 4))[:, None]
+    return signals / np.sqrt(0.5 + scipy.ndimage.gaussian_filter1d((signals**2).mean(1), 4))[:, None]

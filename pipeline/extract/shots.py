@@ -22,7 +22,7 @@ POINT_SEARCH_SECONDS = 1.0
 
 _MOVING_LIPS = 0.002  # face heights a frame
 _RESTING = 0.15  # a listener who shifts less than this is not looked for in every window
-_SURELY_UNSTABLE = 1.25  # times the limit. On real footage, none that flow put over the limit itself was stable
+_SURELY_UNSTABLE = 1.25  # times the limit; a few windows that flow puts just over the limit are stable
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # which loads ndimage on first use, so that a driver never does
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy.ndimage import uniform_filter1d
 
 from avgaze.labelers.faces import Floats
 from avgaze.pipeline.chunk import FRAME_RATE_HZ, FRAME_SAMPLES, PAPER_SHAPE
@@ -78,7 +78,7 @@ def _is_tone(power: Floats, total: Floats) -> NDArray[np.bool_]:
 def _is_noise(power: Floats) -> NDArray[np.bool_]:
     """Whether each frame's spectrum has no harmonics: it is as flat about its own envelope as that of noise."""
     voice = power[:, 8:120] + 1e-6
-    relative = voice / uniform_filter1d(voice, 15, axis=1).clip(1e-6)
+    relative = voice / scipy.ndimage.uniform_filter1d(voice, 15, axis=1).clip(1e-6)
     return np.exp(np.log(relative).mean(1)) > _NOISE_FLATNESS
 
 

@@ -7,8 +7,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from avgaze.labelers.errors import UserError
 from avgaze.pipeline.corpus.layout import JOURNAL
 from avgaze.pipeline.corpus.ledger import ClipRecord, read_ledger
@@ -63,6 +61,8 @@ def build_corpus(
 
     What is finished is committed even if an error, a cancel or Ctrl-C ends the build early.
     """
+    from threadpoolctl import threadpool_limits  # here, since importing it sets an environment variable
+
     inputs, settings, monitor = read_inputs(paths), inherit_weights(out, settings), monitor or Monitor()
     with ExitStack() as stack:
         opened = _open_build(inputs, out, settings, monitor, open_executor)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from avgaze.labelers.blinks import in_blink
 from avgaze.labelers.faces import EYE_CORNERS, Box, Face, Floats, Image
 from avgaze.labelers.geometry import degrees_between, head_direction, mirror_gaze, mirror_pose
-from avgaze.labelers.key_frames import Watched, key_frame_step, label_sparingly
+from avgaze.labelers.key_frames import Between, Watched, key_frame_step, label_sparingly
 from avgaze.labelers.labelling import Clip, Mirror, confidence_of, flatten, locate_in_mirror, spans_of
 from avgaze.labelers.roles import GazeEstimator, Labelers
 
@@ -95,7 +95,11 @@ def find_gaze(
         batch = [crops[i] for i in at], [seen[i] for i in at], poses[at], face_px[at] >= MIN_GAZE_FACE_PX
         return map(_FrameGaze._make, zip(*_read(labelers.gaze, *batch), strict=True))
 
-    frames = label_sparingly(crops, spans, key_frame_step(labelers.gaze), _EYES, read, _gaze_between)
+    def interpolate(before: _FrameGaze, after: _FrameGaze, between: Between) -> _FrameGaze | None:
+        face = seen[between.frame]
+        return _gaze_between(before, after, between.share) if face.found and face.has_points else None
+
+    frames = label_sparingly(crops, spans, key_frame_step(labelers.gaze), _EYES, read, interpolate)
     gaze, measured, opening, error_deg = map(np.array, zip(*frames, strict=True))
     measured &= ~np.concatenate([in_blink(opening[span]) for span in spans])
 

@@ -53,20 +53,20 @@ def label_sparingly(
     step: int,
     watched: Watched,
     label: Callable[[list[int]], Iterable[T]],
-    interpolate: Callable[[T, T, float], T | None],
+    interpolate: Callable[[T, T, Between], T | None],
 ) -> list[T]:
     """Give an answer for each crop.
 
     Args:
         label: Runs the labeler on the crops with these indices.
-        interpolate: Gives the answer at a share of the way between two others, or None if they do not allow one.
+        interpolate: Gives a frame's answer from those of its key frames, or None if it must be labelled itself.
     """
     between = [one for clip in clips for one in frames_between(clip, step)]
     keys = sorted(set(range(len(crops))) - {one.frame for one in between})
     answers = dict(zip(keys, label(keys), strict=True))
     cells = functools.cache(lambda at: _cells(crops[at], watched.box))
     for one in between:
-        answer = interpolate(answers[one.before], answers[one.after], one.share)
+        answer = interpolate(answers[one.before], answers[one.after], one)
         if answer is not None and _departure(one, cells) <= watched.most_departure:
             answers[one.frame] = answer
     if rest := [one.frame for one in between if one.frame not in answers]:

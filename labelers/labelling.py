@@ -15,7 +15,7 @@ import numpy as np
 
 from avgaze.labelers.faces import Face, Floats, Image, Region
 from avgaze.labelers.geometry import degrees_between_poses, mirror_pose, turn_deg
-from avgaze.labelers.key_frames import Watched, key_frame_step, label_sparingly
+from avgaze.labelers.key_frames import Between, Watched, key_frame_step, label_sparingly
 from avgaze.labelers.roles import Labelers, Landmarker, SelfRatingHeadPoseEstimator
 
 Clip = Sequence[Image]
@@ -105,9 +105,9 @@ def find_landmarks(
     return [faces[span] for span in spans]
 
 
-def _face_between(before: Face, after: Face, share: float) -> Face | None:
+def _face_between(before: Face, after: Face, between: Between) -> Face | None:
     presence = min(before.presence, after.presence)
-    points_px = before.points_px + np.float32(share) * (after.points_px - before.points_px)
+    points_px = before.points_px + np.float32(between.share) * (after.points_px - before.points_px)
     return Face(points_px, presence) if presence >= _PLAINLY_THERE else None
 
 

@@ -10,6 +10,8 @@ import pytest
 
 from avgaze.labelers.checked import CHECKED
 from avgaze.labelers.embedded.network import Network
+from avgaze.labelers.faces import Face
+from avgaze.labelers.gaze import find_gaze
 from avgaze.labelers.geometry import degrees_between, degrees_between_poses
 from avgaze.labelers.key_frames import frames_between
 from avgaze.labelers.labelling import refine_landmarks
@@ -109,6 +111,13 @@ def test_a_face_that_is_hidden_in_one_frame_is_lost_there():
     crops = crops_of([STILL] * 7)
     crops[5][:] = crops[5].mean()
     assert [face.found for face in labelled(crops).faces] == [True] * 5 + [False, True]
+
+
+def test_a_frame_without_landmarks_gets_no_gaze_from_its_neighbours():
+    labels = labelled(crops := crops_of([STILL] * 7))
+    faces = [*labels.faces[:4], Face(labels.faces[4].points_px * np.nan, 0.1), *labels.faces[5:]]
+    [found] = find_gaze(embedded(), [crops], [faces], [labels.head_pose])
+    assert found.measured.tolist() == [True] * 4 + [False, True, True]
 
 
 def test_a_users_labeler_gets_every_frame(passes):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -47,6 +47,7 @@ class WindowFeatures:
     audio: Samples
     error: str | None = None  # why it can give no chunk
     preview: Image | None = None  # the whole frame, small, once for each error that leaves no crop to show
+    continued: Segment | None = None  # the listed segment, from when and where its face was last found
     # By track:
     face_sizes_px: dict[int, float] = field(default_factory=dict)  # 0 stands for a face that cannot be followed
     motions: dict[int, Motion] = field(default_factory=dict)
@@ -94,6 +95,9 @@ def track_shots(
         if frames and not features.face_crops and features.error not in previewed:
             previewed.add(features.error)
             features.preview = frames[len(frames) // 2].whole(SMALL_PX)[0]
+        if listed and tracker.locked:
+            seconds, point_xy = tracker.last_sighting()
+            features.continued = replace(listed, start_seconds=seconds, point_xy=point_xy)
         shot.append(features)
         if listed and not tracker.locked and window.start_seconds > listed.start_seconds + POINT_SEARCH_SECONDS:
             break

@@ -59,6 +59,7 @@ class FaceTracker:
         self._smallest_px = math.inf  # of all the faces followed so far
         self._searched_seconds = -math.inf
         self._only: Track | None = None
+        self._frame_size_px = (1.0, 1.0)  # where `_only` was chosen
         # Sizes of the faces that the last search saw and could not follow: in profile, covered or too many.
         self.unfollowed_px: list[float] = []
 
@@ -70,6 +71,7 @@ class FaceTracker:
     def lock_on(self, frame: Frame, point_xy: tuple[float, float]) -> None:
         """If there is a face at this point, follow only that one from now on."""
         self.search_afresh()
+        self._frame_size_px = frame.size_px
         point_px = [share * side for share, side in zip(point_xy, frame.size_px, strict=True)]
 
         def miss(track: Track) -> float:
@@ -82,6 +84,12 @@ class FaceTracker:
     def follow(self, frame: Frame) -> list[Track]:
         """Update the tracks with this frame, and return those seen in it. Frames must come in order."""
         return [track for track in self._update(frame) if self._only in (None, track)]
+
+    def last_sighting(self) -> tuple[float, tuple[float, float]]:
+        """Return when the face that `lock_on` chose was last found, and its point in shares of the frame."""
+        assert self._only
+        (x, y), (width, height) = self._only.place.centre_px, self._frame_size_px
+        return self._only.looked_seconds, (x / width, y / height)
 
     @property
     def has_lost_its_face(self) -> bool:

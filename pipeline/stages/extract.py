@@ -1,11 +1,12 @@
 """The extract stage, which cuts unlabelled chunks from a stretch of one file. It runs in the CPU workers."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from avgaze.pipeline.chunk import FRAME_RATE_HZ, PAPER_SHAPE, Chunk, ChunkShape
+from avgaze.pipeline.chunk import PAPER_SHAPE, Chunk, ChunkShape
 from avgaze.pipeline.crops import middle_picture, small_jpeg
 from avgaze.pipeline.execution.executor import Heartbeat, Models
 from avgaze.pipeline.extract.active_speaker import Choice, speakers
@@ -46,9 +47,9 @@ def probe_job(path: Path, _: Models, heartbeat: Heartbeat) -> VideoInfo:
 def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extracted:
     """Cut a chunk from each window of the piece in which one face clearly speaks, and count the others by reason."""
     chunks, dropped, continued = [], DroppedWindows(), None
-    # A listed point holds for the segment's first frame, which mostly lies in the window before the first whole one.
-    starts_early = piece.listed and piece.listed.start_seconds < piece.shape.start_seconds(piece.windows.start) - 0.02
-    tracked, unseen = range(piece.windows.start - bool(starts_early), piece.windows.stop), len(piece.windows)
+    # A listed point holds for the segment's first frame, which mostly lies before the first whole window.
+    first = math.floor((piece.listed.start_seconds + 0.02) / piece.shape.seconds) if piece.listed else math.inf
+    tracked, unseen = range(int(min(first, piece.windows.start)), piece.windows.stop), len(piece.windows)
     windows = read_windows(piece.footage, piece.info, tracked, heartbeat, not piece.listed, piece.shape)
     for shot in track_shots(windows, models.tracking, piece.listed, piece.max_pose_std, piece.shape):
         for choice in speakers(shot, piece.speaker_check):
@@ -56,8 +57,8 @@ def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extract
             if features.index not in piece.windows:
                 continue
             unseen -= 1
-            if piece.listed and features.index == piece.windows[-1]:
-                continued = _continued(piece.listed, features, piece.shape)
+            if features.index == piece.windows[-1]:
+                continued = features.continued  # it starts within this piece, so that a cut between the two is seen
             dropped.voices.own += not choice.reason
             dropped.voices.foreign += choice.reason in FOREIGN_REASONS
             if choice.reason or not face_crop:
@@ -77,15 +78,6 @@ def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extract
 def extract_and_label(piece: ExtractTask, models: Models, heartbeat: Heartbeat = lambda: None) -> Labelled:
     """Run both stages in one worker, for labelers that need no GPU."""
     return label([extract(piece, models, heartbeat)], models, heartbeat)[0]
-
-
-def _continued(listed: Segment, last: WindowFeatures, shape: ChunkShape) -> Segment | None:
-    """The rest of a listed segment. It starts within this piece, so that a cut between the two is seen."""
-    for crop in last.face_crops.values():
-        (x0, y0, x1, y1), (width, height) = crop.crop_box, crop.frame_size_px
-        seconds = shape.start_seconds(last.index) + shape.middle_frame / FRAME_RATE_HZ
-        return replace(listed, start_seconds=seconds, point_xy=((x0 + x1) / 2 / width, (y0 + y1) / 2 / height))
-    return None
 
 
 def _example(choice: Choice) -> bytes | None:

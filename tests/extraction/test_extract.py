@@ -282,6 +282,25 @@ def test_a_listed_face_is_handed_from_piece_to_piece_but_not_across_a_cut(models
     assert len(rest or []) == chunks
 
 
+@pytest.mark.parametrize("flaw", ["silent", "hidden"])
+def test_a_flaw_at_the_end_of_a_piece_does_not_lose_the_listed_face(models, tmp_path, flaw):
+    def frame_at(scene, t):
+        frame = render_frame(scene, t)
+        covered_px = round(170 * np.clip(min(t - 0.7, 1.8 - t) / 0.4, 0, 1)) if flaw == "hidden" else 0
+        frame[260 - covered_px : 260, 100:220] = 90
+        return frame
+
+    audio = render_audio(LEFT).copy()
+    audio[17_000:23_000] *= flaw != "silent"
+    path = render_clip(LEFT, tmp_path / "clip.mp4", frame_at=frame_at, audio=audio)
+    listed = Segment("video", 0, 3, LEFT.face_at, 1)
+    piece = ExtractTask(Footage(path, ""), probe(path), "video", range(5), 0.1, listed, speaker_check=False)
+    first = extract_and_label(piece, models)
+    assert max(first.rows["start_seconds"].to_pylist()) < 1
+    rest = extract_and_label(replace(piece, windows=range(5, 10), listed=first.continued), models).rows
+    assert first.continued and rest["start_seconds"].to_pylist()[-3:] == [1.96, 2.24, 2.52]
+
+
 def test_only_the_wanted_chunks_are_labelled_and_an_unstable_one_is_replaced(models, tmp_path):
     path = render_clip(replace(RIGHT, poses=(Pose(1.4), Pose(1.68, 0, 22))), tmp_path / "clip.mp4")
     got = extract_and_label(ExtractTask(Footage(path, ""), probe(path), "video", range(10), 0.1, wanted=3), models)

@@ -163,7 +163,10 @@ def packets_from(container: InputContainer, stream: Stream, stamp_seconds: float
         return container.demux(stream)
     # Containers without an index land late or between keyframes, so check, and step further back.
     for margin in _SEEK_MARGINS_SECONDS:
-        container.seek(round(max(stamp_seconds - margin, start_seconds - 1) * av.time_base))
+        try:
+            container.seek(round(max(stamp_seconds - margin, start_seconds - 1) * av.time_base))
+        except av.FFmpegError:  # FLV refuses a time before its first keyframe, which MPEG-TS needs
+            container.seek(round(start_seconds * av.time_base))
         packets = container.demux(stream)
         key = next((packet for packet in packets if packet.is_keyframe), None)
         if key and key.pts is not None and key.time_base and key.pts * key.time_base <= stamp_seconds:

@@ -116,6 +116,13 @@ def test_a_late_start_or_a_gap_costs_its_own_windows_and_shifts_nothing(clock, t
     assert_on_time(windows)
 
 
+def test_an_flv_whose_sound_starts_late_can_be_read_from_before_that(clock, tmp_path):
+    ffmpeg("-i", clock, *H264, "-af", "atrim=start=4.4", "-c:a", "aac", tmp_path / "clip.flv")
+    windows = whole_windows(tmp_path / "clip.flv", range(12, 22))
+    assert {window.index for window in windows} >= set(range(17, 22))
+    assert [w.index for w in windows] == [w.index for w in whole_windows(tmp_path / "clip.flv") if w.index < 22]
+
+
 def test_sound_whose_timestamps_wander_and_come_back_has_no_gap(clock, tmp_path):
     wander = "asetnsamples=4800,asetpts='PTS+if(eq(mod(N/4800,3),1),0.04,0)/TB'"
     ffmpeg("-i", clock, *H264, "-af", wander, "-c:a", "pcm_s16le", tmp_path / "clip.mkv")

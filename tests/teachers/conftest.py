@@ -1,7 +1,16 @@
+import os
+
 import pytest
 from huggingface_hub import constants
 
+from avgaze.labelers.devices import devices
 from avgaze.labelers.embedded.weights import EMBEDDED
+
+
+@pytest.fixture(scope="module", params=sorted({"cpu", devices(os.environ.get("AVGAZE_TEST_DEVICE", "auto"))[0]}))
+def device(request):
+    """The CPU, and then the first GPU or the one that AVGAZE_TEST_DEVICE names."""
+    return request.param
 
 
 @pytest.fixture(autouse=True)

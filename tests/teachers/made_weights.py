@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import save_file
 
 from avgaze.labelers.choice import PRESETS
-from avgaze.labelers.paper.networks.running import build_network
+from avgaze.labelers.paper.networks.running import build_network, load_network
 from avgaze.labelers.paper.weights import TEACHERS
 
 GAZE_ONLY = PRESETS["embedded"].model_copy(update={"gaze": "xgaze-resnet18"})
@@ -26,6 +26,13 @@ def save(module, name, folder):
     tensors = {key: tensor.contiguous() for key, tensor in module.state_dict().items()}
     save_file(tensors, file) if file.suffix == ".safetensors" else torch.save(tensors, file)
     return file
+
+
+def in_float32(name, folder, device):
+    """Load a saved network. The tests' tolerances are for float32, and a GPU may have chosen 16 bits."""
+    network = load_network(name, folder, device)
+    network.dtype = torch.float32
+    return network
 
 
 def _blank(name):

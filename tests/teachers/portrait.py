@@ -2,18 +2,17 @@
 
 import functools
 
-import torch
 from skimage.data import astronaut
 
 from avgaze.labelers.embedded import load_embedded
 from avgaze.labelers.labelling import find_landmarks, refine_landmarks
-from avgaze.labelers.paper.networks.pixels import warp
+from avgaze.labelers.paper.networks.pixels import to_device, to_host, warp
 from avgaze.pipeline.crops import crop_image
 
 
-def warped(image, to_image, size=224):
+def warped(image, to_image, size=224, device="cpu"):
     """The patch that a network sees for this sample."""
-    return warp(torch.from_numpy(image[None]), torch.from_numpy(to_image[None]), size)[0].numpy()
+    return to_host(warp(to_device([image], device), to_device([to_image], device), size))[0]
 
 
 @functools.cache

@@ -1,16 +1,22 @@
 """What is done on a GPU, run by the same code on the CPU: decoding, warps and the choice of 16 bits."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 import torchvision.io
 from numpy.testing import assert_allclose, assert_array_equal
+from torchvision.ops import MultiScaleRoIAlign
 
 from avgaze.labelers.labelling import cropped_region, refine_landmarks
+from avgaze.labelers.paper.gaze import NormalisedGaze
 from avgaze.labelers.paper.networks import pixels
+from avgaze.labelers.paper.networks.img2pose import pool_regions
 from avgaze.labelers.paper.networks.running import MAX_16_BIT_GAP_DEG, BatchedNetwork
 from avgaze.labelers.paper.networks.trial import gap_deg, trial_crops, trial_samples
 from avgaze.labelers.paper.search import AFLW2000_SEARCH
+from avgaze.labelers.paper.verdicts import precision_verdicts
 from avgaze.labelers.patches import cut_patch, patch_to_image
 from avgaze.pipeline.crops import decode_jpeg, encode_jpeg
 from tests.portraits import embedded
@@ -18,7 +24,6 @@ from tests.teachers.made_weights import img2pose_that_answers
 from tests.teachers.portrait import warped
 
 pytestmark = pytest.mark.parity
-DEVICES = ["cpu", *(["cuda:0"] if torch.cuda.is_available() else [])]
 
 
 def test_the_trials_crops_show_a_face_where_a_stored_crop_has_it():
@@ -28,13 +33,12 @@ def test_the_trials_crops_show_a_face_where_a_stored_crop_has_it():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_devices_warp_gives_opencvs_patch(seed):
+def test_the_devices_warp_gives_opencvs_patch(seed, device):
     to_crop = patch_to_image(*np.random.default_rng(seed).uniform((60, 60, 150, -3), (200, 200, 330, 3)), 224)
-    patch = warped(trial_crops()[0], np.vstack([to_crop, (0, 0, 1)]).astype(np.float32))
+    patch = warped(trial_crops()[0], np.vstack([to_crop, (0, 0, 1)]).astype(np.float32), device=device)
     assert abs(patch - cut_patch(trial_crops()[0], to_crop, 224)).mean() < 0.4
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_decoded_crops_stay_on_the_device_for_as_long_as_their_arrays_last(device):
     jpegs, decode, before = list(map(encode_jpeg, trial_crops()[:3])), pixels.decoder_on(device), len(pixels._on_device)
     crops = decode(jpegs)
@@ -74,6 +78,60 @@ def test_16_bits_are_used_only_if_they_agree_with_float32(gain, dtype):
     network.try_out(torch.bfloat16)
     assert network.dtype == dtype
     assert np.array_equal(network(samples), exact) == (dtype == torch.float32)
+    [verdict] = precision_verdicts(replace(embedded(), gaze=NormalisedGaze(network, embedded().gaze)))
+    assert verdict.startswith(f"xgaze-resnet18 runs in {str(dtype).removeprefix('torch.')} on cpu: bfloat16 ")
+    assert ("0.25° is allowed" in verdict) == np.isfinite(gain)
+
+
+def overflowing_above(grey, device):
+    """A gaze network that overflows float16 on patches brighter than this."""
+    module = Linear(0.5 * grey / 255 / 65504)
+    torch.nn.init.constant_(module.weight, 65504 * 255 / grey / 3)
+    return BatchedNetwork("xgaze-resnet18", module.to(device), device, 4)
+
+
+def test_a_face_that_overflows_16_bits_is_run_again_in_float32_and_its_neighbours_are_not(device):
+    network = overflowing_above(230, device)
+    samples = [(np.full((224, 224, 3), grey, np.uint8), np.eye(3, dtype=np.float32)) for grey in (41, 250, 97, 240, 13)]
+    exact, bright = np.array(network(samples)), [False, True, False, True, False]
+    network.try_out(torch.float16)
+    assert network.dtype == torch.float16
+    together = np.array(network(samples))
+    assert_allclose(together, exact, atol=1e-3)
+    assert (together == exact).all(1).tolist() == bright
+    assert_array_equal([network([sample])[0] for sample in samples], together)
+
+
+def test_16_bits_are_refused_if_they_overflow_in_the_trial(device):
+    network = overflowing_above(100, device)
+    network.try_out(torch.float16)
+    assert network.dtype == torch.float32
+
+
+@pytest.mark.parametrize("head", ["cls_logits", "bbox_pred"])
+@pytest.mark.parametrize("overflow", [np.inf, np.nan])
+def test_img2pose_gives_no_pose_for_an_image_in_which_one_proposal_overflowed(head, overflow):
+    def spoil(_module, _inputs, output):
+        output[0, 0, 0, 0] = overflow
+
+    module = img2pose_that_answers([0] * 6)
+    module.search = AFLW2000_SEARCH._replace(min_side_px=67)
+    getattr(module.rpn["head"], head).register_forward_hook(spoil)
+    answers = BatchedNetwork("img2pose", module, "cpu", 2)(trial_samples("head_pose")[:2])
+    assert np.isfinite(answers).all(1).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("strides", [(4, 8, 16, 32), (8, 16, 32)])
+def test_regions_are_pooled_exactly_as_by_torchvision(device, strides):
+    torch.manual_seed(0)
+    levels = [torch.randn(2, 3, 608 // stride, 640 // stride).to(device) for stride in strides]
+    sides = torch.cat([torch.rand(2, 40, 2) * 590, torch.tensor([0, 112, 224, 448])[:, None].expand(2, 4, 2)], 1)
+    corners = (torch.rand(2, 44, 2) * (600 - sides)).floor()
+    boxes = torch.cat([corners, corners + sides], 2).to(device)
+    named = {str(at): level for at, level in enumerate(levels)}
+    expected = MultiScaleRoIAlign(list(named), 7, 2)(named, list(boxes), [(600, 630)] * 2)
+    assert torch.equal(pool_regions(levels, boxes, 600), expected)
+    assert pool_regions(levels, boxes * np.nan, 600).isfinite().all()
 
 
 def test_img2pose_keeps_whole_boxes_in_16_bits():

@@ -11,15 +11,15 @@ from avgaze.labelers.faces import Region
 from avgaze.labelers.paper.detector import S3fd
 from avgaze.labelers.paper.landmarks import Fan
 from avgaze.labelers.paper.networks.faces import heat_map_peaks
-from avgaze.labelers.paper.networks.running import load_network, on_device
-from tests.teachers.made_weights import fan_that_reads_marks, marked, s3fd_that_finds, save, untrained
+from avgaze.labelers.paper.networks.running import on_device
+from tests.teachers.made_weights import fan_that_reads_marks, in_float32, marked, s3fd_that_finds, save, untrained
 from tests.teachers.portrait import portrait
 
 MARKED_BOX = (50, 60, 210, 220)
 
 
 @pytest.mark.parity
-def test_s3fd_finds_the_packages_boxes(tmp_path):
+def test_s3fd_finds_the_packages_boxes(tmp_path, device):
     module = untrained("s3fd")
     for name, layer in module.named_children():
         if isinstance(layer, torch.nn.Conv2d) and "mbox" not in name:
@@ -30,7 +30,7 @@ def test_s3fd_finds_the_packages_boxes(tmp_path):
         layer.weight /= 100
     image = np.ascontiguousarray(portrait()[0][::2, 32:224:2])
     expected = np.array(FaceDetector("cpu", save(module, "s3fd", tmp_path)).detect_from_image(image))
-    (found,) = load_network("s3fd", tmp_path, "cpu")([(image,)])
+    (found,) = in_float32("s3fd", tmp_path, device)([(image,)])
     assert len(expected) > 10
     assert_allclose(found, expected, atol=0.01)
 
@@ -42,7 +42,7 @@ def test_s3fd_answers_from_brow_to_chin_in_the_pixels_of_the_whole_picture():
 
 
 @pytest.mark.parity
-def test_fan_finds_the_packages_landmarks(tmp_path, monkeypatch):
+def test_fan_finds_the_packages_landmarks(tmp_path, monkeypatch, device):
     crop, face, _ = portrait()
     crop = np.pad(crop, ((0, 64), (0, 64), (0, 0)), "edge")  # marks that fade into black would mislead it
     image, box = marked(crop, MARKED_BOX), face.region().box_px
@@ -53,9 +53,9 @@ def test_fan_finds_the_packages_landmarks(tmp_path, monkeypatch):
     package = face_alignment.FaceAlignment(
         face_alignment.LandmarksType.TWO_D, device="cpu", face_detector="folder", compile=False, flip_input=False
     )
-    network, patches = load_network("fan", None, "cpu"), []
+    network, patches = in_float32("fan", None, device), []
     for module in (package.face_alignment_net, network.module):
-        module.conv1.register_forward_pre_hook(lambda _, inputs: patches.append(inputs[0]))
+        module.conv1.register_forward_pre_hook(lambda _, inputs: patches.append(inputs[0][:1].cpu()))
     (expected,) = package.get_landmarks_from_image(image, [box])
     fan = Fan(network)
     level, turned = fan.locate([image] * 2, [Region(box), Region(box, roll_rad=0.6)])

@@ -21,15 +21,10 @@ from avgaze.labelers.paper.networks.inputs import imagenet_input
 from avgaze.labelers.paper.networks.running import load_network, on_device
 from avgaze.labelers.paper.search import Search
 from avgaze.labelers.paper.weights import TEACHERS
+from tests.teachers.made_weights import in_float32
 from tests.teachers.portrait import warped
 
 pytestmark = pytest.mark.parity
-DEVICES = ["cpu", *(["cuda:0"] if torch.cuda.is_available() else [])]
-
-
-@pytest.fixture(scope="module", params=DEVICES)
-def device(request):
-    return request.param
 
 
 @pytest.fixture
@@ -44,13 +39,6 @@ def reference(shared, name):
     seeded_weights = runpy.run_path(shared / "teachers" / "seeded_weights.py")["seeded_weights"]
     arrays = seeded_weights(shared / "teachers" / f"{name}.keys.json", str(vectors["salt"]))
     return vectors, {key: torch.from_numpy(array) for key, array in arrays.items()}
-
-
-def in_float32(name, folder, device):
-    """The vectors' tolerances are for float32, and a GPU may have chosen 16 bits."""
-    network = load_network(name, folder, device)
-    network.dtype = torch.float32
-    return network
 
 
 def save_as_of_2020(contents, file):
@@ -216,7 +204,7 @@ def test_gaze_networks(shared, folder, device, name, upstream, file):
     assert_allclose(angles, vectors["pitch_yaw"], atol=1e-4, rtol=0)
 
 
-def test_normalisation(shared):
+def test_normalisation(shared, device):
     vectors = np.load(shared / "teachers" / "normalisation.npz")
     assert_allclose(normalisation.FACE_MODEL_MM, vectors["face_model"], atol=1e-4)
     turns, warps = normalisation.virtual_cameras(
@@ -226,7 +214,7 @@ def test_normalisation(shared):
     assert_allclose(warps, vectors["warp"], atol=1e-6, rtol=0)
     assert_allclose(normalisation.gaze_in_camera(vectors["pitch_yaw"], turns), vectors["gaze_camera"], atol=1e-6)
     for warp, expected in zip(normalisation.patch_to_crop(warps), vectors["patches"], strict=True):
-        assert abs(warped(vectors["image"], warp) - expected.astype(float)).mean() < 1
+        assert abs(warped(vectors["image"], warp, device=device) - expected.astype(float)).mean() < 1
 
 
 def test_the_fit_finds_upstreams_face_centre(shared):

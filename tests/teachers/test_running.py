@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from torch.fx.experimental import _config as shape_config
+from torch.overrides import TorchFunctionMode
 
 from avgaze.labelers import devices as devices_module
 from avgaze.labelers.devices import devices
@@ -155,10 +155,21 @@ def test_a_gpu_without_kernels_or_that_cannot_be_opened_is_named():
             on_device("fan", Mean(), "cuda:99")
 
 
+class NoNewTensors(TorchFunctionMode):
+    """Refuses to make a tensor from Python's numbers, which on a GPU waits for the work that is queued."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        assert func not in (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
+        return func(*args, **kwargs or {})
+
+
 @pytest.mark.parametrize(("name", "shape"), [("img2pose", (12,)), ("xgaze-resnet18", (2,)), ("fan", (68, 3))])
-def test_no_tensor_stays_on_the_cpu_when_a_network_is_on_another_device(name, shape):
-    role = TEACHERS[name].role
-    with torch.inference_mode(), shape_config.patch(meta_nonzero_assume_all_nonzero=True):
+def test_a_batch_stays_on_its_device_and_never_waits_for_it(name, shape):
+    """Tensors on the meta device have no values, so a step that would fetch one from a GPU fails."""
+    role, module = TEACHERS[name].role, build_network(name).eval().to("meta")
+    with torch.inference_mode():
         parts = [to_device([part], "meta") for part in trial_samples(role)[0]]
         parts = [warp(*parts, PATCH_PX[role])] if role in PATCH_PX else parts
-        assert build_network(name).eval().to("meta")(*parts)[0].shape == shape
+        module(*parts)  # the first batch copies the constants
+        with NoNewTensors():
+            assert module(*parts)[0].shape == shape

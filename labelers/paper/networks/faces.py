@@ -9,7 +9,7 @@ from face_alignment.models import FAN
 from torch import Tensor
 from torchvision.ops import nms
 
-from avgaze.labelers.paper.networks.inputs import channels_first
+from avgaze.labelers.paper.networks.inputs import channels_first, constant
 
 _MEAN_BGR = (104.0, 117.0, 123.0)
 _MIN_SCORE = 0.5
@@ -24,12 +24,12 @@ class S3fdNetwork(s3fd):
     def forward(self, images: Tensor) -> list[Tensor]:
         """For each image, rows of x0, y0, x1, y1 and score, best first."""
         bgr = channels_first(images).flip(1)
-        maps = super().forward(bgr - bgr.new_tensor(_MEAN_BGR)[:, None, None])
+        maps = super().forward(bgr - constant(_MEAN_BGR, bgr.device)[:, None, None])
         levels = [_boxes(maps[2 * level], maps[2 * level + 1], stride=4 << level) for level in range(len(maps) // 2)]
         found = []
         for rows in torch.cat(levels, 1):
             rows = rows[rows[:, 4] > _MIN_SCORE]
-            inclusive = rows[:, :4] + rows.new_tensor([0, 0, 1, 1])  # as the package measures overlap
+            inclusive = rows[:, :4] + constant((0, 0, 1, 1), rows.device)  # as the package measures overlap
             found.append(rows[nms(inclusive, rows[:, 4], _SAME_FACE_IOU)])
         return found
 

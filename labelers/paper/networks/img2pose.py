@@ -11,15 +11,17 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.models.detection.faster_rcnn import TwoMLPHead
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.rpn import RPNHead
-from torchvision.ops import MultiScaleRoIAlign, clip_boxes_to_image
+from torchvision.ops import box_area, clip_boxes_to_image, roi_align
 
-from avgaze.labelers.paper.networks.inputs import imagenet_input
+from avgaze.labelers.paper.networks.inputs import constant, imagenet_input
 from avgaze.labelers.paper.search import AFLW2000_SEARCH, Search
 
 _CHANNELS = 256
 _ANCHOR_SIDES_PX = (16, 32, 64, 128, 256)  # one a level
 _ANCHOR_SHAPES = (0.5, 1.0, 2.0)
 _POOLED_CELLS = 7
+_POOLED_SAMPLES = 2  # along each side of a cell
+_CANONICAL_SIDE_PX, _CANONICAL_OCTAVE = 224, 4  # a box of this side is pooled at a stride of 2 ** 4
 _PADDED_TO_PX = 32
 _SAME_PROPOSAL_IOU = 0.4
 _MIN_SIDE_PX = 1e-3
@@ -57,16 +59,15 @@ class Img2PoseNetwork(nn.Module):
         )
         sides = _ANCHOR_SIDES_PX[search.finest_level :]
         self._anchors = AnchorGenerator(tuple((side,) for side in sides), (_ANCHOR_SHAPES,) * len(sides))
-        self._pool = MultiScaleRoIAlign([str(level) for level in range(len(sides) - 1)], _POOLED_CELLS, 2)
 
     def forward(self, crops: Tensor, faces_px: Tensor) -> Tensor:
         """B × 12: the raw pose and box of the best proposal on each face, then the resized width and height.
 
-        The pose is NaN where no proposal lies on the face.
+        The pose is NaN where no proposal lies on the face, or the arithmetic overflowed.
         """
         found = self.propose(crops)
-        size = faces_px.new_tensor(found.size_px)
-        faces = faces_px * (size / faces_px.new_tensor(crops.shape[2:0:-1])).repeat(2)
+        size = constant(found.size_px, crops.device)
+        faces = faces_px * (size / constant(crops.shape[2:0:-1], crops.device)).repeat(2)
         on_face = _overlap(found.boxes_px, faces) >= _MIN_FACE_IOU
         usable = on_face & found.objectness.isfinite() & (found.face_logits.sigmoid() > _MIN_SCORE)
         # By logit, since the scores of several proposals on a clear face all round to 1.
@@ -83,12 +84,15 @@ class Img2PoseNetwork(nn.Module):
         )
         levels = [level.float() for level in levels]  # anchors take their type, and 16 bits are too few for a box
         boxes, objectness = self._regions(images, levels, logits, offsets)
-        pooled = self._pool({str(i): level for i, level in enumerate(levels)}, list(boxes), images.image_sizes)
+        pooled = pool_regions(levels[:-1], boxes, images.image_sizes[0][0])
         classes = self.roi_heads.get_submodule("class_predictor.cls_score")(
             self.roi_heads["class_head"](pooled)
         ).float()
         poses = self.roi_heads.get_submodule("box_predictor.dof_pred")(self.roi_heads["box_head"](pooled)).float()
         face_logits = (classes[:, 1] - classes[:, 0]).view(len(crops), -1)
+        # An overflow voids the whole image. Otherwise a proposal that it spared would pass for the best.
+        finite = torch.cat([*logits, *offsets, face_logits], 1).isfinite().all(1, keepdim=True)
+        face_logits = face_logits.where(finite, math.nan)
         height, width = images.image_sizes[0]
         return Proposals(boxes, objectness, face_logits, poses.view(len(crops), -1, 12)[..., 6:], (width, height))
 
@@ -137,6 +141,23 @@ class Img2PoseNetwork(nn.Module):
             objectness = objectness.masked_fill(alike, -math.inf)
         boxes, objectness = (torch.stack(parts, 1) for parts in zip(*kept, strict=True))
         return boxes, objectness
+
+
+def pool_regions(levels: list[Tensor], boxes_px: Tensor, height_px: int) -> Tensor:
+    """Pool each of B × P boxes from the level that suits its size, exactly as torchvision's MultiScaleRoIAlign does.
+
+    That waits for the GPU to say which boxes each level has. This pools every box from every level, and then chooses.
+    """
+    images = torch.arange(len(boxes_px), device=boxes_px.device)[:, None, None].expand(-1, boxes_px.shape[1], 1)
+    regions = torch.cat([images, boxes_px.nan_to_num()], 2).flatten(0, 1)  # NaN would be read as an index
+    wanted = (_CANONICAL_OCTAVE + (box_area(regions[:, 1:]).sqrt() / _CANONICAL_SIDE_PX).log2() + 1e-6).floor()
+    chosen = None
+    for level in levels:
+        octave = round(math.log2(height_px / level.shape[2]))
+        pooled = roi_align(level, regions, _POOLED_CELLS, 2.0**-octave, _POOLED_SAMPLES)
+        chosen = pooled if chosen is None else pooled.where(wanted[:, None, None, None] >= octave, chosen)
+    assert chosen is not None
+    return chosen
 
 
 def _decoded(offsets: Tensor, anchors: Tensor) -> Tensor:

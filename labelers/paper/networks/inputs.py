@@ -1,9 +1,11 @@
-"""Images as the networks were trained to see them."""
+"""The networks' inputs: images as they were trained to see them, and constants."""
 
 import functools
 
 import torch
 from torch import Tensor
+
+_IMAGENET_MEAN_AND_DEVIATION = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
 def channels_first(images: Tensor) -> Tensor:
@@ -13,10 +15,11 @@ def channels_first(images: Tensor) -> Tensor:
 
 def imagenet_input(images: Tensor) -> Tensor:
     """Convert images to channels first, normalised by ImageNet's mean and deviation."""
-    mean, deviation = _imagenet_statistics(images.device)
+    mean, deviation = constant(_IMAGENET_MEAN_AND_DEVIATION, images.device)[..., None, None]
     return (channels_first(images) / 255 - mean) / deviation
 
 
-@functools.cache  # making a tensor on a GPU waits for all the work that is queued there
-def _imagenet_statistics(device: torch.device) -> Tensor:
-    return torch.tensor([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)], device=device)[..., None, None]
+@functools.lru_cache
+def constant(values: tuple[object, ...], device: torch.device) -> Tensor:
+    """Return these numbers in float32 on a device. They are kept, since copying them waits for all its queued work."""
+    return torch.tensor(values, dtype=torch.float32, device=device)

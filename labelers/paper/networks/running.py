@@ -31,46 +31,61 @@ class BatchedNetwork:
     def __init__(self, name: str, module: nn.Module, device: str, batch_size: int) -> None:
         self.name, self.module, self.device, self.batch_size = name, module, device, batch_size
         self.role, self.dtype = TEACHERS[name].role, torch.float32
+        self.verdict: str | None = None  # what `try_out` chose and why, as a sentence for the log
 
     def __call__(self, samples: Sequence[Sample]) -> list[np.ndarray]:
-        by_shape = defaultdict(list)  # padding an image to a larger neighbour would change its answer
-        for index, sample in enumerate(samples):
-            by_shape[tuple(part.shape for part in sample)].append(index)
-        answers: dict[int, np.ndarray] = {}
-        for indices in by_shape.values():
-            while (done := self._run([samples[index] for index in indices])) is None:
-                self._shrink()
-            answers.update(zip(indices, done, strict=False))  # leaves out the padding
-        return [answers[index] for index in range(len(samples))]
+        answers = self._answers(samples, self.dtype)
+        if self.dtype != torch.float32:
+            # 16 bits can overflow on a face unlike the trial's. Its neighbours in the batch keep their answers.
+            again = [index for index, answer in enumerate(answers) if not np.isfinite(answer).all()]
+            for index, answer in zip(again, self._answers([samples[i] for i in again], torch.float32), strict=True):
+                answers[index] = answer
+        return answers
 
     def try_out(self, short_dtype: torch.dtype) -> None:
         """Run on the trial's faces, and from now on in this 16-bit type if its answers agree with those in float32.
 
         Raises UserError if the network does not run: weights load even on a GPU for which torch has no kernels.
         """
-        samples, self.dtype = trial_samples(self.role), torch.float32
+        samples = trial_samples(self.role)
         try:
-            exact = self(samples)
+            exact = self._answers(samples, torch.float32)
         except RuntimeError as error:
             raise _does_not_run(self.name, self.device, error) from None
         if self.role == "detector":  # it answers with boxes, which have no error in degrees
             return
-        self.dtype = short_dtype
         try:
-            agrees = gap_deg(self.role, np.array(self(samples), float), np.array(exact, float)) <= MAX_16_BIT_GAP_DEG
-        except RuntimeError:  # the device lacks this type
-            agrees = False
-        self.dtype = short_dtype if agrees else torch.float32
+            gap = gap_deg(self.role, np.array(self._answers(samples, short_dtype), float), np.array(exact, float))
+            found = f"differs from float32 by up to {gap:.3f}°, and {MAX_16_BIT_GAP_DEG}° is allowed"
+            if np.isnan(gap):
+                found = "could not be compared with float32, because a trial face got no answer"
+        except RuntimeError:
+            gap, found = np.nan, "does not run there"
+        self.dtype = short_dtype if gap <= MAX_16_BIT_GAP_DEG else torch.float32
+        chosen, tried = (str(dtype).removeprefix("torch.") for dtype in (self.dtype, short_dtype))
+        self.verdict = f"{self.name} runs in {chosen} on {self.device}: {tried} {found}."
+
+    def _answers(self, samples: Sequence[Sample], dtype: torch.dtype) -> list[np.ndarray]:
+        by_shape = defaultdict(list)  # padding an image to a larger neighbour would change its answer
+        for index, sample in enumerate(samples):
+            by_shape[tuple(part.shape for part in sample)].append(index)
+        answers: dict[int, np.ndarray] = {}
+        for indices in by_shape.values():
+            while (done := self._run([samples[index] for index in indices], dtype)) is None:
+                self._shrink()
+            answers.update(zip(indices, done, strict=False))  # leaves out the padding
+        return [answers[index] for index in range(len(samples))]
 
     @torch.inference_mode()
-    def _run(self, samples: list[Sample]) -> list[np.ndarray] | None:
+    def _run(self, samples: list[Sample], dtype: torch.dtype) -> list[np.ndarray] | None:
         """None when memory ran out. The failed batch's tensors are free only once this has returned.
 
         No answer is fetched until all batches are queued, so each is prepared and copied while those before it run.
         """
-        padded = samples + samples[-1:] * (-len(samples) % self.batch_size)
+        size = self.batch_size
+        padded = samples + samples[-1:] * (-len(samples) % size)
         try:
-            answers = [self._queue(padded[at : at + self.batch_size]) for at in range(0, len(padded), self.batch_size)]
+            answers = [self._queue(padded[at : at + size], dtype) for at in range(0, len(padded), size)]
             if isinstance(answers[0], list):
                 return [to_host(answer) for batch in answers for answer in batch]
             return list(to_host(torch.cat(answers).float()))
@@ -79,13 +94,13 @@ class BatchedNetwork:
                 raise
             return None
 
-    def _queue(self, batch: list[Sample]) -> Tensor:
+    def _queue(self, batch: list[Sample], dtype: torch.dtype) -> Tensor:
         parts = [to_device(part, self.device) for part in zip(*batch, strict=True)]
         if self.role in PATCH_PX:
             parts = [warp(parts[0], parts[1], PATCH_PX[self.role])]
-        if self.dtype == torch.float32:
+        if dtype == torch.float32:
             return self.module(*parts)
-        with torch.autocast(torch.device(self.device).type, self.dtype):
+        with torch.autocast(torch.device(self.device).type, dtype):
             return self.module(*parts)
 
     def _shrink(self) -> None:

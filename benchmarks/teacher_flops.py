@@ -7,6 +7,7 @@ embedded labelers answering in its place. The teacher check, which runs only on 
 """
 
 import argparse
+import functools
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,6 @@ from avgaze.labelers.paper.networks.trial import trial_samples
 from avgaze.pipeline.execution.local import local_executor
 from avgaze.pipeline.execution.monitor import Monitor
 from avgaze.pipeline.stages.build import build_corpus
-from avgaze.pipeline.stages.label import LABELLING_ROLES
 from avgaze.pipeline.stages.label_batches import LabelBatcher
 from tests.teachers.stand_ins import TEACHERS_CHOICE, take_passes, with_stand_ins
 
@@ -52,6 +52,7 @@ class CountingExecutor:
             return [function([piece], self.models, lambda: None)[0] for piece in pieces]
 
 
+@functools.cache
 def gflop_a_pass(role: str) -> float:
     name = getattr(TEACHERS_CHOICE, role)
     network = on_device(name, build_network(name).requires_grad_(False), "cpu")
@@ -60,11 +61,28 @@ def gflop_a_pass(role: str) -> float:
     return counter.get_total_flops() / 1e9
 
 
-def report(title: str, passes: dict[str, int], gflop: dict[str, float], kept: int) -> None:
+def report(title: str, passes: dict[str, int], kept: int) -> None:
+    gflop = {role: gflop_a_pass(role) for role in passes}
     print(f"{title}: {sum(passes[role] * gflop[role] for role in passes) / kept:.0f} GFLOP a kept chunk")
     for role, count in passes.items():
         name = getattr(TEACHERS_CHOICE, role)
         print(f"  {name:16}{count:7,} passes of {gflop[role]:4.1f} GFLOP {count * gflop[role] / kept:7.0f}")
+
+
+def count_in_build(videos: list[Path], workers: int | None, speaker_check: bool = True) -> None:
+    executor, settings = CountingExecutor(), Settings(workers=workers, speaker_check=speaker_check)
+    with tempfile.TemporaryDirectory() as scratch:
+        build_corpus(videos, Path(scratch, "corpus"), settings, open_executor=executor.open)
+    alone = take_passes(executor.models.labelers)
+
+    pieces = sorted(executor.pieces, key=lambda piece: piece.chunks[0].chunk_id)
+    with ThreadPoolExecutor(len(pieces) or 1) as threads:
+        kept = sum(len(one.rows) for one in threads.map(LabelBatcher(executor, Monitor()).label, pieces))
+    print(f"{kept:,} chunks kept, of {sum(len(piece.chunks) for piece in pieces):,} in {len(pieces)} pieces")
+    if not kept:
+        return
+    report("With pieces waiting for the GPU", take_passes(executor.models.labelers), kept)
+    report("With the GPU waiting for each piece", alone, kept)
 
 
 def main() -> None:
@@ -73,18 +91,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--no-speaker-check", action="store_true")
     options = parser.parse_args()
-    gflop, executor = {role: gflop_a_pass(role) for role in LABELLING_ROLES}, CountingExecutor()
-    settings = Settings(workers=options.workers, speaker_check=not options.no_speaker_check)
-    with tempfile.TemporaryDirectory() as scratch:
-        build_corpus(options.videos, Path(scratch, "corpus"), settings, open_executor=executor.open)
-    alone = take_passes(executor.models.labelers)
-
-    pieces = sorted(executor.pieces, key=lambda piece: piece.chunks[0].chunk_id)
-    with ThreadPoolExecutor(len(pieces)) as threads:
-        kept = sum(len(one.rows) for one in threads.map(LabelBatcher(executor, Monitor()).label, pieces))
-    print(f"{kept:,} chunks kept, of {sum(len(piece.chunks) for piece in pieces):,} in {len(pieces)} pieces")
-    report("With pieces waiting for the GPU", take_passes(executor.models.labelers), gflop, kept)
-    report("With the GPU waiting for each piece", alone, gflop, kept)
+    count_in_build(options.videos, options.workers, not options.no_speaker_check)
 
 
 if __name__ == "__main__":

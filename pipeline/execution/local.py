@@ -20,6 +20,7 @@ import loky
 
 from avgaze.labelers.devices import room_for_copies
 from avgaze.labelers.errors import UserError
+from avgaze.labelers.paper.verdicts import precision_verdicts
 from avgaze.pipeline.execution import worker
 from avgaze.pipeline.execution.executor import LABELLING_STALL_SECONDS, WORKER, Heartbeat, Models, Stopped, WorkerSetup
 from avgaze.pipeline.sources.clips import ClipError
@@ -52,6 +53,8 @@ def local_executor(setup: WorkerSetup) -> Iterator["LocalExecutor"]:
             executor.start_labelers(min(cores_each, _MOST_PROCESSES_PER_GPU) if shares else 1)
             each = f", in {executor.processes_per_device} processes each" * (executor.processes_per_device > 1)
             logger.info("The labelers run on %s%s.", ", ".join(devices), each)
+            for verdict in executor.run_labelers(_verdicts_job, None):
+                logger.info(verdict)
         yield executor
 
 
@@ -118,6 +121,10 @@ class LocalExecutor:
 
 def _room_job(devices: int, models: Models, _: Heartbeat) -> int:
     return room_for_copies(models.device, devices)
+
+
+def _verdicts_job(_job: None, models: Models, _heartbeat: Heartbeat) -> list[str]:
+    return precision_verdicts(models.labelers)
 
 
 class _Pool:

@@ -28,17 +28,18 @@ def read(corpus: Path, columns: list[str] | None) -> float:
     return min(timeit.repeat(lambda: avgaze.open_corpus(corpus).read(columns), number=1, repeat=3))
 
 
-def chunk_dataset_epoch(corpus: Path, rounds: int) -> float:
+def chunk_dataset_epoch(corpus: Path, rounds: int, stacked: bool) -> float:
     """Time the first epoch of a `ChunkDataset`, which is its slowest."""
-    return median(_epoch(avgaze.ChunkDataset(corpus, "train", columns=DATASET_COLUMNS)) for _ in range(rounds))
+    datasets = (avgaze.ChunkDataset(corpus, "train", columns=DATASET_COLUMNS) for _ in range(rounds))
+    return median(_epoch(dataset, stacked) for dataset in datasets)
 
 
-def hugging_face_epoch(shards: list[Path], cache: Path, rounds: int) -> float:
+def hugging_face_epoch(shards: list[Path], cache: Path, rounds: int, stacked: bool) -> float:
     """Time an epoch of Hugging Face `datasets`, which gives the same tensors. Filling its cache is not counted."""
     import datasets
 
     whole = datasets.Dataset.from_parquet(list(map(str, shards)), cache_dir=str(cache))
-    return median(_epoch(whole.select_columns(DATASET_COLUMNS).with_format("torch")) for _ in range(rounds))
+    return median(_epoch(whole.select_columns(DATASET_COLUMNS).with_format("torch"), stacked) for _ in range(rounds))
 
 
 def trainer_epoch(corpus: Path) -> float:
@@ -58,12 +59,13 @@ def trainer_epoch(corpus: Path) -> float:
     return time.monotonic() - began
 
 
-def _epoch(dataset: object) -> float:
+def _epoch(dataset: object, stacked: bool) -> float:
+    """With `stacked`, torch copies each batch into one tensor, which costs the same whatever read it."""
     from torch.utils.data import DataLoader
 
     _use_one_thread()
     began = time.monotonic()
-    for _ in DataLoader(dataset, BATCH_CHUNKS, shuffle=True):
+    for _ in DataLoader(dataset, BATCH_CHUNKS, shuffle=True, collate_fn=None if stacked else list):
         pass
     return time.monotonic() - began
 

@@ -135,11 +135,12 @@ def read(inputs: Inputs, size: Size) -> Iterator[Row]:
 def dataset(inputs: Inputs, size: Size) -> Iterator[Row]:
     corpus = inputs.corpus(size)
     shards = _shards(corpus, "train")
-    job = f"a shuffled epoch of `ChunkDataset` on one core, without start-up, {_chunks(shards):,} chunks"
     rounds = 3 if size == "real" else 1
-    cost = cost_of(python(calls.chunk_dataset_epoch, corpus, rounds))
-    peer = "`datasets`", seconds_for([python(calls.hugging_face_epoch, shards, inputs.scratch, rounds)])
-    yield Row(job, cost, _decoding(shards), peer)
+    for stacked in (False, True) if size == "real" else (True,):
+        job = f"a shuffled epoch of `ChunkDataset`{', stacked,' * stacked} on one core, without start-up"
+        cost = cost_of(python(calls.chunk_dataset_epoch, corpus, rounds, stacked))
+        peer = "`datasets`", seconds_for([python(calls.hugging_face_epoch, shards, inputs.scratch, rounds, stacked)])
+        yield Row(f"{job}, {_chunks(shards):,} chunks", cost, _decoding(shards), peer)
 
 
 def loader(inputs: Inputs, size: Size) -> Iterator[Row]:

@@ -4,7 +4,7 @@ Times are wall time on all usable cores, start-up included unless a row says oth
 resident memory of a job's processes added together, so pages that they share count more than once. A row that fails
 says so, and the others go on.
 
-The default rows take about 6 minutes on two cores. The large ones take about 40 more, and 25 GB of disk.
+The default rows take about 7 minutes on two cores. The large ones take about 30 more, and up to 25 GB of disk.
 """
 
 import argparse

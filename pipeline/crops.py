@@ -40,7 +40,10 @@ def small_jpeg(image: Image) -> bytes:
 
 def decode_jpeg(data: bytes) -> Image:
     """Decode a JPEG to an RGB image. Raises ValueError if that fails."""
-    return simplejpeg.decode_jpeg(data)  # OpenCV gives the same pixels, and takes a third longer
+    try:
+        return simplejpeg.decode_jpeg(data)  # OpenCV gives the same pixels, and takes a third longer
+    except ValueError:
+        raise ValueError("not a JPEG picture") from None
 
 
 def middle_picture(jpegs: Sequence[bytes]) -> Image:

@@ -154,7 +154,7 @@ class FaceTracker:
             for region in regions[:MAX_FACES]
             if near_px or region.score >= _NEW_DETECTION or any(_distance(one.place, region) < 1.5 for one in lost)
         ]
-        least_scores = [math.inf if not near_px and _in_background(one, seen) else _NEW_PROFILE for one in tried]
+        least_scores = [None if not near_px and _in_background(one, seen) else _NEW_PROFILE for one in tried]
         found: list[Track] = []
         for region, face in zip(tried, self._look(frame, tried, least_scores), strict=True):
             place = face.region()
@@ -191,8 +191,8 @@ class FaceTracker:
         [regions] = self._labelers.detector.detect([image], smallest_px / scale)
         return [_placed(region, scale, 0, 0) for region in regions if region.size_px * scale >= 0.8 * MIN_FACE_PX]
 
-    def _look(self, frame: Frame, regions: Sequence[Region], least_scores: Sequence[float]) -> list[Face]:
-        """Landmarks near each region, in the source frame. A face in profile needs such a score from the detector."""
+    def _look(self, frame: Frame, regions: Sequence[Region], least_scores: Sequence[float | None]) -> list[Face]:
+        """Landmarks near each region, in the source frame. A profile needs such a score; with None, none is sought."""
         views, hints, placings = [], [], []
         for region in regions:
             (x, y), half = region.centre_px, _VIEW_FACES * region.size_px / 2
@@ -201,9 +201,9 @@ class FaceTracker:
             hints.append(_placed(region, 1 / scale, (half - x) / scale, (half - y) / scale))
             placings.append((scale, (x - half, y - half, 0)))
         faces = refine_landmarks(self._labelers.landmarks, views, hints)
-        for at, face in enumerate(faces):
-            if not face.found and least_scores[at] <= 1:
-                faces[at] = self._profile(views[at], hints[at], least_scores[at]) or face
+        for at, (face, least_score) in enumerate(zip(faces, least_scores, strict=True)):
+            if not face.found and least_score is not None:
+                faces[at] = self._profile(views[at], hints[at], least_score) or face
         return [
             replace(face, points_px=(face.points_px * scale + corner).astype(face.points_px.dtype))
             for face, (scale, corner) in zip(faces, placings, strict=True)

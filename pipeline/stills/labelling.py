@@ -14,6 +14,8 @@ from avgaze.labelers.labelling import (
     find_confidence,
     find_head_pose,
     find_landmarks,
+    locate_in_mirror,
+    middles,
     search,
     shows_face,
     without_lost_landmarks,
@@ -84,8 +86,9 @@ def _label_batch(labelers: Labelers, stills: Sequence[Still]) -> list[StillLabel
 
     faces = find_landmarks(labelers, clips)
     poses = find_head_pose(labelers, clips, faces)
-    confidences = find_confidence(labelers, clips, faces, poses)
-    gazes = find_gaze(labelers, clips, faces, poses, list(boxes.values()))
+    mirrors = locate_in_mirror(labelers, middles(clips), middles(faces))
+    confidences = find_confidence(labelers, clips, faces, poses, mirrors)
+    gazes = find_gaze(labelers, clips, faces, poses, list(boxes.values()), mirrors)
     for (i, box), [pose], confidence, ([gaze], [measured], gaze_confidence) in zip(
         boxes.items(), poses, confidences, gazes, strict=True
     ):

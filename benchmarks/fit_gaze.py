@@ -5,7 +5,8 @@ Usage: python benchmarks/fit_gaze.py STRIPS.csv FACES.csv VIDEO... [--weights DI
 The tables are those of `avgaze label`, with boxes and true gaze: Columbia Gaze's strips, and whole faces. A file's name
 begins with its person, as in 0002_, person01 or tablet. Everyone in the videos is taken to address the lens:
 the constants in the source come from 12 videos with 16 such speakers, five of them from GRID.
-The gaps to the mirror image come from the gains now in the source, so paste new gains in and run it once more.
+The gaps between the eyes and to the mirror image come from the gains now in the source,
+so paste new gains in and run it once more.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import av
@@ -33,7 +35,6 @@ from avgaze.labelers.labelling import (
     find_head_pose,
     find_landmarks,
     flatten,
-    locate_in_mirror,
     refine_landmarks,
     search,
 )
@@ -145,7 +146,6 @@ def main() -> None:
     weights = np.array([WEIGHTS[kind] for kind in kinds]) * sight.measured
     weights /= (np.bincount(person, weights) / MOST_WEIGHT_A_PERSON).clip(1)[person]
     true_in_view, errors, doubts = (true[:, None] @ sight.view)[:, 0], {}, {}
-    mirrors = locate_in_mirror(labelers, crops, faces)
     for name, labeler, names in (("iris", iris, iris_gaze.GAINS), ("intel-iris", intel, blend.GAINS)):
         print(name, "GAINS =", tuple(fit_gains(terms, names, true_in_view, weights)))
         gaze = head_direction(poses)
@@ -154,11 +154,12 @@ def main() -> None:
             gaze[at] = sight.gaze(terms, fit_gains(terms, names, true_in_view, weights * ~fold))[at]
         errors[name] = degrees_between(gaze, true)
         doubts[name] = find_doubts(
-            replace(labelers, gaze=labeler), mirrors, faces, poses, sight.gaze(terms, names), face_px
+            replace(labelers, gaze=labeler), crops, faces, poses, sight.gaze(terms, names), face_px
         )
 
     # The iris estimate, without its own evidence, stands for a labeler that offers none.
-    errors["plain"], doubts["plain"] = errors["iris"], doubts["iris"]
+    errors["plain"], plain = errors["iris"], replace(labelers, gaze=SimpleNamespace(estimate=iris.estimate))
+    doubts["plain"] = find_doubts(plain, crops, faces, poses, sight.gaze(terms, iris_gaze.GAINS), face_px)
     evidence = {"iris": sight.flaws(), "intel-iris": sight.flaws(), "plain": landmark_flaws(faces)}
     design = np.c_[block_diag(*map(columns, evidence.values())), np.vstack([columns(doubts[n]) for n in evidence])]
     missed, measured = np.concatenate([errors[name] for name in evidence]), np.tile(sight.measured, len(evidence))

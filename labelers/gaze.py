@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,16 +12,16 @@ from avgaze.labelers.blinks import in_blink
 from avgaze.labelers.faces import EYE_CORNERS, Box, Face, Floats, Image
 from avgaze.labelers.geometry import degrees_between, head_direction, mirror_gaze, mirror_pose
 from avgaze.labelers.key_frames import Between, Watched, key_frame_step, label_sparingly
-from avgaze.labelers.labelling import Clip, Mirror, confidence_of, flatten, locate_in_mirror, spans_of
+from avgaze.labelers.labelling import Clip, confidence_of, flatten, locate_in_mirror, spans_of
 from avgaze.labelers.roles import GazeEstimator, Labelers
 
-GAZE_CONFIDENCE_REVISION = 2  # in the gaze labeler's fingerprint; raise it when `find_gaze` answers differently
+GAZE_CONFIDENCE_REVISION = 3  # in the gaze labeler's fingerprint; raise it when `find_gaze` answers differently
 MIN_GAZE_FACE_PX = 48  # from brow to chin; an eye is then 10 px wide, and one pixel is 17° of gaze
 
 # The degrees of error that each of `find_doubts` adds to what the labeler itself expects, and what is expected of a
 # labeler that does not say, from `landmark_flaws`. benchmarks/fit_gaze.py fits both.
-ERROR_BY_DOUBT_DEG = {"mirror_gap": 0.404, "face_lost": 1.338, "small": 0.386}
-ERROR_BY_LANDMARK_FLAW_DEG = {"one": 3.46, "narrow": 0.635}
+ERROR_BY_DOUBT_DEG = {"mirror_gap": 0.404, "face_lost": 1.527, "small": 0.405}
+ERROR_BY_LANDMARK_FLAW_DEG = {"one": 3.336, "narrow": 0.674}
 _EYES = Watched((8 / 32, 11 / 32, 24 / 32, 17 / 32), 0.4)
 # Eyes cannot jump away and back, or shut and open, between two key frames. So they have rested if those agree.
 _FIXATION_DEG = 4
@@ -61,6 +60,9 @@ class _FrameGaze(NamedTuple):
 class ReadingGazeEstimator(ABC):
     """A gaze labeler that also tells how open the eyes are, which shows blinks, and what error it expects."""
 
+    # Whether that error counts how far the two eyes disagree, which tells as much as reading a mirror image would.
+    compares_eyes = False
+
     @abstractmethod
     def read(self, crops: Sequence[Image], faces: Sequence[Face], head_poses: Floats) -> GazeReading:
         """Read one or more crops."""
@@ -78,12 +80,10 @@ def find_gaze(
     faces: Sequence[Sequence[Face]],
     head_poses: Sequence[Floats],
     crop_boxes: Sequence[Box] | None = None,
-    mirrors: Sequence[Mirror] | None = None,
 ) -> list[ClipGaze]:
     """Estimate gaze: frames × 3 for each clip, and where it was measured. Elsewhere it is the head's direction.
 
-    `crop_boxes` are in the source's pixels. Without them, only their blur tells that eyes were too small. Give the
-    `mirrors` of the middle frames if they are at hand.
+    `crop_boxes` are in the source's pixels. Without them, only their blur tells that eyes were too small.
     """
     if not clips:
         return []
@@ -105,36 +105,39 @@ def find_gaze(
 
     centres, confidence = [(span.start + span.stop) // 2 for span in spans], np.zeros(len(crops))
     if at := [i for i in centres if measured[i]]:
-        rated, known = [seen[i] for i in at], list(compress(mirrors or [], measured[centres]))
-        mirrors = known or locate_in_mirror(labelers, [crops[i] for i in at], rated)
-        doubts = find_doubts(labelers, mirrors, rated, poses[at], gaze[at], face_px[at])
+        doubts = find_doubts(labelers, [crops[i] for i in at], [seen[i] for i in at], poses[at], gaze[at], face_px[at])
         confidence[at] = confidence_of(error_deg[at] + weighted_sum(doubts, ERROR_BY_DOUBT_DEG))
     gaze = np.where(measured[:, None], gaze, head_direction(poses))
     return [ClipGaze(gaze[span], measured[span], float(confidence[i])) for span, i in zip(spans, centres, strict=True)]
 
 
 def _gaze_between(before: _FrameGaze, after: _FrameGaze, share: float) -> _FrameGaze | None:
+    opening = before.opening + share * (after.opening - before.opening)
+    if not (before.measured or after.measured):
+        return before._replace(opening=opening)
     rests = before.measured and after.measured and before.gaze @ after.gaze >= math.cos(math.radians(_FIXATION_DEG))
     if not (rests and math.isclose(before.opening, after.opening, rel_tol=_SAME_OPENING)):
         return None
     gaze = before.gaze + share * (after.gaze - before.gaze)
-    opening = before.opening + share * (after.opening - before.opening)
     return _FrameGaze(gaze / np.linalg.norm(gaze), True, opening, max(before.error_deg, after.error_deg))
 
 
 def find_doubts(
     labelers: Labelers,
-    mirrors: Sequence[Mirror],
+    crops: Sequence[Image],
     faces: Sequence[Face],
     head_poses: Floats,
     gaze: Floats,
     face_px: Floats,
 ) -> dict[str, Floats]:
     """Measure what predicts the error of any labeler's gaze. `face_px` is from brow to chin in the source."""
-    crops, seen_mirrored = [one.crop for one in mirrors], [one.face for one in mirrors]
-    other, measured, *_ = _read(labelers.gaze, crops, seen_mirrored, mirror_pose(head_poses), True)
+    mirror_gap = np.zeros(len(crops))
+    if not (isinstance(labelers.gaze, ReadingGazeEstimator) and labelers.gaze.compares_eyes):
+        mirrored = locate_in_mirror(labelers, crops, faces)
+        other, measured, *_ = _read(labelers.gaze, *mirrored, mirror_pose(head_poses), True)
+        mirror_gap = np.where(measured, degrees_between(gaze, mirror_gaze(other)), _MIRROR_UNMEASURED_DEG)
     return {
-        "mirror_gap": np.where(measured, degrees_between(gaze, mirror_gaze(other)), _MIRROR_UNMEASURED_DEG),
+        "mirror_gap": mirror_gap,
         "face_lost": 1 - np.array([face.presence for face in faces]),
         "small": (_FULL_FACE_PX / face_px - 1).clip(0),
     }

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -43,13 +43,6 @@ _TWINS = [
     *(45, 44, 43, 42, 47, 46, 39, 38, 37, 36, 41, 40),  # eyes
     *(54, 53, 52, 51, 50, 49, 48, 59, 58, 57, 56, 55, 64, 63, 62, 61, 60, 67, 66, 65),  # lips
 ]
-
-
-class Mirror(NamedTuple):
-    """A crop flipped left to right, and the face in it. A labeler that answers otherwise for it is unsure."""
-
-    crop: Image
-    face: Face
 
 
 def refine_landmarks(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
@@ -163,18 +156,29 @@ def find_confidence(
     clips: Sequence[Clip],
     faces: Sequence[Sequence[Face]],
     head_poses: Sequence[Floats],
-    mirrors: Sequence[Mirror] | None = None,
+    anchors: Sequence[Face] | None = None,
 ) -> list[float]:
-    """Rate each middle frame's head pose. Give the `mirrors` of the middle frames if they are at hand."""
+    """Rate each middle frame's head pose. Give the result of `find_anchors` if it is at hand.
+
+    Unless the labeler rates itself, it is asked a second time. One that reads only landmarks is given the anchor's,
+    which were found from another region. Any other is given the mirror image.
+    """
     if not clips:
         return []
-    crops, seen = middles(clips), middles(faces)
-    if isinstance(labelers.head_pose, SelfRatingHeadPoseEstimator):
-        error_deg = labelers.head_pose.expected_error_deg(crops, seen)
+    crops, seen, labeler = middles(clips), middles(faces), labelers.head_pose
+    if isinstance(labeler, SelfRatingHeadPoseEstimator):
+        return confidence_of(labeler.expected_error_deg(crops, seen)).tolist()
+    if getattr(labeler, "reads_only_landmarks", False):
+        others = anchors or find_anchors(labelers, clips)
+        other_poses = labeler.estimate(crops, others)
     else:
-        poses = np.array([pose[len(pose) // 2] for pose in head_poses])
-        error_deg = _error_by_mirror_deg(labelers, mirrors or locate_in_mirror(labelers, crops, seen), seen, poses)
-    return confidence_of(error_deg).tolist()
+        flipped, others = locate_in_mirror(labelers, crops, seen)
+        other_poses = mirror_pose(labeler.estimate(flipped, others))
+    poses = np.array([pose[len(pose) // 2] for pose in head_poses])
+    gap_deg = degrees_between_poses(poses, other_poses)
+    doubt = 1 - np.minimum([face.presence for face in seen], [face.presence for face in others])
+    by_turn_deg = (turn_deg(poses) / 40) ** 2 + (turn_deg(poses) - 45).clip(0) / 6
+    return confidence_of(1.5 + 0.3 * gap_deg + by_turn_deg + 30 * doubt).tolist()  # fitted on AFLW2000
 
 
 def confidence_of(error_deg: Floats) -> Floats:
@@ -182,21 +186,15 @@ def confidence_of(error_deg: Floats) -> Floats:
     return np.nan_to_num(1 / (1 + (error_deg / _HALF_CONFIDENCE_DEG) ** 2))
 
 
-def _error_by_mirror_deg(labelers: Labelers, mirrors: Sequence[Mirror], seen: Sequence[Face], poses: Floats) -> Floats:
-    crops, seen_mirrored = [one.crop for one in mirrors], [one.face for one in mirrors]
-    mirror_gap_deg = degrees_between_poses(poses, mirror_pose(labelers.head_pose.estimate(crops, seen_mirrored)))
-    doubt = 1 - np.minimum([face.presence for face in seen], [face.presence for face in seen_mirrored])
-    by_turn_deg = (turn_deg(poses) / 40) ** 2 + (turn_deg(poses) - 45).clip(0) / 6
-    return 1.5 + 0.3 * mirror_gap_deg + by_turn_deg + 30 * doubt  # fitted on AFLW2000
-
-
-def locate_in_mirror(labelers: Labelers, crops: Sequence[Image], faces: Sequence[Face]) -> list[Mirror]:
+def locate_in_mirror(
+    labelers: Labelers, crops: Sequence[Image], faces: Sequence[Face]
+) -> tuple[list[Image], list[Face]]:
     """Flip the crops left to right, and locate their faces again. A costly landmarker's are only reflected."""
     flipped = [cv2.flip(crop, 1).astype(np.uint8, copy=False) for crop in crops]
     tried = [] if labelers.guide else [i for i, face in enumerate(faces) if face.has_points]
     regions = [_mirrored(faces[i].region(), len(crops[i])) for i in tried]
     found = dict(zip(tried, labelers.landmarks.locate([flipped[i] for i in tried], regions), strict=True))
-    return [Mirror(crop, found.get(i) or _reflected(faces[i], len(crop))) for i, crop in enumerate(flipped)]
+    return flipped, [found.get(i) or _reflected(faces[i], len(crop)) for i, crop in enumerate(flipped)]
 
 
 def cropped_region(side_px: int) -> Region:

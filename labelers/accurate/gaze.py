@@ -38,7 +38,14 @@ GAINS = (
         "network": 0.551,
     },
 )
-ERROR_BY_FLAW_DEG = {"narrow": 0.904, "blur": 0.791, "iris_astray": 13.325, "corners_astray": 5.294}
+ERROR_BY_FLAW_DEG = {
+    "eyes_apart": 3.028,
+    "one_eye": 4.883,
+    "narrow": 1.122,
+    "blur": 0.772,
+    "iris_astray": 13.89,
+    "corners_astray": 0.141,
+}
 
 _PATCH_PX = 60
 _PATCH_EYE_WIDTHS = 1.8
@@ -47,8 +54,9 @@ _PATCH_EYE_WIDTHS = 1.8
 class IntelIrisGaze(ReadingGazeEstimator):
     """The accurate gaze labeler. It measures gaze exactly where the embedded one does."""
 
-    revision = 2
+    revision = 3
     key_frame_step = IrisGaze.key_frame_step
+    compares_eyes = True
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._iris = IrisGaze(files)

@@ -22,6 +22,7 @@ VERTICES = [
     *(61, 39, 37, 0, 267, 269, 291, 405, 314, 17, 84, 181, 78, 82, 13, 312, 308, 317, 14, 87),  # lips
     *(10, 67, 297, 54, 284, 116, 345, 50, 280),  # forehead and cheeks
 ]
+_KEPT = np.array(VERTICES)
 
 # The network expects 1.5 × a face that includes the forehead, which a region leaves out.
 _PATCH_SIDES = 1.65
@@ -43,7 +44,7 @@ class FaceMesh:
             return []
         patches = np.array([self._patch(region) for region in regions])
         vertices, logits = self._network.run_on(images, patches)
-        points = vertices.reshape(len(images), -1, 3)[:, VERTICES]
+        points = vertices.reshape(len(images), -1, 3).take(_KEPT, 1)
         points[..., :2] = points[..., :2] @ patches[..., :2].swapaxes(1, 2) + patches[:, None, :, 2]
         points[..., 2] *= np.hypot(patches[:, 0, :1], patches[:, 1, :1])
         return [Face(*face) for face in zip(points.astype(np.float32), sigmoid(logits[:, 0]).tolist(), strict=True)]

@@ -41,7 +41,14 @@ GAINS = (
     },
 )
 # The degrees of error that each of `Sight.flaws` adds. The same script fits these.
-ERROR_BY_FLAW_DEG = {"narrow": 0.68, "blur": 0.882, "iris_astray": 18.331, "corners_astray": 13.621}
+ERROR_BY_FLAW_DEG = {
+    "eyes_apart": 6.384,
+    "one_eye": 3.991,
+    "narrow": 0.892,
+    "blur": 0.847,
+    "iris_astray": 18.802,
+    "corners_astray": 11.202,
+}
 _MIN_FORWARD = 0.25  # a sphere's rim magnifies noise without bound
 _TOWARDS_NOSE = np.array([[1, 1], [-1, 1]])  # eye × axis: between the view's right and down, and each eye's own axes
 
@@ -76,6 +83,9 @@ class Sight:
 
     def terms(self) -> dict[str, Floats]:
         """Return what gaze is a weighted sum of, each faces × the view's (right, down)."""
+        return {name: self.mean(term) for name, term in self._terms_by_eye().items()}
+
+    def _terms_by_eye(self) -> dict[str, Floats]:
         eyes, head = self.eyes, self.head[:, None, :2, 2] * _TOWARDS_NOSE
         terms = {
             "one": np.ones_like(head),
@@ -89,12 +99,15 @@ class Sight:
             "dark": eyes.dark,
             "light": eyes.light,
         }
-        return {name: self.mean(term * _TOWARDS_NOSE) for name, term in terms.items()}
+        return {name: term * _TOWARDS_NOSE for name, term in terms.items()}
 
     def flaws(self) -> dict[str, Floats]:
         """Return what makes each face's eyes hard to read."""
-        eyes = self.eyes
+        eyes, one_eye = self.eyes, self.weights.min(1) == 0
+        down_by_eye = weighted_sum(self._terms_by_eye(), GAINS[1])[..., 1]
         return {
+            "eyes_apart": np.where(one_eye, 0, np.ptp(down_by_eye, axis=1)),  # real eyes rise and fall together
+            "one_eye": one_eye.astype(float),
             "narrow": 1 / self.mean(eyes.opening).clip(_MIN_NARROW_OPENING),
             "blur": 1 / self.mean(eyes.sharpness).clip(MIN_SHARPNESS),
             "iris_astray": self.mean(abs(eyes.dark - eyes.iris)[..., 0]),  # the network against the pixels
@@ -111,8 +124,9 @@ class Sight:
 class IrisGaze(ReadingGazeEstimator):
     """The embedded gaze labeler."""
 
-    revision = 3  # `IntelIrisGaze` builds on this class, so raise its revision too
+    revision = 4  # `IntelIrisGaze` builds on this class, so raise its revision too
     key_frame_step = 3
+    compares_eyes = True
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._mesh = FaceMesh(files)

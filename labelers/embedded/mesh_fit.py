@@ -43,7 +43,8 @@ _MOST_YAW_ADDED_RAD = np.radians(13)
 class MeshFit:
     """The embedded head-pose labeler."""
 
-    revision = 1
+    revision = 2
+    reads_only_landmarks = True
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._mesh = FaceMesh(files)

@@ -11,11 +11,10 @@ from avgaze.labelers.faces import Box, Image, Region
 from avgaze.labelers.gaze import find_gaze
 from avgaze.labelers.labelling import (
     cropped_region,
+    find_anchors,
     find_confidence,
     find_head_pose,
     find_landmarks,
-    locate_in_mirror,
-    middles,
     search,
     shows_face,
     without_lost_landmarks,
@@ -84,11 +83,10 @@ def _label_batch(labelers: Labelers, stills: Sequence[Still]) -> list[StillLabel
             continue
         clips.append(_clip(image, boxes[i]))
 
-    faces = find_landmarks(labelers, clips)
+    faces = find_landmarks(labelers, clips, anchors := find_anchors(labelers, clips))
     poses = find_head_pose(labelers, clips, faces)
-    mirrors = locate_in_mirror(labelers, middles(clips), middles(faces))
-    confidences = find_confidence(labelers, clips, faces, poses, mirrors)
-    gazes = find_gaze(labelers, clips, faces, poses, list(boxes.values()), mirrors)
+    confidences = find_confidence(labelers, clips, faces, poses, anchors)
+    gazes = find_gaze(labelers, clips, faces, poses, list(boxes.values()))
     for (i, box), [pose], confidence, ([gaze], [measured], gaze_confidence) in zip(
         boxes.items(), poses, confidences, gazes, strict=True
     ):

@@ -76,8 +76,8 @@ def test_the_ends_and_the_middle_are_key_frames_and_none_are_further_apart_than_
 def test_a_head_that_turns_slowly_gets_the_same_labels_from_key_frames(passes):
     crops = crops_of([TURNING] * 7)
     spared = labelled(crops)
-    # One pass finds the face, and there is one for each key frame and for the mirror image.
-    assert (passes.count(MESH_PX), passes.count(IRIS_PX)) == (5, 8)
+    # One pass finds the face, and there is one for each key frame and each of its eyes.
+    assert (passes.count(MESH_PX), passes.count(IRIS_PX)) == (4, 6)
     full = labelled(crops, on_every_frame())
     assert degrees_between_poses(spared.head_pose, full.head_pose).max() < 1
     assert degrees_between(spared.gaze, full.gaze).max() < 2.5 and spared.gaze_measured.all()

@@ -71,7 +71,7 @@ def test_the_guides_labeler_loads_from_the_current_folder(module):
         "name": "my_models:FollowsHead",
         "revision": 1,
         "weights_sha256": {},
-        "settings": {"gaze_confidence_revision": 2},
+        "settings": {"gaze_confidence_revision": 3},
         "licence": "MIT",
     }
     assert fingerprints(choice, None, "auto")["gaze"].model_dump() == wanted

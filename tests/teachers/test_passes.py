@@ -66,7 +66,7 @@ def test_fan_looks_for_a_face_that_the_guide_lost(unpadded):
 
 def test_reflected_landmarks_are_those_of_the_mirror_image(unpadded):
     crop, face, _ = portrait()
-    reflected, located = (locate_in_mirror(labelers, [crop], [face])[0].face for labelers in (unpadded, embedded()))
+    reflected, located = (locate_in_mirror(labelers, [crop], [face])[1][0] for labelers in (unpadded, embedded()))
     assert_allclose(reflected.points_px[17:, :2], located.points_px[17:68, :2], atol=4)
     assert_allclose(reflected.points_px[:17, :2], located.points_px[:17, :2], atol=8)
 

@@ -17,6 +17,9 @@ NOSE_BRIDGE = 27
 NOSE_BASE = 33
 EYE_CORNERS = [36, 39, 42, 45]
 
+_CENTRE_POINTS, _CENTRE_SHARES = np.array([*EYE_CORNERS, NOSE_BASE]), np.array([1, 1, 1, 1, 4], np.float32) / 8
+_ROLL_POINTS = np.array([EYE_CORNERS[0], EYE_CORNERS[3], NOSE_BRIDGE, CHIN])
+
 
 @dataclass(frozen=True)
 class Region:
@@ -63,17 +66,18 @@ class Face:
     @property
     def centre_px(self) -> Floats:
         """Midway between the eyes and the base of the nose."""
-        return (self.points_px[EYE_CORNERS, :2].mean(0) + self.points_px[NOSE_BASE, :2]) / 2
+        return _CENTRE_SHARES @ self.points_px.take(_CENTRE_POINTS, 0)[:, :2]
 
     @property
     def brow_to_chin_px(self) -> float:
         """The height of the face, which sets the size of its crop."""
-        return float(np.linalg.norm(self.points_px[BROWS, :2].mean(0) - self.points_px[CHIN, :2]))
+        left, right, chin = (self.points_px[point].tolist() for point in (*BROWS, CHIN))
+        return math.hypot((left[0] + right[0]) / 2 - chin[0], (left[1] + right[1]) / 2 - chin[1])
 
     @property
     def roll_rad(self) -> float:
         """The clockwise roll. The line down the face counts for more than that of the eyes, which fails in profile."""
-        left, right, bridge, chin = self.points_px[[EYE_CORNERS[0], EYE_CORNERS[3], NOSE_BRIDGE, CHIN], :2].tolist()
+        left, right, bridge, chin = self.points_px.take(_ROLL_POINTS, 0).tolist()
         across = right[0] - left[0] + 2 * (chin[1] - bridge[1])
         down = right[1] - left[1] - 2 * (chin[0] - bridge[0])
         return math.atan2(down, across)

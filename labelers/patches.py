@@ -7,7 +7,7 @@ import numpy as np
 
 from avgaze.labelers.faces import Floats, Image
 
-_MAX_BILINEAR_STEP = 1.5  # source pixels to a patch pixel; past this, bilinear sampling skips detail and aliases
+MAX_BILINEAR_STEP = 1.5  # source pixels to a patch pixel; past this, bilinear sampling skips detail and aliases
 
 
 def patch_to_image(
@@ -23,13 +23,13 @@ def cut_patch(image: Image, to_image: Floats, size: int) -> Image:
     """The patch that `to_image` describes, black past the image's edge."""
     (xx, xy, x), (yx, yy, y) = to_image.tolist()
     step = math.hypot(xx, yx)
-    if step > _MAX_BILINEAR_STEP:
+    if step > MAX_BILINEAR_STEP:
         xs = [x + size * offset for offset in (0, xx, xy, xx + xy)]
         ys = [y + size * offset for offset in (0, yx, yy, yx + yy)]
         left, top = max(int(min(xs) - 2 * step), 0), max(int(min(ys) - 2 * step), 0)
         image = image[top : max(int(max(ys) + 3 * step), 0), left : max(int(max(xs) + 3 * step), 0)]
         x, y = x - left, y - top
-        while step > _MAX_BILINEAR_STEP and min(image.shape[:2]) >= 2:
+        while step > MAX_BILINEAR_STEP and min(image.shape[:2]) >= 2:
             image = _halve(image)
             xx, xy, x, yx, yy, y, step = (value / 2 for value in (xx, xy, x, yx, yy, y, step))
         if not image.size:
@@ -41,7 +41,7 @@ def cut_patch(image: Image, to_image: Floats, size: int) -> Image:
 
 
 def _halve(image: Image) -> Image:
-    """Averaging whole 2 × 2 blocks is exact, and many times faster than OpenCV's area filter at other ratios."""
+    """Average 2 × 2 blocks, which is many times faster than OpenCV's area filter at other ratios."""
     height, width = image.shape[0] // 2, image.shape[1] // 2
     half = cv2.resize(image[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
     return half.astype(np.uint8, copy=False)

@@ -28,8 +28,7 @@ def padded_share(box: Box, width: float, height: float) -> float:
 
 def encode_jpeg(image: Image, quality: int = JPEG_QUALITY) -> bytes:
     """Encode an RGB image as JPEG, by default at the quality that a corpus stores."""
-    options = [cv2.IMWRITE_JPEG_QUALITY, quality]
-    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(image), quality, colorsubsampling="420", fastdct=False)
 
 
 def small_jpeg(image: Image) -> bytes:

@@ -32,6 +32,8 @@ _START_SECONDS = 600
 _LABELLING_SHARE = 0.75  # of the cores; the driver reads and writes the shards on the rest
 _MOST_PROCESSES_PER_GPU = 12
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+# Left alone, glibc gives each video's frames back to the system, which must then clear their pages for the next.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 
 
 def usable_cores() -> int:
@@ -206,7 +208,7 @@ class _Process:
                 [sys.executable, "-P", "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
                 stdin=subprocess.PIPE,  # it closes however this process ends, and the worker then ends too
                 pass_fds=[theirs.fileno()],
-                env=os.environ | ({} if self._role == "cpu" else _ONE_THREAD),
+                env=_KEEP_FREED_MEMORY | dict(os.environ) | ({} if self._role == "cpu" else _ONE_THREAD),
                 start_new_session=True,  # the parent decides what Ctrl-C ends
             )
         self._running = process, Connection(ours.detach())

@@ -1,5 +1,6 @@
 """Finding shot cuts and dissolves in a short run of grey thumbnails."""
 
+import itertools
 from collections.abc import Sequence
 
 import cv2
@@ -12,6 +13,7 @@ _FACE_JUMP = 6
 _ALWAYS_A_CUT = 35
 _DISSOLVE = 4  # over one window
 _DISSOLVE_REMAINDER = 0.17
+_FACE_CELLS = 16
 
 Grey = NDArray[np.uint8]
 
@@ -28,23 +30,28 @@ def face_jumps(grey_crops: Grey) -> bool:
 
     A jump cut, or a cut in one panel of a split screen, shows in a face and barely changes the whole frame.
     """
-    small = [cv2.resize(crop, (16, 16), interpolation=cv2.INTER_AREA) for crop in grey_crops]
-    return _last_jump(small, _FACE_JUMP) is not None
+    tall = grey_crops.reshape(-1, grey_crops.shape[2])
+    small = cv2.resize(tall, (_FACE_CELLS, _FACE_CELLS * len(grey_crops)), interpolation=cv2.INTER_AREA)
+    return _last_jump(list(small.reshape(-1, _FACE_CELLS, _FACE_CELLS)), _FACE_JUMP) is not None
 
 
 def dissolves(frames: Sequence[Grey] | Grey) -> bool:
     """Tell whether the middle frame is a blend of a first and a last that differ. Motion makes no such frame."""
+    if (distance := _mean_difference(frames[0], frames[-1])) < _DISSOLVE:
+        return False
     first, middle, last = (frames[at].ravel().astype(np.float32) for at in (0, len(frames) // 2, -1))
     change, so_far = last - first, middle - first
-    if (distance := np.abs(change).mean()) < _DISSOLVE:
-        return False
     share = so_far @ change / (change @ change)
     return bool(0.1 < share < 0.9 and np.abs(so_far - share * change).mean() < _DISSOLVE_REMAINDER * distance)
 
 
 def _last_jump(frames: Sequence[NDArray], floor: float) -> int | None:
-    steps = np.abs(np.diff(np.array(frames, np.int16), axis=0)).mean(axis=(1, 2))
+    steps = list(itertools.starmap(_mean_difference, itertools.pairwise(frames)))
     # The third largest step stands for the motion: two may be cuts, and in slow video the median is a repeat.
-    motion = np.sort(steps)[-3] if len(steps) > 2 else 0
-    jumps = np.flatnonzero(steps > min(floor + 2 * motion, _ALWAYS_A_CUT))
-    return int(jumps[-1]) + 1 if len(jumps) else None
+    motion = sorted(steps)[-3] if len(steps) > 2 else 0
+    limit = min(floor + 2 * motion, _ALWAYS_A_CUT)
+    return max((at for at, step in enumerate(steps, 1) if step > limit), default=None)
+
+
+def _mean_difference(a: Grey, b: Grey) -> float:
+    return cv2.norm(a, b, cv2.NORM_L1) / a.size

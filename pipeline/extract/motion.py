@@ -1,6 +1,7 @@
 """Measuring how a head and its mouth move, from pixels, which costs far less than landmarks in every frame."""
 
-from dataclasses import dataclass
+import math
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -31,12 +32,13 @@ _POINTS = {
     "left cheek": (48, 4),
     "right cheek": (54, 12),
 }
-_POINT_PAIRS = np.array(list(_POINTS.values()))
+_FIRSTS, _SECONDS = np.array(list(_POINTS.values())).T
 _HEAD, _MIDLINE, _LEFT, _RIGHT = slice(0, 3), slice(3, 7), slice(7, None, 2), slice(8, None, 2)
 _FLOW_WINDOW_PX = (15, 11)
 _FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 0.02)
 _MAX_LIP_STEP = 0.15
 _POSE_UNITS_PER_FACE = 1.1
+_POSE_VARIANCE_PER_PX = (_POSE_UNITS_PER_FACE / _FACE_PX / POSE_SCALE[3:5]) ** 2
 
 _MOUTH_PX = 24
 _DOWN, _ACROSS = ((np.indices((_MOUTH_PX, _MOUTH_PX), np.float32) + 0.5) / _MOUTH_PX - 0.5).reshape(2, -1)
@@ -55,47 +57,70 @@ _MOVING_LIP = 0.04  # face heights; further than flow strays on a photo, so the 
 _OVERLAY_SHARE = 0.05
 
 
-@dataclass(frozen=True)
 class Motion:
-    """How one face moves during one window."""
+    """How one face moves during one window.
 
-    mouth_steps: Floats  # frames × MOUTH_FEATURES: the change of each into that frame. Lengths are in face heights
-    rough_pose_std: float  # what the head's shift across the frame alone would make of pose_std
-    is_rigid: bool  # it changes no more than a photo that is moved or zoomed
-    change_levels: Floats  # for each frame, its mean difference from the one before
+    Only what the tracker needs is measured at once. The rest waits until the shot ends, because it takes half as long
+    for many windows in a row as it does between a decoder and a network, which empty the CPU's caches.
+    """
 
+    def __init__(self, grey_crops: GreyCrops, face: Face, continues: bool) -> None:
+        """Follow a face through its grey crops: a window's, after the previous frame's if it `continues`."""
+        self._crops = grey_crops if continues else grey_crops[[0, *range(len(grey_crops))]]
+        self._continues = continues
+        x0, y0, x1, _ = face.crop_box_px()
+        self._landmarks = (face.points_px[:, :2] - (x0, y0)) * (GREY_CROP_PX / (x1 - x0)) - 0.5
+        x, y = (self._landmarks[CHIN] - self._landmarks[NOSE_BRIDGE]).tolist()
+        self._axes = np.array([[y, x], [-x, y]]) / max(math.hypot(x, y), 1e-6)  # columns: the face's right and down
+        self._steps_px = _flow(self._crops, (self._landmarks[_FIRSTS] + self._landmarks[_SECONDS]) / 2)
+        from_nose = (self._steps_px - self._steps_px[:, :1]) / _FACE_PX
+        self._steps = from_nose.clip(-_MAX_LIP_STEP, _MAX_LIP_STEP) @ self._axes
 
-def measure_motion(grey_crops: GreyCrops, face: Face, continues: bool) -> Motion:
-    """Measure the motion in a face's grey crops: a window's, after the previous frame's if it `continues`."""
-    crops = grey_crops if continues else grey_crops[[0, *range(len(grey_crops))]]
-    x0, y0, x1, _ = face.crop_box_px()
-    landmarks = (face.points_px[:, :2] - (x0, y0)) * GREY_CROP_PX / (x1 - x0) - 0.5
-    down = landmarks[CHIN] - landmarks[NOSE_BRIDGE]
-    down /= max(np.hypot(*down), 1e-6)
-    axes = np.array([[down[1], down[0]], [-down[0], down[1]]])  # columns: the face's right and down
+    @property
+    def lip_steps(self) -> Floats:
+        """How far the lower lip falls into each frame, in face heights."""
+        return self._steps[:, _MIDLINE.start, 1]
 
-    steps_px = _flow(crops, landmarks[_POINT_PAIRS].mean(1))
-    head_px = np.concatenate([np.zeros_like(steps_px[:1, _HEAD]), steps_px[:, _HEAD]]).cumsum(0)
-    nose_px = head_px[:, 0]
-    steps = (steps_px - steps_px[:, :1]).clip(-_MAX_LIP_STEP * _FACE_PX, _MAX_LIP_STEP * _FACE_PX) @ axes / _FACE_PX
-    mouth_px = (landmarks[[48, 54, 51, 57]].mean(0) + landmarks[51]) / 2 + 0.05 * _FACE_PX * down
-    mouths = _mouth_patches(crops, mouth_px + nose_px - nose_px[len(crops) // 2], axes)
-    mouth_steps = np.column_stack(
-        [
-            steps[:, _MIDLINE, 1],
-            steps[:, _LEFT, 1] + steps[:, _RIGHT, 1],
-            steps[:, _RIGHT, 0] - steps[:, _LEFT, 0],
-            steps_px[:, 0] @ down / _FACE_PX,
-            np.diff(_appearance(mouths), axis=0),
-        ]
-    )
-    # The steadiest of nose and eyes, so that a blink or a passing hand does not count.
-    shifts = head_px[1:] / _FACE_PX * _POSE_UNITS_PER_FACE / POSE_SCALE[3:5]
-    changes = np.abs(np.diff(crops[_INNER_FACE].astype(np.int16), axis=0)).reshape(len(crops) - 1, -1)
-    change_levels = _without_overlay(changes).mean(1)
-    change_levels[0] = change_levels[0] if continues else np.inf
-    is_rigid = bool(np.ptp(mouth_steps[:, 0].cumsum()) < _MOVING_LIP) and _is_rigid(crops, np.sort(head_px, 1)[:, 1])
-    return Motion(mouth_steps, float(np.sqrt(shifts.var(0).sum(1).min() / 6)), is_rigid, change_levels)
+    @cached_property
+    def rough_pose_std(self) -> float:
+        """What the head's shift across the frame alone would make of pose_std."""
+        # The steadiest of nose and eyes, so that a blink or a passing hand does not count.
+        return math.sqrt((self._steps_px[:, _HEAD].cumsum(0).var(0) @ _POSE_VARIANCE_PER_PX).min() / 6)
+
+    @cached_property
+    def mouth_steps(self) -> Floats:
+        """Frames × MOUTH_FEATURES: the change of each into that frame. Lengths are in face heights."""
+        steps, landmarks, down, nose_px = self._steps, self._landmarks, self._axes[:, 1], self._head_px()[:, 0]
+        mouth_px = (landmarks[[48, 54, 51, 57]].mean(0) + landmarks[51]) / 2 + 0.05 * _FACE_PX * down
+        mouths = _mouth_patches(self._crops, mouth_px + nose_px - nose_px[len(nose_px) // 2], self._axes)
+        return np.column_stack(
+            [
+                steps[:, _MIDLINE, 1],
+                steps[:, _LEFT, 1] + steps[:, _RIGHT, 1],
+                steps[:, _RIGHT, 0] - steps[:, _LEFT, 0],
+                self._steps_px[:, 0] @ down / _FACE_PX,
+                np.diff(_appearance(mouths), axis=0),
+            ]
+        )
+
+    @cached_property
+    def change_levels(self) -> Floats:
+        """For each frame, its mean difference from the one before."""
+        changes = np.abs(np.diff(self._crops[_INNER_FACE].astype(np.int16), axis=0)).reshape(len(self._steps), -1)
+        levels = _without_overlay(changes).mean(1)
+        levels[0] = levels[0] if self._continues else np.inf
+        return levels
+
+    @cached_property
+    def is_rigid(self) -> bool:
+        """Whether it changes no more than a photo that is moved or zoomed."""
+        lip_rests = bool(np.ptp(self.lip_steps.cumsum()) < _MOVING_LIP)
+        return lip_rests and _is_rigid(self._crops, np.sort(self._head_px(), 1)[:, 1])
+
+    def _head_px(self) -> Floats:
+        """Crops × nose and eyes × 2: how far each has moved since the first crop."""
+        steps_px = self._steps_px[:, _HEAD]
+        return np.concatenate([np.zeros_like(steps_px[:1]), steps_px]).cumsum(0)
 
 
 def _flow(crops: GreyCrops, points_px: Floats) -> Floats:

@@ -11,10 +11,11 @@ from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.chunk import PAPER_SHAPE, ChunkShape
 from avgaze.pipeline.crops import SMALL_PX, encode_jpeg, padded_share
 from avgaze.pipeline.extract.cuts import dissolves, face_jumps, last_cut
-from avgaze.pipeline.extract.motion import GREY_CROP_PX, GreyCrops, Motion, measure_motion
+from avgaze.pipeline.extract.motion import GREY_CROP_PX, GreyCrops, Motion
 from avgaze.pipeline.extract.tracking import FaceTracker, Track
 from avgaze.pipeline.sources.clips import ClipError, Segment
 from avgaze.pipeline.video.audio import Samples
+from avgaze.pipeline.video.cutouts import Cutout
 from avgaze.pipeline.video.frame import Frame
 from avgaze.pipeline.video.windows import Window
 
@@ -23,20 +24,28 @@ POINT_SEARCH_SECONDS = 1.0
 _MOVING_LIPS = 0.002  # face heights a frame
 _RESTING = 0.15  # a listener who shifts less than this is not looked for in every window
 _SURELY_UNSTABLE = 1.25  # times the limit; a few windows that flow puts just over the limit are stable
+_MOST_UNENCODED_BYTES = 64 << 20  # of a shot's crops, which wait for the speaker rule; later ones are encoded at once
 
 
-@dataclass(frozen=True)
+@dataclass
 class FaceCrop:
-    """The crops of one face in all the frames of a window."""
+    """The crops of one face in all the frames of a window. They are encoded when first asked for."""
 
     crop_box: Box
     frame_size_px: tuple[float, float]
-    jpegs: tuple[bytes, ...]  # none if it moves too much to be worth cropping
     rough_pose_std: float
+    cutouts: list[Cutout]  # none if it moves too much to be worth cropping, or once they are encoded
+    _jpegs: tuple[bytes, ...] = ()
 
     @property
     def padded_share(self) -> float:
         return padded_share(self.crop_box, *self.frame_size_px)
+
+    def to_jpegs(self) -> tuple[bytes, ...]:
+        """Return a JPEG for each frame, and free the samples that they were made from."""
+        if self.cutouts:
+            self._jpegs, self.cutouts = tuple(encode_jpeg(cutout.to_image()) for cutout in self.cutouts), []
+        return self._jpegs
 
 
 @dataclass
@@ -69,6 +78,7 @@ def track_shots(
     tracker = FaceTracker(labelers)
     previous: Frame | None = None
     previewed: set[str | None] = set()
+    cropped_bytes = 0
     for window in windows:
         frames = [frame for frame in (previous, *window.frames) if frame]
         cut = _last_cut(frames)
@@ -79,7 +89,7 @@ def track_shots(
                 yield shot
             if tracker.locked:
                 return
-            shot, tracker = [], FaceTracker(labelers)
+            shot, tracker, cropped_bytes = [], FaceTracker(labelers), 0
             if previous and cut == 1:  # between two windows
                 cut, previous = None, None
         if cut is None:
@@ -98,6 +108,10 @@ def track_shots(
         if listed and tracker.locked:
             seconds, point_xy = tracker.last_sighting()
             features.continued = replace(listed, start_seconds=seconds, point_xy=point_xy)
+        for face_crop in features.face_crops.values():
+            cropped_bytes += sum(cutout.size_bytes for cutout in face_crop.cutouts)
+            if cropped_bytes > _MOST_UNENCODED_BYTES:
+                face_crop.to_jpegs()
         shot.append(features)
         if listed and not tracker.locked and window.start_seconds > listed.start_seconds + POINT_SEARCH_SECONDS:
             break
@@ -109,7 +123,7 @@ def track_shots(
 
 def could_speak(track: int, motions: Mapping[int, Motion]) -> bool:
     """Tell whether a face is worth cropping in a window: it is alone, or its lips move."""
-    return len(motions) == 1 or bool(motions[track].mouth_steps[:, 0].std() >= _MOVING_LIPS)
+    return len(motions) == 1 or bool(motions[track].lip_steps.std() >= _MOVING_LIPS)
 
 
 def _last_cut(frames: list[Frame]) -> int | None:
@@ -173,7 +187,7 @@ def _observe(
         if face_jumps(views := _grey_crops(track, watched)):
             tracker.drop(track)
         elif len(frames) == shape.frames:
-            motions[track.number] = measure_motion(views, track.face, continues=bool(previous))
+            motions[track.number] = Motion(views, track.face, continues=bool(previous))
     if not motions:
         features.error = features.error or ("shot_cut" if tracks else "face_lost" if tracker.tracks else "no_face")
     for track in tracks if not features.error else []:
@@ -185,10 +199,10 @@ def _observe(
         if speaking and target and tracker.look_again(track, target):
             box = track.face.crop_box_px()
             may_be_stable = shape.stability == "rotation" or rough <= _SURELY_UNSTABLE * max_pose_std
-            jpegs = _crop(frames, box, shape.crop_px) if may_be_stable else ()
-            features.face_crops[track.number] = FaceCrop(box, frames[0].size_px, jpegs, rough)
+            cutouts = _cutouts(frames, box, shape.crop_px) if may_be_stable else []
+            features.face_crops[track.number] = FaceCrop(box, frames[0].size_px, rough, cutouts)
     return features
 
 
-def _crop(frames: list[Frame], box: Box, side_px: int) -> tuple[bytes, ...]:
-    return tuple(encode_jpeg(frame.view(box, side_px, side_px)) for frame in frames)
+def _cutouts(frames: list[Frame], box: Box, side_px: int) -> list[Cutout]:
+    return [frame.cutout(box, side_px, side_px).detached() for frame in frames]

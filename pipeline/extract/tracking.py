@@ -127,7 +127,11 @@ class FaceTracker:
     def _move(self, frame: Frame, tracks: list[Track], others: list[Track]) -> list[Track]:
         """Those that are found again near where they were, and not in another's place."""
         moved: list[Track] = []
-        faces = self._look(frame, [track.place for track in tracks], [_FOLLOWED_PROFILE] * len(tracks))
+        least_scores = [
+            None if track is not self._only and _in_background(track.place, self.tracks) else _FOLLOWED_PROFILE
+            for track in tracks
+        ]
+        faces = self._look(frame, [track.place for track in tracks], least_scores)
         for track, face in zip(tracks, faces, strict=True):
             place = face.region()
             if face.found and _distance(track.place, place) < 0.6 and not _among(place, others + moved):

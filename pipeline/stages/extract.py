@@ -65,7 +65,7 @@ def extract(piece: ExtractTask, models: Models, heartbeat: Heartbeat) -> Extract
                 dropped.by_reason[reason := choice.reason or "face_lost"] += 1
                 if reason not in dropped.examples and (jpeg := _example(choice)):
                     dropped.add_example(reason, piece.shape.start_seconds(features.index), jpeg)
-            elif not face_crop.jpegs:
+            elif not face_crop.to_jpegs():
                 dropped.add_unstable(face_crop.rough_pose_std)
             else:
                 chunks.append(_chunk(piece, features, face_crop, choice.av_score))
@@ -82,8 +82,8 @@ def extract_and_label(piece: ExtractTask, models: Models, heartbeat: Heartbeat =
 
 def _example(choice: Choice) -> bytes | None:
     """A small picture of a dropped window, for the report."""
-    if choice.face_crop and choice.face_crop.jpegs:
-        return small_jpeg(middle_picture(choice.face_crop.jpegs))
+    if choice.face_crop and (jpegs := choice.face_crop.to_jpegs()):
+        return small_jpeg(middle_picture(jpegs))
     return None if choice.features.preview is None else small_jpeg(choice.features.preview)
 
 
@@ -100,7 +100,7 @@ def _chunk(piece: ExtractTask, features: WindowFeatures, face_crop: FaceCrop, av
         start_seconds=start_seconds,
         crop_box=tuple(np.array(face_crop.crop_box, np.float32).tolist()),  # as a relabel will read it
         padded_share=face_crop.padded_share,
-        jpegs=face_crop.jpegs,
+        jpegs=face_crop.to_jpegs(),
         audio=to_int16(features.audio),
         av_score=av_score,
     )

@@ -348,7 +348,8 @@ def _rows(clips: Iterable[ClipResult]) -> Iterator[pa.Table]:
 def _among(rows: pa.Table, chunks: list[Candidate]) -> pa.Table:
     if not chunks or not len(rows):
         return rows.slice(0, 0)
-    return rows.filter(pc.is_in(rows["chunk_id"], pa.array([chunk.chunk_id for chunk in chunks])))
+    chosen = pc.is_in(rows["chunk_id"], pa.array([chunk.chunk_id for chunk in chunks]))
+    return rows if pc.all(chosen).as_py() else rows.filter(chosen)  # a filter copies every JPEG
 
 
 def _main_reason(record: ClipRecord, selection_reasons: Counter[str]) -> str:

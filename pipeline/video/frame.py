@@ -1,7 +1,6 @@
 """A decoded frame, seen as a player shows it. Only the part that is asked for becomes RGB."""
 
 import functools
-import math
 import re
 from dataclasses import dataclass
 from typing import cast
@@ -12,10 +11,13 @@ import numpy as np
 from av.sidedata.sidedata import Type as SideDataType
 
 from avgaze.labelers.faces import Box, Image
-from avgaze.pipeline.video.colour import Colours, Plane, to_grey, to_rgb
+from avgaze.labelers.patches import MAX_BILINEAR_STEP
+from avgaze.pipeline.video.colour import Colours, Plane, to_grey
+from avgaze.pipeline.video.cutouts import Affine, Cutout, PlaneCut, plane_cut
 
 _PLANAR_YUV = re.compile(r"yuv[ja]?4(?:20|22|44)p(?:(\d+)le)?")
 _THUMBNAIL_PX = 32
+_MAX_GREY_STEP = 2  # motion is measured in grey views, and blur harms that more than a little aliasing
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,12 @@ class Orientation:
 
 
 @functools.lru_cache(maxsize=8)
-def _layout(orientation: Orientation, width: int, height: int) -> tuple[list[list[float]], tuple[float, float]]:
+def _layout(orientation: Orientation, width: int, height: int) -> tuple[Affine, tuple[float, float]]:
     """The 2 × 3 map from displayed to stored coordinates, and the displayed size."""
     matrix = np.reshape(orientation.turn, (2, 2)) @ np.diag([orientation.pixel_aspect, 1])
     corners = np.array([[0, 0], [width, 0], [0, height], [width, height]]) @ matrix.T
     inverse = np.linalg.inv(matrix)
-    return np.c_[inverse, inverse @ corners.min(0)].tolist(), tuple(np.ptp(corners, axis=0).tolist())
+    return tuple(np.c_[inverse, inverse @ corners.min(0)].ravel().tolist()), tuple(np.ptp(corners, axis=0).tolist())
 
 
 class Frame:
@@ -78,23 +80,20 @@ class Frame:
 
     def view(self, box_px: Box, width: int, height: int) -> Image:
         """Cut this box from the displayed frame, in RGB at the given size. It is black outside the frame."""
-        channels = [self._plane_view(index, box_px, width, height) for index in range(3)]
-        return to_rgb(cv2.merge(channels), self._yuv[1])
+        return self.cutout(box_px, width, height).to_image()
+
+    def cutout(self, box_px: Box, width: int, height: int) -> Cutout:
+        """Take the samples for such a view, which can then be made later or never."""
+        planes, colours = self._yuv
+        size, luma = (width, height), planes[0]
+        cuts = tuple(plane_cut(self._to_stored, luma.shape, p.shape, box_px, size, MAX_BILINEAR_STEP) for p in planes)
+        return Cutout(cuts, list(map(PlaneCut.take, cuts, planes)), colours)
 
     def grey_view(self, box_px: Box, side: int) -> Plane:
         """Cut this box from the displayed frame, as a grey square of `side` pixels."""
-        return to_grey(self._plane_view(0, box_px, side, side), self._yuv[1])
-
-    def _plane_view(self, index: int, box_px: Box, width: int, height: int) -> Plane:
-        planes, colours = self._yuv
-        x0, y0, x1, y1 = box_px
-        to_plane = []
-        for (a, b, c), full, own in zip(self._to_stored, planes[0].shape[::-1], planes[index].shape[::-1], strict=True):
-            thinning = round(full / own)
-            to_plane += [
-                value / thinning for value in (a * (x1 - x0) / width, b * (y1 - y0) / height, a * x0 + b * y0 + c)
-            ]
-        return _resample(planes[index], to_plane, width, height, colours.black[index])
+        (luma, _, _), colours = self._yuv
+        cut = plane_cut(self._to_stored, luma.shape, luma.shape, box_px, (side, side), _MAX_GREY_STEP)
+        return to_grey(cut.resample(cut.take(luma), colours.black[0]), colours)
 
     def whole(self, max_side_px: int) -> tuple[Image, float]:
         """Return the whole frame in RGB, shrunk if need be, and how many source pixels each of its own spans."""
@@ -119,33 +118,3 @@ def _deinterlace(plane: Plane) -> Plane:
     above, own, below = plane[:-2:2], whole[1:-1:2], plane[2::2]
     np.minimum(np.maximum(own, np.minimum(above, below)), np.maximum(above, below), out=own)
     return whole
-
-
-def _resample(plane: Plane, to_plane: list[float], width: int, height: int, black: int) -> Plane:
-    a, b, x, c, d, y = to_plane
-    # Interpolation alone would alias when shrinking, so average whole blocks of pixels first.
-    across, down = (max(1, int(step + 0.5)) for step in (math.hypot(a, b), math.hypot(c, d)))
-    if across > 1 or down > 1:
-        left, right = _span(x, a * width, b * height, across, plane.shape[1])
-        top, bottom = _span(y, c * width, d * height, down, plane.shape[0])
-        if right <= left or bottom <= top:
-            return np.full((height, width), black, plane.dtype)
-        plane = _block_means(plane[top:bottom, left:right], across, down)
-        a, b, x, c, d, y = a / across, b / across, (x - left) / across, c / down, d / down, (y - top) / down
-    # OpenCV counts from the centre of the first pixel, and we from its corner.
-    matrix = np.array([[a, b, x + (a + b - 1) / 2], [c, d, y + (c + d - 1) / 2]])
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(plane, matrix, (width, height), flags=flags, borderValue=(black,))
-
-
-def _block_means(plane: Plane, across: int, down: int) -> Plane:
-    if across > 2 and across % 2 == down % 2 == 0:  # OpenCV halves ten times as fast as it does any other ratio
-        return _block_means(_block_means(plane, 2, 2), across // 2, down // 2)
-    return cv2.resize(plane, (plane.shape[1] // across, plane.shape[0] // down), interpolation=cv2.INTER_AREA)
-
-
-def _span(origin: float, along_x: float, along_y: float, block: int, size: int) -> tuple[int, int]:
-    """The whole blocks of one axis of a plane that a view touches."""
-    low = max(0, math.floor(origin + min(along_x, 0) + min(along_y, 0)) - block)
-    high = min(size, math.ceil(origin + max(along_x, 0) + max(along_y, 0)) + 2 * block)
-    return low, low + (high - low) // block * block

@@ -38,12 +38,15 @@ class Window:
     @property
     def audio_error(self) -> str | None:
         """The reason why this window's audio can give no chunk, or None if it can."""
-        if np.isnan(self.audio).any():
+        levels = np.abs(self.audio)
+        if math.isnan(levels.max()):
             return "sound_missing"
         # Codecs and dither turn digital silence into the lowest bit or so.
-        audible = np.flatnonzero(np.abs(self.audio) >= 1.5)
-        longest_silence = np.diff(audible, prepend=-1, append=len(self.audio)).max() - 1
-        return "silent" if longest_silence >= len(self.audio) // 2 else None
+        audible = levels >= 1.5
+        if np.count_nonzero(audible) > len(audible) - len(audible) // 2:
+            return None
+        longest_silence = np.diff(np.flatnonzero(audible), prepend=-1, append=len(audible)).max() - 1
+        return "silent" if longest_silence >= len(audible) // 2 else None
 
 
 def read_windows(
@@ -100,23 +103,27 @@ def _decode(
         orientation, latest_seconds, broken, errors = None, -math.inf, False, 0
         shapes = _PixelShapes(stream)
         slots: deque[int] = deque(maxlen=_MOST_REORDERED + 1)
-        can_skip = stream.codec_context.name == "h264" and container.format.name.startswith(("mov", "matroska"))
+        decoder, is_avi, tick_seconds = (
+            stream.codec_context,
+            container.format.name == "avi",
+            float(stream.time_base or 0),
+        )
+        can_skip = decoder.name == "h264" and container.format.name.startswith(("mov", "matroska"))
         for packet in packets_from(container, stream, start_seconds - shift_seconds):
             heartbeat()
             if packet.dts is not None:
                 slots.append(packet.dts)
             if can_skip:
-                stream.codec_context.skip_frame = (
-                    "DEFAULT" if _fills_a_slot(packet, shift_seconds, start_seconds) else "NONREF"
-                )
+                is_shown = _fills_a_slot(packet, tick_seconds, shift_seconds, start_seconds)
+                decoder.skip_frame = "DEFAULT" if is_shown else "NONREF"
             try:
                 frames = stream.decode(packet)
             except av.FFmpegError:
                 broken, errors = True, errors + 1
                 continue
             aspects = shapes.after(packet, frames)
-            if container.format.name == "avi":
-                _restamp(frames, list(slots), 0 if packet.dts is None else stream.codec_context.reorder_depth)
+            if is_avi:
+                _restamp(frames, list(slots), 0 if packet.dts is None else decoder.reorder_depth)
             for frame, aspect in zip(frames, aspects, strict=True):
                 # Damage smears into every frame until the next keyframe.
                 broken = frame.is_corrupt or (broken and not frame.key_frame)
@@ -136,7 +143,7 @@ class _PixelShapes:
 
     def __init__(self, stream: av.VideoStream) -> None:
         self._decoder = stream.codec_context
-        self._stated, coded = stream.sample_aspect_ratio, self._decoder.sample_aspect_ratio
+        self._stated, coded = float(stream.sample_aspect_ratio or 0), self._decoder.sample_aspect_ratio
         # A container that disagrees with its stream was set to correct it, and holds throughout.
         self._overridden = bool(self._stated) and not self._is_stated(float(coded or 0))
         self._by_pts: dict[int, float] = {}
@@ -144,7 +151,7 @@ class _PixelShapes:
     def after(self, packet: av.Packet, frames: list[av.VideoFrame]) -> list[float]:
         """Return the ratios of the frames that left the decoder as this packet went in."""
         coded = float(self._decoder.sample_aspect_ratio or 1)
-        newest = float(self._stated or 1) if self._overridden or self._is_stated(coded) else coded
+        newest = (self._stated or 1) if self._overridden or self._is_stated(coded) else coded
         # The decoder tells only of its newest packet, and the frames that leave it are older.
         if packet.pts is not None:
             self._by_pts[packet.pts] = newest
@@ -154,11 +161,11 @@ class _PixelShapes:
         return math.isclose(aspect, self._stated or 1, rel_tol=0.01)  # containers round it
 
 
-def _fills_a_slot(packet: av.Packet, shift_seconds: float, start_seconds: float) -> bool:
+def _fills_a_slot(packet: av.Packet, tick_seconds: float, shift_seconds: float, start_seconds: float) -> bool:
     """False for a frame before the start, or between slots in fast video. It is decoded only if others need it."""
-    if packet.pts is None or not packet.duration or not packet.time_base:
+    if packet.pts is None or not packet.duration or not tick_seconds:
         return True
-    seconds, lasts = float(packet.pts * packet.time_base) + shift_seconds, float(packet.duration * packet.time_base)
+    seconds, lasts = packet.pts * tick_seconds + shift_seconds, packet.duration * tick_seconds
     off_slot = abs(math.remainder(seconds, 1 / FRAME_RATE_HZ))
     return seconds >= start_seconds - ROUNDING_SECONDS and off_slot <= lasts / 2 + 2 * ROUNDING_SECONDS
 

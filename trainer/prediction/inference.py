@@ -92,7 +92,7 @@ def _predict_window(
     video = audio = None
     if face_crop:
         architecture = model.architecture
-        jpegs = face_crop.jpegs[architecture.frame_span(architecture.shape.frames)]
+        jpegs = face_crop.to_jpegs()[architecture.frame_span(architecture.shape.frames)]
         frames = decode_frames([jpegs], architecture.shape.crop_px, architecture.input_px)
         video = model.encode_video(torch.from_numpy(frames).to(device))
     if inputs != "picture":

@@ -1,5 +1,6 @@
 """The entry point: the platform check, and Ctrl-C at any moment. Imports nothing slow."""
 
+import os
 import signal
 import sys
 
@@ -8,6 +9,8 @@ def main() -> None:
     """Run the `avgaze` command."""
     if sys.platform == "win32":
         sys.exit("Error: avgaze does not run on Windows. Use Linux or macOS, or WSL 2 or Docker on this machine.")
+    # Arrow's own allocator gives memory back at once and asks for huge pages, which the system must then clear again.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     interrupted = False
 
     def interrupt(*_: object) -> None:

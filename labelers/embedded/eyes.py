@@ -119,15 +119,20 @@ def _blurred(grey: Floats, sigma_px: int) -> Floats:
 
 def _dark_and_light_centres(grey: Floats, outlines: Floats) -> Floats:
     """2 × eyes × (x, y). A pixel between the lids counts e times more for each standard deviation from their mean."""
-    centres = np.tile(outlines.mean(1), (2, 1, 1))
-    for i, outline in enumerate(np.round((outlines - 0.5) * 16).astype(np.int32, order="C")):
-        inside = np.zeros((_PATCH_PX, _PATCH_PX), np.uint8)
-        cv2.fillPoly(inside, [outline], 1, shift=4)
-        rows, columns = inside.nonzero()
-        if len(levels := grey[i, rows, columns]):
-            weights = np.exp(np.outer([-1, 1], (levels - levels.mean()) / (levels.std() + 0.01)))
-            centres[:, i] = weights @ np.stack([columns, rows], 1) / weights.sum(1, keepdims=True) + 0.5
-    return centres
+    inside = np.zeros(grey.shape, np.uint8)
+    for mask, outline in zip(inside, np.round((outlines - 0.5) * 16).astype(np.int32, order="C"), strict=True):
+        cv2.fillPoly(mask, [outline], 1, shift=4)
+    eye, row, column = np.unravel_index(np.flatnonzero(inside.view(bool)), grey.shape)
+    pixels = np.bincount(eye, minlength=len(grey))
+
+    def mean(values: Floats) -> Floats:
+        return np.bincount(eye, values, len(grey)) / pixels.clip(1)
+
+    levels = grey[eye, row, column]
+    levels = levels - mean(levels)[eye]
+    light = np.exp(levels / (np.sqrt(mean(levels**2)) + 0.01)[eye])
+    centres = [np.c_[mean(w * column), mean(w * row)] / mean(w)[:, None].clip(1e-9) + 0.5 for w in (1 / light, light)]
+    return np.where(pixels[:, None] > 0, centres, outlines.mean(1))
 
 
 def _contrast(grey: Floats, x: Floats, y: Floats) -> Floats:

@@ -15,7 +15,8 @@ MIN_FACE_SHARE = 1 / 50  # of the frame's longer side
 PEER_SIZE_SHARE = 0.5  # a face smaller than this share of another is in its background
 
 _VIEW_FACES = 2.2  # the side of the square in which a face is looked for again
-_VIEW_PX = 256
+_LOST_VIEW_FACES = 6
+_VIEW_PX = 256  # at most, since enlarging shows no more
 _SEARCH_FACE_PX = 26  # a frame is shrunk until the smallest face sought has this size
 _SEARCH_EVERY_SECONDS = 2.7
 _REST_SECONDS = 1.0
@@ -117,12 +118,16 @@ class FaceTracker:
             track.seen_seconds = now
         seen += self._move(frame, [track for track in self.tracks if track not in seen], seen)
         lost = [track for track in self.tracks if track not in seen]
+        if not self._only and (not seen or now - self._searched_seconds >= _SEARCH_EVERY_SECONDS):
+            return self._search(frame, seen, lost, near_px)
         if self._only:
-            due = self._only in lost
+            sought = [one for one in lost if one is self._only]
         else:
-            due = not seen or now - self._searched_seconds >= _SEARCH_EVERY_SECONDS
-            due = due or any(now - one.seen_seconds < 0.6 and not _in_background(one.place, seen) for one in lost)
-        return self._search(frame, seen, lost, near_px) if due else seen
+            sought = [one for one in lost if now - one.seen_seconds < 0.6 and not _in_background(one.place, seen)]
+        if not sought:
+            return seen
+        regions = [region for track in sought for region in self._detect_near(frame, track.place)]
+        return seen + self._take_up(frame, regions, seen, lost, None)
 
     def _move(self, frame: Frame, tracks: list[Track], others: list[Track]) -> list[Track]:
         """Those that are found again near where they were, and not in another's place."""
@@ -150,6 +155,12 @@ class FaceTracker:
                 if followed.doubts > _MAX_DOUBTS:
                     seen.remove(followed)
                     self.tracks.remove(followed)
+        return seen + self._take_up(frame, regions, seen, lost, near_px)
+
+    def _take_up(
+        self, frame: Frame, regions: list[Region], seen: list[Track], lost: list[Track], near_px: Sequence[float] | None
+    ) -> list[Track]:
+        """Match detections to lost tracks, or start new ones. Returns the tracks that were found so."""
         regions = [region for region in regions if not _among(region, seen)]
         regions.sort(key=lambda region: math.dist(region.centre_px, near_px) if near_px else -region.size_px)
         # A weak detection starts no track, so it is worth a look only where a face was lost.
@@ -176,7 +187,7 @@ class FaceTracker:
                 continue
             found.append(track)
         self.unfollowed_px = [r.size_px for r in regions if r.score >= _SURE_DETECTION and not _among(r, found)]
-        return seen + found
+        return found
 
     def _detect(self, frame: Frame) -> list[Region]:
         smallest_px = max(MIN_FACE_PX, MIN_FACE_SHARE * max(frame.size_px))
@@ -195,15 +206,20 @@ class FaceTracker:
         [regions] = self._labelers.detector.detect([image], smallest_px / scale)
         return [_placed(region, scale, 0, 0) for region in regions if region.size_px * scale >= 0.8 * MIN_FACE_PX]
 
+    def _detect_near(self, frame: Frame, place: Region) -> list[Region]:
+        """A face that has just been lost cannot be far away, and a whole frame can take many tiles."""
+        view, scale, corner = _view_around(frame, place, _LOST_VIEW_FACES)
+        [regions] = self._labelers.detector.detect([view], place.size_px / scale / 2)
+        return [_placed(region, scale, *corner) for region in regions]
+
     def _look(self, frame: Frame, regions: Sequence[Region], least_scores: Sequence[float | None]) -> list[Face]:
         """Landmarks near each region, in the source frame. A profile needs such a score; with None, none is sought."""
         views, hints, placings = [], [], []
         for region in regions:
-            (x, y), half = region.centre_px, _VIEW_FACES * region.size_px / 2
-            scale = 2 * half / _VIEW_PX
-            views.append(frame.view((x - half, y - half, x + half, y + half), _VIEW_PX, _VIEW_PX))
-            hints.append(_placed(region, 1 / scale, (half - x) / scale, (half - y) / scale))
-            placings.append((scale, (x - half, y - half, 0)))
+            view, scale, (x, y) = _view_around(frame, region, _VIEW_FACES)
+            views.append(view)
+            hints.append(_placed(region, 1 / scale, -x / scale, -y / scale))
+            placings.append((scale, (x, y, 0)))
         faces = refine_landmarks(self._labelers.landmarks, views, hints)
         for at, (face, least_score) in enumerate(zip(faces, least_scores, strict=True)):
             if not face.found and least_score is not None:
@@ -223,6 +239,14 @@ class FaceTracker:
                     replace(face, presence=max(face.presence, 0.5)) if _distance(face.region(), region) < 0.6 else None
                 )
         return None
+
+
+def _view_around(frame: Frame, region: Region, faces: float) -> tuple[Image, float, tuple[float, float]]:
+    """A square of so many face sizes, the source pixels that each of its own spans, and its corner in the source."""
+    (x, y), half = region.centre_px, faces * region.size_px / 2
+    side_px = min(math.ceil(2 * half), _VIEW_PX)
+    view = frame.view((x - half, y - half, x + half, y + half), side_px, side_px)
+    return view, 2 * half / side_px, (x - half, y - half)
 
 
 def _placed(region: Region, scale: float, x: float, y: float) -> Region:

@@ -41,6 +41,7 @@ class _Run:
         self._channels = first.layout.nb_channels
         # Channels are mixed afterwards: ffmpeg cannot mix a layout that it has no name for.
         self._resampler = av.AudioResampler("flt", rate=SAMPLE_RATE_HZ)
+        self._waiting = av.AudioFifo()  # a call to the resampler costs more than one short frame's samples
         self._parts: list[NDArray[np.float32]] = [np.empty(0, np.float32)]
 
     def continues_with(self, frame: av.AudioFrame, ahead: Iterable[av.AudioFrame]) -> bool:
@@ -54,15 +55,22 @@ class _Run:
             due_stamp += one.samples / one.sample_rate
         return False
 
-    def add(self, frame: av.AudioFrame | None) -> None:
-        if frame is not None:
-            self._end_stamp += frame.samples / frame.sample_rate
-        for part in self._resampler.resample(frame):
-            self._parts.append(np.frombuffer(bytes(part.planes[0]), np.float32, part.samples * self._channels))
+    def add(self, frame: av.AudioFrame) -> None:
+        self._end_stamp += frame.samples / frame.sample_rate
+        frame.pts = None  # or the queue would refuse stamps that wander
+        self._waiting.write(frame)
+        if self._waiting.samples >= frame.sample_rate:
+            self._resample(self._waiting.read())
 
     def finish(self) -> tuple[float, NDArray[np.float32]]:
-        self.add(None)
+        if self._waiting.samples:
+            self._resample(self._waiting.read())
+        self._resample(None)
         return self._start_stamp, np.concatenate(self._parts).reshape(-1, self._channels)
+
+    def _resample(self, frame: av.AudioFrame | None) -> None:
+        for part in self._resampler.resample(frame):
+            self._parts.append(np.frombuffer(bytes(part.planes[0]), np.float32, part.samples * self._channels))
 
 
 def _form(frame: av.AudioFrame) -> tuple[int, str, str]:

@@ -98,16 +98,15 @@ def _decode(
     with open_container(path) as container:
         stream = container.streams[info.video_stream]
         assert isinstance(stream, av.VideoStream)
-        stream.codec_context.thread_count = 1  # the workers already fill the cores
-        stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+        decoder = stream.codec_context
+        decoder.thread_count = 1  # the workers already fill the cores
+        # A frame that no other is predicted from is not deblocked. That changes a crop far less than its JPEG does.
+        deblocking = {"skip_loop_filter": "noref"} if decoder.name == "h264" else {}
+        decoder.options = {"max_pixels": str(MAX_PIXELS)} | deblocking
         orientation, latest_seconds, broken, errors = None, -math.inf, False, 0
         shapes = _PixelShapes(stream)
         slots: deque[int] = deque(maxlen=_MOST_REORDERED + 1)
-        decoder, is_avi, tick_seconds = (
-            stream.codec_context,
-            container.format.name == "avi",
-            float(stream.time_base or 0),
-        )
+        is_avi, tick_seconds = container.format.name == "avi", float(stream.time_base or 0)
         can_skip = decoder.name == "h264" and container.format.name.startswith(("mov", "matroska"))
         for packet in packets_from(container, stream, start_seconds - shift_seconds):
             heartbeat()

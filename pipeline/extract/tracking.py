@@ -59,6 +59,7 @@ class FaceTracker:
         self._numbered = 0
         self._smallest_px = math.inf  # of all the faces followed so far
         self._searched_seconds = -math.inf
+        self._confirmed = 0  # how many of the faces being followed the last full search saw too
         self._only: Track | None = None
         self._frame_size_px = (1.0, 1.0)  # where `_only` was chosen
         # Sizes of the faces that the last search saw and could not follow: in profile, covered or too many.
@@ -118,7 +119,7 @@ class FaceTracker:
             track.seen_seconds = now
         seen += self._move(frame, [track for track in self.tracks if track not in seen], seen)
         lost = [track for track in self.tracks if track not in seen]
-        if not self._only and (not seen or now - self._searched_seconds >= _SEARCH_EVERY_SECONDS):
+        if not self._only and (not seen or now - self._searched_seconds >= self._search_gap_seconds(lost)):
             return self._search(frame, seen, lost, near_px)
         if self._only:
             sought = [one for one in lost if one is self._only]
@@ -128,6 +129,11 @@ class FaceTracker:
             return seen
         regions = [region for track in sought for region in self._detect_near(frame, track.place)]
         return seen + self._take_up(frame, regions, seen, lost, None)
+
+    def _search_gap_seconds(self, lost: list[Track]) -> float:
+        """Several faces that stay in view are a panel, whose searches take many tiles and seldom find a newcomer."""
+        is_panel = len(self.tracks) > 1 and len(self.tracks) == self._confirmed and not lost
+        return _SEARCH_EVERY_SECONDS * (2 if is_panel else 1)
 
     def _move(self, frame: Frame, tracks: list[Track], others: list[Track]) -> list[Track]:
         """Those that are found again near where they were, and not in another's place."""
@@ -155,6 +161,7 @@ class FaceTracker:
                 if followed.doubts > _MAX_DOUBTS:
                     seen.remove(followed)
                     self.tracks.remove(followed)
+            self._confirmed = sum(not followed.doubts for followed in seen)
         return seen + self._take_up(frame, regions, seen, lost, near_px)
 
     def _take_up(

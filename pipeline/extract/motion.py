@@ -34,7 +34,7 @@ _POINTS = {
 }
 _FIRSTS, _SECONDS = np.array(list(_POINTS.values())).T
 _HEAD, _MIDLINE, _LEFT, _RIGHT = slice(0, 3), slice(3, 7), slice(7, None, 2), slice(8, None, 2)
-_FLOW_WINDOW_PX = (15, 11)
+_FLOW_WINDOW_PX = (16, 9)  # OpenCV takes half as long again for a width that does not fill its vectors
 _FLOW_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 0.02)
 _MAX_LIP_STEP = 0.15
 _POSE_UNITS_PER_FACE = 1.1

@@ -53,7 +53,7 @@ class Cutout:
 
     def detached(self) -> "Cutout":
         """Return a copy that does not keep the whole frame in memory."""
-        return Cutout(self.cuts, [np.require(samples, requirements="O") for samples in self.samples], self.colours)
+        return Cutout(self.cuts, [one if one.base is None else one.copy() for one in self.samples], self.colours)
 
     def to_image(self) -> Image:
         """Make the view, in RGB."""

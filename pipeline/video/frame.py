@@ -17,7 +17,7 @@ from avgaze.pipeline.video.cutouts import Affine, Cutout, PlaneCut, plane_cut
 
 _PLANAR_YUV = re.compile(r"yuv[ja]?4(?:20|22|44)p(?:(\d+)le)?")
 _THUMBNAIL_PX = 32
-_MAX_GREY_STEP = 2  # motion is measured in grey views, and blur harms that more than a little aliasing
+_MAX_GREY_STEP = 1.75  # motion is measured in grey views, and blur harms that more than a little aliasing
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ class Frame:
     def thumbnail(self) -> Plane:
         """A small grey copy for finding cuts, as stored: its orientation does not matter."""
         # Sampling a few points a cell is as good here as averaging them all, and far cheaper.
-        sampled = cv2.resize(self._yuv[0][0], (4 * _THUMBNAIL_PX,) * 2, interpolation=cv2.INTER_NEAREST)
-        return cv2.resize(to_grey(sampled, self._yuv[1]), (_THUMBNAIL_PX,) * 2, interpolation=cv2.INTER_AREA)
+        sampled = cv2.resize(self._yuv[0][0], (2 * _THUMBNAIL_PX,) * 2)
+        return cv2.resize(to_grey(sampled, self._yuv[1]), (_THUMBNAIL_PX,) * 2)
 
 
 def _deinterlace(plane: Plane) -> Plane:

@@ -69,7 +69,8 @@ class Motion:
         self._crops = grey_crops if continues else grey_crops[[0, *range(len(grey_crops))]]
         self._continues = continues
         x0, y0, x1, _ = face.crop_box_px()
-        self._landmarks = (face.points_px[:, :2] - (x0, y0)) * (GREY_CROP_PX / (x1 - x0)) - 0.5
+        self._source_px_per_px = (x1 - x0) / GREY_CROP_PX
+        self._landmarks = (face.points_px[:, :2] - (x0, y0)) / self._source_px_per_px - 0.5
         x, y = (self._landmarks[CHIN] - self._landmarks[NOSE_BRIDGE]).tolist()
         self._axes = np.array([[y, x], [-x, y]]) / max(math.hypot(x, y), 1e-6)  # columns: the face's right and down
         self._steps_px = _flow(self._crops, (self._landmarks[_FIRSTS] + self._landmarks[_SECONDS]) / 2)
@@ -80,6 +81,11 @@ class Motion:
     def lip_steps(self) -> Floats:
         """How far the lower lip falls into each frame, in face heights."""
         return self._steps[:, _MIDLINE.start, 1]
+
+    @property
+    def head_steps_px(self) -> Floats:
+        """Frames × (x, y): how far the head moves into each frame, in the source's pixels."""
+        return np.sort(self._steps_px[:, _HEAD], 1)[:, 1] * self._source_px_per_px
 
     @cached_property
     def rough_pose_std(self) -> float:

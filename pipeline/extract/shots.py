@@ -190,13 +190,15 @@ def _observe(
             motions[track.number] = Motion(views, track.face, continues=bool(previous))
     if not motions:
         features.error = features.error or ("shot_cut" if tracks else "face_lost" if tracker.tracks else "no_face")
-    for track in tracks if not features.error else []:
-        if track.number not in motions:
+    for track in tracks:
+        if not target or track.number not in motions:
             continue
         speaking = could_speak(track.number, motions)
         rough = motions[track.number].rough_pose_std
         track.resting = not speaking and rough < _RESTING
-        if speaking and target and tracker.look_again(track, target):
+        is_cropped = speaking and not features.error and tracker.look_again(track, target)
+        tracker.check_against_flow(track, target, motions[track.number].head_steps_px)
+        if is_cropped:
             box = track.face.crop_box_px()
             may_be_stable = shape.stability == "rotation" or rough <= _SURELY_UNSTABLE * max_pose_std
             cutouts = _cutouts(frames, box, shape.crop_px) if may_be_stable else []

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from avgaze.labelers.faces import Face, Image, Region
+from avgaze.labelers.faces import Face, Floats, Image, Region
 from avgaze.labelers.labelling import refine_landmarks
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.video.frame import Frame
@@ -22,6 +22,8 @@ _SEARCH_EVERY_SECONDS = 2.7
 _REST_SECONDS = 1.0
 _REMEMBER_SECONDS = 1.5  # after longer, a face in the same place may be someone else's
 _MAX_DOUBTS = 2
+_MOST_GAP_TO_FLOW = 0.15  # face sizes, as is the next
+_MOST_GAP_TO_DETECTION = 0.2
 _NEW_DETECTION = 0.6
 _SURE_DETECTION = 0.75
 # Face Mesh loses a face in profile, though its points stay about right. The detector then vouches for it.
@@ -38,6 +40,7 @@ class Track:
     seen_seconds: float
     doubts: int = 0  # searches in a row in which the detector did not see it
     resting: bool = False  # neither speaking nor moving, so its old landmarks will do for a while
+    flow_centre_px: Floats | None = None  # where optical flow has carried the face's centre, at the last window's end
     place: Region = field(init=False)
     looked_seconds: float = field(init=False)
 
@@ -102,6 +105,24 @@ class FaceTracker:
         """Make sure that the track's landmarks are this frame's own. False if its face is gone."""
         return track.looked_seconds >= frame.seconds or bool(self._move(frame, [track], []))
 
+    def check_against_flow(self, track: Track, frame: Frame, steps_px: Floats) -> None:
+        """Find the face afresh if its landmarks in a window's middle frame have not moved as its pixels have.
+
+        Face Mesh sees a face in almost any region that overlaps one, so it stays behind a head that moves quickly.
+        `steps_px` are the head's steps into each of the window's frames.
+        """
+        path_px = steps_px.cumsum(0)
+        middle_px, centre_px = path_px[len(path_px) // 2], track.face.centre_px
+        if track.flow_centre_px is not None:
+            expected_px = track.flow_centre_px + middle_px
+            if track.looked_seconds < frame.seconds:
+                centre_px = expected_px
+            elif math.dist(expected_px, centre_px) > _MOST_GAP_TO_FLOW * track.place.size_px:
+                expected = _placed(track.place, 1, *(expected_px - centre_px).tolist())
+                self._restart(track, frame, expected, self._detect_near(frame, expected))
+                centre_px = track.face.centre_px
+        track.flow_centre_px = centre_px + path_px[-1] - middle_px
+
     def drop(self, track: Track) -> None:
         """Stop following a face, since whoever is seen there next may be someone else."""
         self.tracks.remove(track)
@@ -150,6 +171,19 @@ class FaceTracker:
                 moved.append(track)
         return moved
 
+    def _restart(self, track: Track, frame: Frame, expected: Region, regions: list[Region]) -> None:
+        """Locate a face from its detection, if there is one where it is expected and its landmarks lie elsewhere."""
+        others = [one for one in self.tracks if one is not track]
+        free = [region for region in regions if not _among(region, others)]
+        region = min(free, key=lambda region: _distance(expected, region), default=None)
+        if not region or _distance(expected, region) >= 0.6:
+            return
+        if math.dist(region.centre_px, track.place.centre_px) > _MOST_GAP_TO_DETECTION * track.place.size_px:
+            [face] = self._look(frame, [region], [None])
+            if face.found:
+                track.move(face, frame.seconds)
+                track.flow_centre_px = None
+
     def _search(
         self, frame: Frame, seen: list[Track], lost: list[Track], near_px: Sequence[float] | None
     ) -> list[Track]:
@@ -157,6 +191,7 @@ class FaceTracker:
         if self._searched_seconds == frame.seconds:
             # A landmarker can cling to a hand or a collar for ever; the detector is the second opinion.
             for followed in list(seen):
+                self._restart(followed, frame, followed.place, regions)
                 followed.doubts = 0 if any(_among(region, [followed]) for region in regions) else followed.doubts + 1
                 if followed.doubts > _MAX_DOUBTS:
                     seen.remove(followed)

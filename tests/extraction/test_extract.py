@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -11,7 +12,9 @@ from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.geometry import head_angles_deg
 from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.execution.executor import Models, WorkerSetup
+from avgaze.pipeline.extract import shots
 from avgaze.pipeline.extract.shots import track_shots
+from avgaze.pipeline.extract.tracking import FaceTracker
 from avgaze.pipeline.rendering import Pose, Scene, draw_speaker, render_audio, render_clip, render_frame
 from avgaze.pipeline.sources.clips import ClipError, Footage, Segment
 from avgaze.pipeline.stages.extract import ExtractTask, extract_and_label
@@ -192,6 +195,69 @@ def test_the_listener_is_not_taken_while_the_speaker_is_hidden(run, speaker_px):
 
     rows, _ = run(replace(LEFT, seconds=4.5), hiding)
     assert on_left(rows) == {True}
+
+
+def shots_of(models, path, windows):
+    return list(track_shots(read_windows(Footage(path, ""), probe(path), range(windows)), models.tracking))
+
+
+def test_a_lost_face_is_sought_where_it_was_and_keeps_its_track(models, tmp_path):
+    path = render_clip(RIGHT, tmp_path / "a.mp4", frame_at=together(RIGHT, LEFT))
+    first, second = next(read_windows(Footage(path, ""), probe(path), range(1))).frames[::6]
+    shapes = []
+
+    def detect(images, min_face_px):
+        shapes.extend(image.shape[:2] for image in images)
+        return models.tracking.detector.detect(images, min_face_px)
+
+    tracker = FaceTracker(replace(models.tracking, detector=SimpleNamespace(detect=detect)))
+    _, smaller = tracker.follow(first)
+    centre_px = smaller.place.centre_px
+    smaller.move(replace(smaller.face, points_px=np.add(smaller.face.points_px, (0, -80, 0))), first.seconds)
+    assert {track.number for track in tracker.follow(second)} == {1, 2}
+    assert smaller.place.centre_px == pytest.approx(centre_px, abs=5)
+    assert shapes[0] == (360, 640) and set(shapes[1:]) >= {(256, 256)} and (360, 640) not in shapes[1:]
+
+
+@pytest.mark.parametrize("point", [None, (0.5, 0.55)], ids=["alone", "listed"])
+@pytest.mark.parametrize("rise_px, start, seconds", [(40, 1.1, 0.2), (40, 1, 0.4), (60, 1.1, 0.2), (80, 1.1, 0.2)])
+def test_the_crop_keeps_up_with_a_head_that_rises_quickly(follow, point, rise_px, start, seconds):
+    scene = Scene("astronaut", seconds=3, size_px=(640, 480), face_px=100, seed=2)
+
+    def at(t):
+        return replace(scene, face_at=(0.5, 0.55 - rise_px / 480 * np.clip((t - start) / seconds, 0, 1)))
+
+    rows, _ = follow(scene, lambda _, t: render_frame(at(t), t), point=point)
+    assert max(row["start_seconds"] for row in rows) > 2.5
+    for row in rows:
+        t = row["start_seconds"] + 0.12
+        assert np.reshape(row["crop_box"], (2, 2)).mean(0) == pytest.approx(at(t).face_centre_px(t), abs=12)
+
+
+def test_a_newcomer_to_a_panel_is_found_within_six_seconds(models, tmp_path):
+    left, right = (replace(scene, seconds=9, face_px=70) for scene in (LEFT, RIGHT))
+    both, third = together(left, right), replace(right, face_at=(0.48, 0.45), seed=3)
+
+    def joining(scene, t):
+        frame = both(scene, t)
+        before = frame.copy()
+        draw_speaker(frame, third, t)
+        share = np.clip((t - 2.9) / 3, 0, 1)  # too slow for a cut, which would start a search
+        return cv2.addWeighted(frame, share, before, 1 - share, 0)
+
+    [shot] = shots_of(models, render_clip(left, tmp_path / "a.mp4", frame_at=joining), 32)
+    assert (len(shot[10].motions), len(shot[-1].motions)) == (2, 3)
+
+
+def test_crops_are_the_same_whether_they_wait_for_the_speaker_rule_or_not(models, tmp_path, monkeypatch):
+    path = render_clip(RIGHT, tmp_path / "a.mp4")
+    [waiting] = shots_of(models, path, 6)
+    monkeypatch.setattr(shots, "_MOST_UNENCODED_BYTES", 1_500_000)
+    [limited] = shots_of(models, path, 6)
+    assert [bool(one.face_crops[1].cutouts) for one in limited] == [True] * 2 + [False] * 4
+    for cutout in (cutout for one in waiting for cutout in one.face_crops[1].cutouts):
+        assert all(samples.base is None for samples in cutout.samples)  # or a whole frame would stay in memory
+    assert [one.face_crops[1].to_jpegs() for one in waiting] == [one.face_crops[1].to_jpegs() for one in limited]
 
 
 def test_the_listed_point_beats_size_and_voice(run):

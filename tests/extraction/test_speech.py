@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from avgaze.pipeline.extract.av_sync import weigh_evidence
+from avgaze.pipeline.extract.av_sync import IN_STEP, LAGS_FRAMES, _posterior, weigh_evidence
 from avgaze.pipeline.extract.motion import MOUTH_FEATURES
 from avgaze.pipeline.extract.speech import measure_sound
 from avgaze.pipeline.rendering import Scene, render_audio
@@ -50,3 +50,10 @@ def test_evidence_is_a_probability_whatever_is_unseen_and_a_random_mouth_seldom_
     evidence = weigh_evidence(steps.reshape(-1, MOUTH_FEATURES), measure_sound(SPEECH[: windows * 4480]))
     assert ((evidence.speaking >= 0) & (evidence.speaking + evidence.out_of_step <= 1)).all()
     assert evidence.speaking.max() < 0.9 and (abs(evidence.av_score) <= 1).all()
+
+
+def test_a_sound_that_fits_best_a_syllable_late_is_out_of_step_though_it_also_fits_in_step():
+    log_ratios = np.full((10, len(LAGS_FRAMES), 3), -0.3)
+    log_ratios[:, LAGS_FRAMES == 2], log_ratios[:, LAGS_FRAMES == 9] = 0.66, 0.75
+    by_lag = _posterior(log_ratios, np.array([0.0014, 0.084])).sum(2)
+    assert by_lag[:, IN_STEP].sum(1).max() < 0.5 < by_lag[:, ~IN_STEP].sum(1).min()

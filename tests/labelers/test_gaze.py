@@ -176,6 +176,12 @@ def test_confidence_falls_with_blur_and_with_size_in_the_source(labelers):
     assert 1 > sharp.confidence > max(blurred.confidence, small.confidence) >= min(blurred[2], small[2]) > 0
 
 
+def test_confidence_falls_when_the_two_eyes_look_different_ways(labelers):
+    up, down = crops_of([render_frame(Scene("astronaut", face_px=150, eyes_deg=(pitch, 0)), 0) for pitch in (15, -15)])
+    *agreeing, crossed = gazes(labelers, [[up], [down], [np.hstack([up[:, :128], down[:, 128:]])]])
+    assert 0 < crossed.confidence < np.mean([one.confidence for one in agreeing])
+
+
 def test_a_labeler_that_offers_no_evidence_is_rated_by_its_mirror_image():
     def always(pitch_yaw_deg):
         def estimate(crops, faces, head_poses):

@@ -1,14 +1,18 @@
 """However a picture is stored, it is seen as a player shows it."""
 
+import itertools
+
+import av
 import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
-from avgaze.pipeline.crops import crop_image
+from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg
 from avgaze.pipeline.sources.clips import Footage
 from avgaze.pipeline.video.colour import Colours, to_rgb
 from avgaze.pipeline.video.container import probe
+from avgaze.pipeline.video.frame import Frame, Orientation
 from avgaze.pipeline.video.windows import read_windows
 from tests.corpora import ffmpeg
 
@@ -68,6 +72,29 @@ def test_any_box_matches_a_crop_of_the_whole_picture(upright, tmp_path):
         box = (x, y, x + side, y + side)
         difference = np.abs(frame.view(box, 256, 256).astype(int) - crop_image(upright, box))
         assert difference.mean() < 2.5, box
+
+
+def test_a_view_keeps_its_place_and_does_not_alias_at_any_ratio(tmp_path):
+    ramp = np.add.outer(np.arange(720) / 8, np.arange(960) / 8)
+    picture = np.dstack([ramp + 40 * (np.indices(ramp.shape).sum(0) % 2)] * 3).round().astype(np.uint8)
+    frame = first_frame(picture, tmp_path, ("-c:v", "png"))
+    for x, y, ratio in np.random.default_rng(2).uniform([20, 20, 1.8], [100, 100, 18], (60, 3)):
+        box, centres = (x, y, x + 32 * ratio, y + 32 * ratio), (np.arange(32) + 0.5) * ratio - 0.5
+        expected = np.add.outer(y + centres, x + centres) / 8 + 20
+        for view in frame.grey_view(box, 32), frame.view(box, 32, 32)[..., 1]:
+            assert np.abs(view - expected).max() < 2, box
+
+
+def test_a_crop_differs_from_a_players_picture_by_less_than_its_jpeg_does(shared):
+    path, box = shared / "data/video/l2l_3DsHHfu4_co_106.mp4", (192, 52, 448, 308)
+    [window] = read_windows(Footage(path, ""), probe(path), range(1))
+    with av.open(path) as video:
+        shown = {round(frame.time, 3): frame for frame in itertools.islice(video.decode(video=0), 12)}
+    origin = min(shown)
+    for frame in window.frames:
+        same = shown[min(shown, key=lambda seconds: abs(seconds - origin - frame.seconds))]
+        exact = Frame(same, Orientation.of(same, 1), frame.seconds).view(box, 256, 256)
+        assert cv2.PSNR(frame.view(box, 256, 256), exact) > cv2.PSNR(decode_jpeg(encode_jpeg(exact)), exact) + 4
 
 
 @pytest.mark.parametrize("pixels, transfer", [("yuv420p", "bt709"), ("yuv420p10le", "bt709"), ("yuv420p10le", PQ)])

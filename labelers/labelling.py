@@ -160,20 +160,25 @@ def find_confidence(
 ) -> list[float]:
     """Rate each middle frame's head pose. Give the result of `find_anchors` if it is at hand.
 
-    Unless the labeler rates itself, it is asked a second time. One that reads only landmarks is given the anchor's,
-    which were found from another region. Any other is given the mirror image.
+    Unless the labeler rates itself, it is asked again about the mirror image. If it reads only landmarks, and those of
+    the anchor are sure, they tell as much, since they were found from another region.
     """
     if not clips:
         return []
     crops, seen, labeler = middles(clips), middles(faces), labelers.head_pose
     if isinstance(labeler, SelfRatingHeadPoseEstimator):
         return confidence_of(labeler.expected_error_deg(crops, seen)).tolist()
+    others, other_poses = list(seen), np.full((len(crops), 6), np.nan)
+    is_settled = np.zeros(len(crops), bool)
     if getattr(labeler, "reads_only_landmarks", False):
-        others = anchors or find_anchors(labelers, clips)
+        others = list(anchors or find_anchors(labelers, clips))
         other_poses = labeler.estimate(crops, others)
-    else:
-        flipped, others = locate_in_mirror(labelers, crops, seen)
-        other_poses = mirror_pose(labeler.estimate(flipped, others))
+        is_settled = np.minimum([face.presence for face in seen], [face.presence for face in others]) >= _SURE
+    if at := np.flatnonzero(~is_settled).tolist():
+        flipped, mirrored = locate_in_mirror(labelers, [crops[i] for i in at], [seen[i] for i in at])
+        other_poses[at] = mirror_pose(labeler.estimate(flipped, mirrored))
+        for i, face in zip(at, mirrored, strict=True):
+            others[i] = face
     poses = np.array([pose[len(pose) // 2] for pose in head_poses])
     gap_deg = degrees_between_poses(poses, other_poses)
     doubt = 1 - np.minimum([face.presence for face in seen], [face.presence for face in others])

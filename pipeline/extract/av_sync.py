@@ -21,7 +21,7 @@ SCORE_FRAMES = 77  # around a chunk, for its av_score
 
 _NEAR, _FAR = (np.exp(-0.5 * ((LAGS_FRAMES - 0.5) / spread) ** 2) for spread in (2, 10))
 _LAG_PRIOR = np.where(IN_STEP, 0.8 * _NEAR / _NEAR[IN_STEP].sum(), 0.2 * _FAR / _FAR[~IN_STEP].sum())
-_PLAIN_FIT = 4  # a log-likelihood ratio over the whole shot
+_GOOD_FIT = 4  # a log-likelihood ratio over the whole shot
 _STRENGTHS = np.array([0.3, 0.55, 0.8])  # of the correlation: a covered mouth in a noisy room, up to a studio
 _SAMPLES_PER_FRAME = 0.6  # independent ones
 # That a face starts or stops being the speaker from one frame to the next: in a monologue or a dub, and in a talk.
@@ -123,9 +123,9 @@ def _posterior(log_ratios: Floats, turn_chance: Floats) -> Floats:
         after[-at - 1] = _next_odds(after[-at] * ratios[-at], turn_chance)
     log_fit = np.log((1 + before * ratios) / (1 + before)).sum(0)
     # Syllables are so regular that a sound which is one syllable late fits nearly as well in step, and the prior
-    # would then decide. So it does not count against an offset that plainly fits best.
-    is_plainly_off = log_fit[~IN_STEP].max() > max(log_fit[IN_STEP].max(), _PLAIN_FIT)
-    weights = np.exp(log_fit - log_fit.max()) * (1 if is_plainly_off else _LAG_PRIOR[:, None, None])
+    # would then decide. So it does not count against an offset that fits well, and best.
+    fits_best_off = log_fit[~IN_STEP].max() > max(log_fit[IN_STEP].max(), _GOOD_FIT)
+    weights = np.exp(log_fit - log_fit.max()) * (1 if fits_best_off else _LAG_PRIOR[:, None, None])
     odds = before * ratios * after
     return (odds / (1 + odds) * weights).sum(-1) / weights.sum()
 

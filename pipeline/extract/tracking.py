@@ -65,7 +65,7 @@ class FaceTracker:
         self._confirmed = 0  # how many of the faces being followed the last full search saw too
         self._only: Track | None = None
         self._frame_size_px = (1.0, 1.0)  # where `_only` was chosen
-        # Sizes of the faces that the last search saw and could not follow: in profile, covered or too many.
+        # Sizes of the faces that the last search of the frame saw and could not follow: in profile, covered or too many.
         self.unfollowed_px: list[float] = []
 
     @property
@@ -197,7 +197,9 @@ class FaceTracker:
                     seen.remove(followed)
                     self.tracks.remove(followed)
             self._confirmed = sum(not followed.doubts for followed in seen)
-        return seen + self._take_up(frame, regions, seen, lost, near_px)
+        seen += self._take_up(frame, regions, seen, lost, near_px)
+        self.unfollowed_px = [r.size_px for r in regions if r.score >= _SURE_DETECTION and not _among(r, seen)]
+        return seen
 
     def _take_up(
         self, frame: Frame, regions: list[Region], seen: list[Track], lost: list[Track], near_px: Sequence[float] | None
@@ -228,7 +230,6 @@ class FaceTracker:
             else:
                 continue
             found.append(track)
-        self.unfollowed_px = [r.size_px for r in regions if r.score >= _SURE_DETECTION and not _among(r, found)]
         return found
 
     def _detect(self, frame: Frame) -> list[Region]:
@@ -245,14 +246,15 @@ class FaceTracker:
 
     def _detect_down_to(self, frame: Frame, smallest_px: float) -> list[Region]:
         image, scale = frame.whole(max(384, round(max(frame.size_px) * _SEARCH_FACE_PX / smallest_px)))
-        [regions] = self._labelers.detector.detect([image], smallest_px / scale)
-        return [_placed(region, scale, 0, 0) for region in regions if region.size_px * scale >= 0.8 * MIN_FACE_PX]
+        return self._detect_in(image, scale, (0, 0), smallest_px)
 
     def _detect_near(self, frame: Frame, place: Region) -> list[Region]:
         """A face that has just been lost cannot be far away, and a whole frame can take many tiles."""
-        view, scale, corner = _view_around(frame, place, _LOST_VIEW_FACES)
-        [regions] = self._labelers.detector.detect([view], place.size_px / scale / 2)
-        return [_placed(region, scale, *corner) for region in regions]
+        return self._detect_in(*_view_around(frame, place, _LOST_VIEW_FACES), place.size_px / 2)
+
+    def _detect_in(self, view: Image, scale: float, corner: tuple[float, float], smallest_px: float) -> list[Region]:
+        [regions] = self._labelers.detector.detect([view], smallest_px / scale)
+        return [_placed(region, scale, *corner) for region in regions if region.size_px * scale >= 0.8 * MIN_FACE_PX]
 
     def _look(self, frame: Frame, regions: Sequence[Region], least_scores: Sequence[float | None]) -> list[Face]:
         """Landmarks near each region, in the source frame. A profile needs such a score; with None, none is sought."""

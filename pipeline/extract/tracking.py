@@ -52,6 +52,12 @@ class Track:
         self.face, self.place, self.seen_seconds = face, face.region(), seconds
         self.looked_seconds = seconds
 
+    def carried_place(self) -> Region:
+        """Return its place, moved as far as optical flow has followed it since."""
+        if self.flow_centre_px is None:
+            return self.place
+        return _placed(self.place, 1, *(self.flow_centre_px - self.face.centre_px).tolist())
+
 
 class FaceTracker:
     """Finds faces and gives each a number that it keeps until the shot ends or it is lost for good."""
@@ -163,7 +169,7 @@ class FaceTracker:
             None if track is not self._only and _in_background(track.place, self.tracks) else _FOLLOWED_PROFILE
             for track in tracks
         ]
-        faces = self._look(frame, [track.place for track in tracks], least_scores)
+        faces = self._look(frame, [track.carried_place() for track in tracks], least_scores)
         for track, face in zip(tracks, faces, strict=True):
             place = face.region()
             if face.found and _distance(track.place, place) < 0.6 and not _among(place, others + moved):

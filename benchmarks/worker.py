@@ -14,15 +14,14 @@ from avgaze.pipeline.sources.clips import Footage
 from avgaze.pipeline.stages.extract import ExtractTask, extract_and_label
 from avgaze.pipeline.video.container import probe
 
+MOTION = [("motion.py", name) for name in ("__init__", "rough_pose_std", "mouth_steps", "change_levels", "is_rigid")]
 STAGES = {
     "decode": [("windows.py", "read_windows")],
-    "find and follow faces": [("tracking.py", "follow")],
-    "cuts and motion": [("shots.py", "_last_cut"), ("shots.py", "_grey_crops"), ("motion.py", "measure_motion")],
-    "crop and JPEG": [("shots.py", "_crop"), ("crops.py", "decode_jpeg")],
-    "landmarks": [("labelling.py", "find_landmarks")],
-    "head pose and confidence": [
-        ("labelling.py", name) for name in ("find_head_pose", "locate_in_mirror", "find_confidence")
-    ],
+    "find and follow faces": [("tracking.py", name) for name in ("follow", "look_again", "check_against_flow")],
+    "cuts and motion": [("shots.py", "_last_cut"), ("shots.py", "_grey_crops"), *MOTION],
+    "crop and JPEG": [("shots.py", "_cutouts"), ("shots.py", "to_jpegs"), ("crops.py", "decode_jpeg")],
+    "landmarks": [("labelling.py", "find_anchors"), ("labelling.py", "find_landmarks")],
+    "head pose and confidence": [("labelling.py", name) for name in ("find_head_pose", "find_confidence")],
     "gaze": [("gaze.py", "find_gaze")],
 }
 

@@ -71,7 +71,7 @@ class FaceTracker:
         self._confirmed = 0  # how many of the faces being followed the last full search saw too
         self._only: Track | None = None
         self._frame_size_px = (1.0, 1.0)  # where `_only` was chosen
-        # Sizes of the faces that the last search of the frame saw and could not follow: in profile, covered or too many.
+        # Sizes of the faces that the last wide search saw and could not follow: in profile, covered or too many.
         self.unfollowed_px: list[float] = []
 
     @property

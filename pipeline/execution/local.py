@@ -208,7 +208,7 @@ class _Process:
                 [sys.executable, "-P", "-c", _START, str(theirs.fileno()), *map(str, sys.path)],
                 stdin=subprocess.PIPE,  # it closes however this process ends, and the worker then ends too
                 pass_fds=[theirs.fileno()],
-                env=_KEEP_FREED_MEMORY | dict(os.environ) | ({} if self._role == "cpu" else _ONE_THREAD),
+                env={**_KEEP_FREED_MEMORY, **os.environ, **({} if self._role == "cpu" else _ONE_THREAD)},
                 start_new_session=True,  # the parent decides what Ctrl-C ends
             )
         self._running = process, Connection(ours.detach())

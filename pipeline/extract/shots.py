@@ -23,7 +23,7 @@ POINT_SEARCH_SECONDS = 1.0
 
 _MOVING_LIPS = 0.002  # face heights a frame
 _RESTING = 0.15  # a listener who shifts less than this is not looked for in every window
-_SURELY_UNSTABLE = 1.1  # times the limit; a few windows that flow puts just over the limit are stable
+_SURELY_UNSTABLE = 1.25  # times the limit; a few windows that flow puts just over the limit are stable
 _MOST_UNENCODED_BYTES = 64 << 20  # of a shot's crops, which wait for the speaker rule; later ones are encoded at once
 
 

@@ -33,10 +33,11 @@ class Teachers:
         self._labelers = Labelers(
             detector=None,
             landmarks=copy.copy(embedded.landmarks),
-            head_pose=SimpleNamespace(estimate=self._watched("head_pose", embedded.head_pose.estimate)),
+            head_pose=copy.copy(embedded.head_pose),
             gaze=copy.copy(embedded.gaze),
         )
         self._labelers.landmarks.locate = self._watched("landmarks", embedded.landmarks.locate)
+        self._labelers.head_pose.estimate = self._watched("head_pose", embedded.head_pose.estimate)
         self._labelers.gaze.read = self._watched("gaze", embedded.gaze.read)
 
     def revise(self, role, alter=lambda answers: answers):

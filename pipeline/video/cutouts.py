@@ -41,7 +41,7 @@ class PlaneCut(NamedTuple):
 
 @dataclass(frozen=True)
 class Cutout:
-    """The samples of Y, U and V that one view needs. Taking them costs a tenth of making the view and its JPEG."""
+    """The samples of Y, U and V that one view needs. Taking them costs a fifth of making the view and its JPEG."""
 
     cuts: tuple[PlaneCut, ...]
     samples: list[Plane]

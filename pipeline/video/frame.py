@@ -62,7 +62,7 @@ class Frame:
         planar = _PLANAR_YUV.fullmatch(frame.format.name)
         colours = Colours.of(frame, int(planar[1] or 8) if planar else 8)
         if frame.format.is_rgb or frame.format.has_palette:
-            luma, v, u = cv2.split(cv2.cvtColor(frame.to_ndarray(format="rgb24"), cv2.COLOR_RGB2YCrCb))
+            luma, v, u = cv2.split(cv2.cvtColor(frame.to_ndarray(format="rgb24", threads=1), cv2.COLOR_RGB2YCrCb))
             planes: list[Plane] = [luma, u, v]
         else:
             if not planar:

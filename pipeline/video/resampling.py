@@ -40,7 +40,8 @@ class _Run:
         self._start_stamp = self._end_stamp = first.time or 0.0
         self._channels = first.layout.nb_channels
         # Channels are mixed afterwards: ffmpeg cannot mix a layout that it has no name for.
-        self._resampler = av.AudioResampler("flt", rate=SAMPLE_RATE_HZ)
+        # Its threads would be idle, outlive it until a garbage collection, and hang one in a forked process.
+        self._resampler = av.AudioResampler("flt", rate=SAMPLE_RATE_HZ, threads=1)
         self._waiting = av.AudioFifo()  # a call to the resampler costs more than one short frame's samples
         self._parts: list[NDArray[np.float32]] = [np.empty(0, np.float32)]
 

@@ -1,8 +1,10 @@
 """`avgaze.ChunkDataset`, under torch's own loaders and samplers."""
 
+import gc
 import pickle
 import shutil
 
+import av
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -149,6 +151,20 @@ def test_forked_loaders_read_a_published_copy(root, bucket_url):
     publish(open_corpus(root), url := f"{bucket_url}/copy")
     loader = DataLoader(avgaze.ChunkDataset(url, "test"), 3, shuffle=True, num_workers=1, timeout=300)
     assert epoch(loader) == epoch(loader) == chunks_of("d")
+
+
+def test_a_forked_loader_does_not_hang_on_threads_in_its_parents_garbage(original):
+    def collect_garbage(items):
+        gc.collect()
+        return len(items)
+
+    loader = DataLoader(avgaze.ChunkDataset(original, "test"), 5, num_workers=1, collate_fn=collect_garbage, timeout=60)
+    graph = av.filter.Graph()
+    graph.threads = 2
+    graph.add("anullsrc")  # starts the threads, and makes a cycle
+    gc.collect()  # ages it, as a long run would
+    del graph
+    assert list(loader) == [5]
 
 
 def test_a_loaded_model_takes_its_batches_and_predicts_as_in_evaluation(learnt):

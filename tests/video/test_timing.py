@@ -1,8 +1,10 @@
 """Clips whose pictures and sound each tell the time, saved in many ways."""
 
+import gc
 from fractions import Fraction
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -140,6 +142,21 @@ def test_any_frame_rate_gives_the_nearest_picture(clock, tmp_path, rate):
         slots = window.start_seconds + np.arange(7) / 25
         limit = 0.5 / float(Fraction(rate)) + 0.0011
         assert [frame.seconds for frame in window.frames] == pytest.approx(slots, abs=limit)
+
+
+def test_reading_leaves_no_threads_to_hang_a_forked_process(clock):
+    def read():
+        return len(list(read_windows(Footage(clock, "clock"), probe(clock), range(3))))
+
+    read()
+    gc.collect()
+    before = {thread.id for thread in psutil.Process().threads()}
+    gc.disable()
+    try:
+        assert read() == 3
+        assert {thread.id for thread in psutil.Process().threads()} <= before
+    finally:
+        gc.enable()
 
 
 def test_a_cut_file_lies_on_the_whole_videos_grid(clock, tmp_path):

@@ -70,7 +70,7 @@ def read_crops(frames: Sequence[Path], framing: Framing, crop_px: int) -> list[b
 
 def read_fbank(path: Path, shape: ChunkShape) -> NDArray[np.float32]:
     """Return the filterbank of a chunk's length from the middle of a WAV file."""
-    resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE_HZ)
+    resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE_HZ, threads=1)
     try:
         with path.open("rb") as file, av.open(file, "r", format="wav") as container:
             frames = [*container.decode(audio=0), None]

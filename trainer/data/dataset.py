@@ -1,6 +1,7 @@
 """`ChunkDataset`: a corpus as a torch dataset, for users' own training loops."""
 
 import functools
+import gc
 import math
 import os
 import struct
@@ -92,7 +93,9 @@ class ChunkDataset(Dataset[dict[str, Any]]):
     def _follow_corpus(self, force: bool = False) -> None:
         """Find where each chunk lies, if the corpus has had a commit since the last look."""
         snapshot, number = self._corpus.snapshot, self._manifest_number
-        if self._pid != os.getpid():  # a store's client does not survive a fork
+        if self._pid != os.getpid():
+            gc.freeze()  # freeing the parent's garbage can wait for ever, for threads that the fork did not copy
+            # Nor does a store's client survive a fork.
             root = UPath(str(snapshot.root), **snapshot.root.storage_options)
             self._pid, self._corpus = os.getpid(), Corpus(snapshot := replace(snapshot, root=root))
         with as_read_error(snapshot):

@@ -1,5 +1,6 @@
 """The entry point: the platform check, and Ctrl-C at any moment. Imports nothing slow."""
 
+import gc
 import os
 import signal
 import sys
@@ -32,6 +33,7 @@ def main() -> None:
             app.main()
         finally:
             signal.signal(signal.SIGINT, idle)
+            gc.freeze()  # or Python would search all that was imported for garbage, several times, as it exits
     except (KeyboardInterrupt, Exception):
         if interrupted:  # pydantic and other native code wrap a KeyboardInterrupt in errors of their own
             sys.exit(130)

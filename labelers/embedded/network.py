@@ -9,7 +9,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from avgaze.labelers.faces import Floats, Image
-from avgaze.labelers.patches import cut_patch
+from avgaze.labelers.patches import cut_patch_into, to_levels
 
 
 class Network:
@@ -24,24 +24,30 @@ class Network:
         self.size = int(given["shape"][1])
         self._input = self._interpreter.tensor(given["index"])
         self._outputs = [self._interpreter.tensor(answer["index"]) for answer in answers]
-        self._black, self._gain = np.float32(black), np.float32((1 - black) / 255)
+        self._output_sizes, self._black = [output().size for output in self._outputs], black
 
     def run_on(self, images: Sequence[Image], to_images: Floats) -> list[Floats]:
         """Cut a patch from each image, and run the network on them."""
-        patches = (cut_patch(image, to_image, self.size) for image, to_image in zip(images, to_images, strict=True))
-        return self.run(patches)
+        answers = []
+        for image, to_image in zip(images, to_images, strict=True):
+            cut_patch_into(self._input()[0], image, to_image, self._black)
+            answers.append(self._answer())
+        return self._by_output(answers)
 
     def run(self, patches: Iterable[Image]) -> list[Floats]:
         """Run the network, and return each of its outputs with one flat row a patch."""
-        results: list[list[Floats]] = [[] for _ in self._outputs]
+        answers = []
         for patch in patches:
-            np.multiply(patch, self._gain, out=self._input()[0])
-            if self._black:
-                self._input()[0] += self._black
-            self._interpreter.invoke()
-            for rows, output in zip(results, self._outputs, strict=True):
-                rows.append(output().flatten())
-        return [np.reshape(rows, (-1, output().size)) for rows, output in zip(results, self._outputs, strict=True)]
+            self._input()[0] = to_levels(patch, self._black)
+            answers.append(self._answer())
+        return self._by_output(answers)
+
+    def _answer(self) -> list[Floats]:
+        self._interpreter.invoke()
+        return [output().flatten() for output in self._outputs]
+
+    def _by_output(self, answers: list[list[Floats]]) -> list[Floats]:
+        return [np.array([one[at] for one in answers]).reshape(-1, size) for at, size in enumerate(self._output_sizes)]
 
 
 def sigmoid(logits: Floats) -> Floats:

@@ -115,6 +115,7 @@ def track_shots(
         shot.append(features)
         if listed and not tracker.locked and window.start_seconds > listed.start_seconds + POINT_SEARCH_SECONDS:
             break
+        del window, frames  # the decoder then writes to memory that is still in the CPU's cache
     if listed and previous and not tracker.locked:
         raise ClipError("no_face_at_point", "no face at ({:.2f}, {:.2f}) in the first second".format(*listed.point_xy))
     if shot:

@@ -45,6 +45,7 @@ def open_container(path: Path, for_audio: bool = False) -> Iterator[InputContain
     """Open a video for decoding. Raises ClipError for a file that cannot be opened or, later, decoded."""
     # These are for the decoder that ffmpeg runs while it opens the file, to learn the order of its pictures.
     options = _OPTIONS | {"max_pixels": str(MAX_PIXELS), "skip_frame": "nonkey" if for_audio else "default"}
+    options |= {"skip_loop_filter": "all", "skip_idct": "all"}
     try:
         # On a Ray node the path is a RemoteFile, which can only be opened.
         source = f"file:{path.absolute()}" if isinstance(path, Path) else path.open("rb")

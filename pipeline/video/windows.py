@@ -4,10 +4,12 @@ Window k starts k chunks into the whole video, wherever a file or a listed segme
 give the very same windows, and a repeat is easy to tell.
 """
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import av
@@ -35,7 +37,7 @@ class Window:
     def start_seconds(self) -> float:
         return self.index * len(self.frames) / FRAME_RATE_HZ
 
-    @property
+    @cached_property
     def audio_error(self) -> str | None:
         """The reason why this window's audio can give no chunk, or None if it can."""
         levels = np.abs(self.audio)
@@ -65,17 +67,19 @@ def read_windows(
     """
     start_seconds = shape.start_seconds(indices.start)
     audio = read_audio(footage.path, info, start_seconds - footage.offset_seconds, len(indices) * shape.samples)
-    blind = [
+    waiting = deque(
         Window(index, [None] * shape.frames, audio[at * shape.samples :][: shape.samples])
         for at, index in enumerate(indices)
-    ]
-    wanted = [window.index for window in blind if not (only_heard and window.audio_error)]
+    )
+    wanted = [window.index for window in waiting if not (only_heard and window.audio_error)]
     seen = range(wanted[0], wanted[-1] + 1) if wanted else range(0)
     from_seconds = shape.start_seconds(seen.start) - MAX_FRAME_OFFSET_SECONDS
     frames = _decode(footage.path, info, footage.offset_seconds, from_seconds, heartbeat)
     slots = _nearest(frames, range(seen.start * shape.frames, seen.stop * shape.frames))
-    for window in blind:
-        yield replace(window, frames=[next(slots) for _ in range(shape.frames)]) if window.index in seen else window
+    while waiting:
+        if (window := waiting.popleft()).index in seen:
+            window.frames[:] = itertools.islice(slots, shape.frames)
+        yield window
 
 
 def _nearest(frames: Iterator[Frame], slots: range) -> Iterator[Frame | None]:
@@ -146,15 +150,17 @@ class _PixelShapes:
         # A container that disagrees with its stream was set to correct it, and holds throughout.
         self._overridden = bool(self._stated) and not self._is_stated(float(coded or 0))
         self._by_pts: dict[int, float] = {}
+        self._newest = 0.0
 
     def after(self, packet: av.Packet, frames: list[av.VideoFrame]) -> list[float]:
         """Return the ratios of the frames that left the decoder as this packet went in."""
-        coded = float(self._decoder.sample_aspect_ratio or 1)
-        newest = (self._stated or 1) if self._overridden or self._is_stated(coded) else coded
+        if packet.is_keyframe or not self._newest:
+            coded = float(self._decoder.sample_aspect_ratio or 1)
+            self._newest = (self._stated or 1) if self._overridden or self._is_stated(coded) else coded
         # The decoder tells only of its newest packet, and the frames that leave it are older.
         if packet.pts is not None:
-            self._by_pts[packet.pts] = newest
-        return [newest if frame.pts is None else self._by_pts.pop(frame.pts, newest) for frame in frames]
+            self._by_pts[packet.pts] = self._newest
+        return [self._newest if frame.pts is None else self._by_pts.pop(frame.pts, self._newest) for frame in frames]
 
     def _is_stated(self, aspect: float) -> bool:
         return math.isclose(aspect, self._stated or 1, rel_tol=0.01)  # containers round it

@@ -16,7 +16,7 @@ from avgaze.labelers.faces import Box, Floats, Image
 
 T = TypeVar("T")
 
-REVISION = 1  # in the fingerprints of the labelers that have a step; raise it when other frames are interpolated
+REVISION = 2  # in the fingerprints of the labelers that have a step; raise it when they are run on other frames
 
 _CELLS_PER_CROP = 32  # coarse enough that a slight shift of the head still looks like a blend
 _NOISE_LEVELS = 5

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -21,18 +21,21 @@ from avgaze.labelers.roles import Labelers, Landmarker, SelfRatingHeadPoseEstima
 Clip = Sequence[Image]
 T = TypeVar("T")
 
-CONFIDENCE_REVISION = 2  # in the head-pose labeler's fingerprint; raise it when `find_confidence` changes
+CONFIDENCE_REVISION = 3  # in the head-pose labeler's fingerprint; raise it when `find_confidence` changes
 
 _FACE = Watched((6 / 32, 8 / 32, 26 / 32, 28 / 32), 0.65)
 _HALF_CONFIDENCE_DEG = 8
+_USUAL_GAP_DEG = 1.5  # between a sure face's pose and its mirror image's
+_SAME_CROP = 0.01  # of its side
 _MAX_PASSES = 3
 _CONVERGED_SHIFT = 0.12  # of the face's size
 _CONVERGED_SCALE = 0.15
 _CONVERGED_ROLL_RAD = math.radians(12)
+_SETTLED_MISS = 0.75  # up to this, another pass on a sure face makes it no more exact
 _OTHER_ROLLS_RAD = np.radians([-70, 70, 180]).tolist()
 _PLAINLY_THERE = 0.95
 _DOUBTFUL = 0.999
-_SURE = 0.99999
+SURE_PRESENCE = 0.99999
 _MOST_ERROR_WITHOUT_LANDMARKS_DEG = 10
 _PROFILE_DEG = (45, 105)  # a face that is lost at a smaller turn is covered; at a larger one it is out of sight
 # For each of the 68 landmarks, the one that takes its place in a mirror.
@@ -45,57 +48,87 @@ _TWINS = [
 ]
 
 
+class Located(NamedTuple):
+    """A face, and the region in which the landmarker found it."""
+
+    face: Face
+    start: Region
+
+
 def refine_landmarks(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
     """Locate landmarks from rough regions, and again for each face that turns out to lie elsewhere."""
-    faces: dict[int, Face] = {}
+    return [one.face for one in _refine(landmarker, images, regions)]
+
+
+def _refine(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Located]:
+    located: dict[int, Located] = {}
     pending = dict(enumerate(regions))
     for _ in range(_MAX_PASSES):
         if not pending:
             break
         found = dict(zip(pending, landmarker.locate([images[i] for i in pending], list(pending.values())), strict=True))
-        faces |= found
-        pending = {i: region for i, face in found.items() if _moved(pending[i], region := face.region())}
-    return list(faces.values())
+        located |= {i: Located(face, pending[i]) for i, face in found.items()}
+        pending = {i: region for i, face in found.items() if _miss(pending[i], region := face.region()) > 1}
+    return list(located.values())
 
 
 def search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
     """Locate landmarks where the roll is unknown: a doubtful face is also tried on each side and upside down."""
-    faces = refine_landmarks(landmarker, images, regions)
-    tries = [(i, roll) for i, face in enumerate(faces) if face.presence < _DOUBTFUL for roll in _OTHER_ROLLS_RAD]
+    return [one.face for one in _search(landmarker, images, regions)]
+
+
+def _search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Located]:
+    best = _refine(landmarker, images, regions)
+    tries = [(i, roll) for i, one in enumerate(best) if one.face.presence < _DOUBTFUL for roll in _OTHER_ROLLS_RAD]
     rolled = [replace(regions[i], roll_rad=regions[i].roll_rad + roll) for i, roll in tries]
-    for (i, _), face in zip(tries, refine_landmarks(landmarker, [images[i] for i, _ in tries], rolled), strict=True):
+    for (i, _), one in zip(tries, _refine(landmarker, [images[i] for i, _ in tries], rolled), strict=True):
         # A wrong roll often scores well too, so only a sure answer may overrule the upright one.
-        if face.presence > max(_SURE, faces[i].presence):
-            faces[i] = face
-    return faces
+        if one.face.presence > max(SURE_PRESENCE, best[i].face.presence):
+            best[i] = one
+    return best
 
 
-def find_anchors(labelers: Labelers, clips: Sequence[Clip]) -> list[Face]:
+def find_anchors(labelers: Labelers, clips: Sequence[Clip]) -> list[Located]:
     """Locate the face in each clip's middle frame, from the crop's rule alone. A guide does it wherever it can."""
     crops = middles(clips)
     regions = [cropped_region(len(crop)) for crop in crops]
-    anchors = search(labelers.guide or labelers.landmarks, crops, regions)
-    lost = [i for i, face in enumerate(anchors) if labelers.guide and not face.found]
-    found = refine_landmarks(labelers.landmarks, [crops[i] for i in lost], [regions[i] for i in lost])
-    for i, face in zip(lost, found, strict=True):
-        anchors[i] = face
+    anchors = _search(labelers.guide or labelers.landmarks, crops, regions)
+    lost = [i for i, anchor in enumerate(anchors) if labelers.guide and not anchor.face.found]
+    found = _refine(labelers.landmarks, [crops[i] for i in lost], [regions[i] for i in lost])
+    for i, anchor in zip(lost, found, strict=True):
+        anchors[i] = anchor
     return anchors
 
 
 def find_landmarks(
-    labelers: Labelers, clips: Sequence[Clip], anchors: Sequence[Face] | None = None
+    labelers: Labelers, clips: Sequence[Clip], anchors: Sequence[Located] | None = None
 ) -> list[list[Face]]:
     """Locate the face in every frame of each clip. Give the result of `find_anchors` if it is at hand."""
     anchors = find_anchors(labelers, clips) if anchors is None else anchors
-    # All frames start from one region, so that the differences between them are the head's own.
-    regions = [region for clip, face in zip(clips, anchors, strict=True) for region in [face.region()] * len(clip)]
     crops, spans = flatten(clips), spans_of(clips)
+    # All frames start from one region, so that the differences between them are the head's own.
+    regions: list[Region] = []
+    known: dict[int, Face] = {}
+    for span, (face, start) in zip(spans, anchors, strict=True):
+        if _is_sure(labelers, face) and _miss(start, face.region()) <= _SETTLED_MISS:
+            known[(span.start + span.stop) // 2] = face
+        else:
+            start = face.region()
+        regions += [start] * (span.stop - span.start)
 
     def locate(at: list[int]) -> list[Face]:
-        return refine_landmarks(labelers.landmarks, [crops[i] for i in at], [regions[i] for i in at])
+        new = [i for i in at if i not in known]
+        found = refine_landmarks(labelers.landmarks, [crops[i] for i in new], [regions[i] for i in new])
+        known.update(zip(new, found, strict=True))
+        return [known[i] for i in at]
 
     faces = label_sparingly(crops, spans, key_frame_step(labelers.landmarks), _FACE, locate, _face_between)
     return [faces[span] for span in spans]
+
+
+def _is_sure(labelers: Labelers, face: Face) -> bool:
+    """Whether the landmarker found this face beyond doubt. Only a built-in one says from which presence that is."""
+    return face.presence >= getattr(labelers.landmarks, "sure_presence", math.inf)
 
 
 def _face_between(before: Face, after: Face, between: Between) -> Face | None:
@@ -111,9 +144,10 @@ def find_head_pose(labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Se
     return _estimate_head_pose(labelers, clips, faces)
 
 
-def find_head_pose_first(labelers: Labelers, clips: Sequence[Clip], anchors: Sequence[Face]) -> list[Floats]:
+def find_head_pose_first(labelers: Labelers, clips: Sequence[Clip], anchors: Sequence[Located]) -> list[Floats]:
     """Give the answer of `find_head_pose` before there are landmarks, for labelers that have `pose_first`."""
-    return _estimate_head_pose(labelers, clips, [[face] * len(clip) for clip, face in zip(clips, anchors, strict=True)])
+    faces = [[anchor.face] * len(clip) for clip, anchor in zip(clips, anchors, strict=True)]
+    return _estimate_head_pose(labelers, clips, faces)
 
 
 def _estimate_head_pose(labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]]) -> list[Floats]:
@@ -152,38 +186,34 @@ def shows_face(face: Face, head_pose: Floats) -> bool:
 
 
 def find_confidence(
-    labelers: Labelers,
-    clips: Sequence[Clip],
-    faces: Sequence[Sequence[Face]],
-    head_poses: Sequence[Floats],
-    anchors: Sequence[Face] | None = None,
+    labelers: Labelers, clips: Sequence[Clip], faces: Sequence[Sequence[Face]], head_poses: Sequence[Floats]
 ) -> list[float]:
-    """Rate each middle frame's head pose. Give the result of `find_anchors` if it is at hand.
+    """Rate each middle frame's head pose.
 
-    Unless the labeler rates itself, it is asked again about the mirror image. If it reads only landmarks, and those of
-    the anchor are sure, they tell as much, since they were found from another region.
+    Unless the labeler rates itself, it is asked again about the mirror image. If it reads only landmarks, that is not
+    needed where they are sure and agree with those by which the crop was cut.
     """
     if not clips:
         return []
     crops, seen, labeler = middles(clips), middles(faces), labelers.head_pose
     if isinstance(labeler, SelfRatingHeadPoseEstimator):
         return confidence_of(labeler.expected_error_deg(crops, seen)).tolist()
-    others, other_poses = list(seen), np.full((len(crops), 6), np.nan)
-    is_settled = np.zeros(len(crops), bool)
-    if getattr(labeler, "reads_only_landmarks", False):
-        others = list(anchors or find_anchors(labelers, clips))
-        other_poses = labeler.estimate(crops, others)
-        is_settled = np.minimum([face.presence for face in seen], [face.presence for face in others]) >= _SURE
-    if at := np.flatnonzero(~is_settled).tolist():
-        flipped, mirrored = locate_in_mirror(labelers, [crops[i] for i in at], [seen[i] for i in at])
-        other_poses[at] = mirror_pose(labeler.estimate(flipped, mirrored))
-        for i, face in zip(at, mirrored, strict=True):
-            others[i] = face
     poses = np.array([pose[len(pose) // 2] for pose in head_poses])
-    gap_deg = degrees_between_poses(poses, other_poses)
-    doubt = 1 - np.minimum([face.presence for face in seen], [face.presence for face in others])
+    gap_deg, doubt = np.full(len(crops), _USUAL_GAP_DEG), 1 - np.array([face.presence for face in seen])
+    at = list(range(len(crops)))
+    if getattr(labeler, "reads_only_landmarks", False):
+        at = [i for i in at if not (_is_sure(labelers, seen[i]) and _gives_its_crop(seen[i], len(crops[i])))]
+    if at:
+        flipped, mirrored = locate_in_mirror(labelers, [crops[i] for i in at], [seen[i] for i in at])
+        gap_deg[at] = degrees_between_poses(poses[at], mirror_pose(labeler.estimate(flipped, mirrored)))
+        doubt[at] = np.maximum(doubt[at], [1 - face.presence for face in mirrored])
     by_turn_deg = (turn_deg(poses) / 40) ** 2 + (turn_deg(poses) - 45).clip(0) / 6
     return confidence_of(1.5 + 0.3 * gap_deg + by_turn_deg + 30 * doubt).tolist()  # fitted on AFLW2000
+
+
+def _gives_its_crop(face: Face, side_px: int) -> bool:
+    """Whether the crop's rule, applied to the landmarks in a crop, gives that same crop."""
+    return bool(np.abs(np.subtract(face.crop_box_px(), (0, 0, side_px, side_px))).max() <= _SAME_CROP * side_px)
 
 
 def confidence_of(error_deg: Floats) -> Floats:
@@ -218,11 +248,12 @@ def _reflected(face: Face, width_px: int) -> Face:
     return Face(points, face.presence)
 
 
-def _moved(before: Region, after: Region) -> bool:
-    return (
-        math.dist(before.centre_px, after.centre_px) > _CONVERGED_SHIFT * after.size_px
-        or abs(math.log(before.size_px / after.size_px)) > _CONVERGED_SCALE
-        or abs(math.remainder(before.roll_rad - after.roll_rad, math.tau)) > _CONVERGED_ROLL_RAD
+def _miss(before: Region, after: Region) -> float:
+    """How far a face lies from where it was sought. Past 1, it is located again."""
+    return max(
+        math.dist(before.centre_px, after.centre_px) / (_CONVERGED_SHIFT * after.size_px),
+        abs(math.log(before.size_px / after.size_px)) / _CONVERGED_SCALE,
+        abs(math.remainder(before.roll_rad - after.roll_rad, math.tau)) / _CONVERGED_ROLL_RAD,
     )
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from avgaze.labelers.embedded.network import Network, sigmoid
 from avgaze.labelers.embedded.weights import MESH_FILE
 from avgaze.labelers.faces import Face, Floats, Image, Region
-from avgaze.labelers.labelling import refine_landmarks
+from avgaze.labelers.labelling import SURE_PRESENCE, refine_landmarks
 from avgaze.labelers.patches import patch_to_image
 
 # The vertices that are kept: those nearest the 68 iBUG points, then some of the forehead and cheeks.
@@ -34,6 +34,7 @@ class FaceMesh:
 
     revision = 1
     key_frame_step = 3
+    sure_presence = SURE_PRESENCE
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         self._network = Network(files[MESH_FILE])

@@ -118,20 +118,12 @@ def label_if_stable(
 ) -> list[Labels | float]:
     """Return each chunk's labels or, if it is unstable, its pose_std: NaN where a labeler lost the face."""
     clips = _decode(labelers, [chunk.jpegs for chunk in chunks])
-    anchors = find_anchors(labelers, clips)
-    faces, poses = _faces_and_poses(labelers, clips, anchors, lambda pose: shape.pose_std(pose) <= max_pose_std)
+    faces, poses = _faces_and_poses(labelers, clips, lambda pose: shape.pose_std(pose) <= max_pose_std)
     # A chunk that got no faces is judged by its pose alone.
     found = [all(map(shows_face, seen_faces, pose)) for seen_faces, pose in zip(faces, poses, strict=True)]
     spreads = [shape.pose_std(pose) if seen else np.nan for pose, seen in zip(poses, found, strict=True)]
-    labels = _complete(
-        labelers,
-        clips,
-        [chunk.crop_box for chunk in chunks],
-        faces,
-        poses,
-        [one <= max_pose_std for one in spreads],
-        anchors,
-    )
+    is_stable = [one <= max_pose_std for one in spreads]
+    labels = _complete(labelers, clips, [chunk.crop_box for chunk in chunks], faces, poses, is_stable)
     return [one or std for one, std in zip(labels, spreads, strict=True)]
 
 
@@ -147,16 +139,15 @@ def label_again(
     Unstable chunks are labelled in full too, so that a later, looser limit needs no labeler.
     """
     clips = _decode(labelers, jpegs)
-    anchors = find_anchors(labelers, clips) if "landmarks" in roles else []
     if "landmarks" in roles:
-        faces, poses = _faces_and_poses(labelers, clips, anchors, lambda _: True)
+        faces, poses = _faces_and_poses(labelers, clips, lambda _: True)
     elif "head_pose" in roles:
         faces, poses = _with_head_poses(labelers, clips, [one.faces for one in stored])
     else:
         faces, poses = [one.faces for one in stored], [one.head_pose for one in stored]
     confidences = None if "head_pose" in roles else [one.confidence for one in stored]
     labels = _complete(
-        labelers, clips, crop_boxes, faces, poses, [np.isfinite(pose).all() for pose in poses], anchors, confidences
+        labelers, clips, crop_boxes, faces, poses, [np.isfinite(pose).all() for pose in poses], confidences
     )
     return [
         one or Labels(seen_faces, pose, np.full((len(pose), 3), np.nan), np.zeros(len(pose), bool), 0.0, 0.0)
@@ -209,9 +200,10 @@ def _decode(labelers: Labelers, jpegs: Sequence[Sequence[bytes]]) -> list[list[I
 
 
 def _faces_and_poses(
-    labelers: Labelers, clips: list[list[Image]], anchors: list[Face], is_wanted: Callable[[Floats], bool]
+    labelers: Labelers, clips: list[list[Image]], is_wanted: Callable[[Floats], bool]
 ) -> tuple[list[list[Face]], list[Floats]]:
     """Where head pose comes first, a clip whose pose is not wanted gets no faces."""
+    anchors = find_anchors(labelers, clips)
     if not labelers.pose_first:
         return _with_head_poses(labelers, clips, find_landmarks(labelers, clips, anchors))
     poses = _as_stored(find_head_pose_first(labelers, clips, anchors))
@@ -240,17 +232,13 @@ def _complete(
     faces: Sequence[list[Face]],
     poses: list[Floats],
     wanted: Sequence[bool | np.bool_],
-    anchors: Sequence[Face],
     confidences: list[float] | None = None,
 ) -> list[Labels | None]:
     """Add gaze, and confidence unless it is given, to the wanted chunks."""
     places = [at for at, is_wanted in enumerate(wanted) if is_wanted]
     chosen = [clips[at] for at in places], [faces[at] for at in places], [poses[at] for at in places]
     gazes = find_gaze(labelers, *chosen, [crop_boxes[at] for at in places])
-    if confidences:
-        confidences = [confidences[at] for at in places]
-    else:
-        confidences = find_confidence(labelers, *chosen, [anchors[at] for at in places if anchors])
+    confidences = [confidences[at] for at in places] if confidences else find_confidence(labelers, *chosen)
     labels: list[Labels | None] = [None] * len(clips)
     for at, gaze, confidence in zip(places, gazes, confidences, strict=True):
         labels[at] = Labels(faces[at], poses[at], gaze.gaze, gaze.measured, confidence, gaze.confidence)

@@ -11,7 +11,6 @@ from avgaze.labelers.faces import Box, Image, Region
 from avgaze.labelers.gaze import find_gaze
 from avgaze.labelers.labelling import (
     cropped_region,
-    find_anchors,
     find_confidence,
     find_head_pose,
     find_landmarks,
@@ -83,9 +82,9 @@ def _label_batch(labelers: Labelers, stills: Sequence[Still]) -> list[StillLabel
             continue
         clips.append(_clip(image, boxes[i]))
 
-    faces = find_landmarks(labelers, clips, anchors := find_anchors(labelers, clips))
+    faces = find_landmarks(labelers, clips)
     poses = find_head_pose(labelers, clips, faces)
-    confidences = find_confidence(labelers, clips, faces, poses, anchors)
+    confidences = find_confidence(labelers, clips, faces, poses)
     gazes = find_gaze(labelers, clips, faces, poses, list(boxes.values()))
     for (i, box), [pose], confidence, ([gaze], [measured], gaze_confidence) in zip(
         boxes.items(), poses, confidences, gazes, strict=True

@@ -14,7 +14,7 @@ from avgaze.labelers.faces import Face
 from avgaze.labelers.gaze import find_gaze
 from avgaze.labelers.geometry import degrees_between, degrees_between_poses
 from avgaze.labelers.key_frames import frames_between
-from avgaze.labelers.labelling import refine_landmarks
+from avgaze.labelers.labelling import find_confidence, refine_landmarks
 from avgaze.pipeline.crops import crop_image, encode_jpeg
 from avgaze.pipeline.rendering import Pose, Scene, render_frame
 from avgaze.pipeline.stages.label import LABELLING_ROLES, label_again
@@ -51,14 +51,8 @@ def on_every_frame():
 def passes(monkeypatch):
     """The input size of the network in each pass."""
     crop_box()
-    sizes, run = [], Network.run
-
-    def counted(network, patches):
-        outputs = run(network, patches)
-        sizes.extend([network.size] * len(outputs[0]))
-        return outputs
-
-    monkeypatch.setattr(Network, "run", counted)
+    sizes, answer = [], Network._answer
+    monkeypatch.setattr(Network, "_answer", lambda network: sizes.append(network.size) or answer(network))
     return sizes
 
 
@@ -73,11 +67,15 @@ def test_the_ends_and_the_middle_are_key_frames_and_none_are_further_apart_than_
             assert keys.index(one.after) == keys.index(one.before) + 1 and 0 < one.share < 1
 
 
+def test_a_still_head_takes_one_pass_for_each_key_frame_and_each_of_its_eyes(passes):
+    labelled(crops_of([STILL] * 7))
+    assert (passes.count(MESH_PX), passes.count(IRIS_PX)) == (3, 6)
+
+
 def test_a_head_that_turns_slowly_gets_the_same_labels_from_key_frames(passes):
     crops = crops_of([TURNING] * 7)
     spared = labelled(crops)
-    # One pass finds the face, and there is one for each key frame and each of its eyes.
-    assert (passes.count(MESH_PX), passes.count(IRIS_PX)) == (4, 6)
+    assert (passes.count(MESH_PX), passes.count(IRIS_PX)) == (4, 6)  # with the mirror: the crop was cut elsewhere
     full = labelled(crops, on_every_frame())
     assert degrees_between_poses(spared.head_pose, full.head_pose).max() < 1
     assert degrees_between(spared.gaze, full.gaze).max() < 2.5 and spared.gaze_measured.all()
@@ -88,9 +86,33 @@ def test_a_head_that_turns_slowly_gets_the_same_labels_from_key_frames(passes):
 
 @pytest.mark.parametrize("at", [1, 2, 4, 5])
 def test_a_glance_between_key_frames_stays_in_its_own_frame(at):
-    gaze = labelled(crops_of([STILL] * at + [replace(STILL, eyes_deg=(0, 18))] * (7 - at))).gaze
-    steps_deg = degrees_between(gaze[:-1], gaze[1:])
+    labels = labelled(crops_of([STILL] * at + [replace(STILL, eyes_deg=(0, -18))] * (7 - at)))
+    steps_deg = degrees_between(labels.gaze[:-1], labels.gaze[1:])
+    assert labels.gaze_measured.all()
     assert steps_deg[at - 1] > 5 and np.delete(steps_deg, at - 1).max() < 2
+
+
+@pytest.mark.parametrize("roll_deg", [0, 7, 10.5, 25, 90])
+def test_frames_that_are_alike_get_the_same_landmarks_however_many_passes_the_middle_one_takes(roll_deg):
+    turned = cv2.warpAffine(crops_of([STILL])[0], cv2.getRotationMatrix2D((128, 128), roll_deg, 1), (256, 256))
+    first, *others = labelled([turned] * 7).faces
+    assert first.found and all((face.points_px == first.points_px).all() for face in others)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_mirrored"),
+    [
+        (lambda crop: crop, False),
+        (lambda crop: cv2.GaussianBlur(crop, (0, 0), 6), True),
+        (lambda crop: np.roll(crop, 6, axis=1), True),
+    ],
+    ids=["plain", "blurred", "off centre"],
+)
+def test_head_confidence_asks_the_mirror_unless_the_face_is_sure_and_fits_its_crop(passes, change, is_mirrored):
+    labels = labelled(crops := [change(crops_of([STILL])[0])])
+    passes.clear()
+    find_confidence(embedded(), [crops], [labels.faces], [labels.head_pose])
+    assert passes == [MESH_PX] * is_mirrored
 
 
 def test_a_jerk_of_the_head_in_one_frame_is_seen():

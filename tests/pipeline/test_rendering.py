@@ -42,7 +42,12 @@ def test_a_rendered_turn_is_that_turn_to_the_labelers(labelers, portrait, axis):
 
 @both_portraits
 def test_turned_eyes_move_the_gaze_and_not_the_head(labelers, portrait):
-    left, right = (measured_angles(labelers, Scene(portrait, eyes_deg=(0, yaw))) for yaw in (15, -15))
+    def mean_angles(yaw):  # over several sizes, since one reading has half a degree of noise
+        scenes = [Scene(portrait, face_px=size, eyes_deg=(0, yaw)) for size in range(100, 220, 20)]
+        heads, gazes = zip(*(measured_angles(labelers, scene) for scene in scenes), strict=True)
+        return np.mean(heads, 0), np.mean(gazes, 0)
+
+    left, right = mean_angles(15), mean_angles(-15)
     assert left[0] == pytest.approx(right[0], abs=3)
     assert (left[1][1] - right[1][1]) / 2 == pytest.approx(15, abs=8)
 

@@ -9,7 +9,7 @@ import numpy as np
 from avgaze.labelers.faces import Box, Image
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.chunk import PAPER_SHAPE, ChunkShape
-from avgaze.pipeline.crops import SMALL_PX, encode_jpeg, padded_share
+from avgaze.pipeline.crops import SMALL_PX, encode_jpeg, middle_picture, padded_share
 from avgaze.pipeline.extract.cuts import dissolves, face_jumps, last_cut
 from avgaze.pipeline.extract.motion import GREY_CROP_PX, GreyCrops, Motion
 from avgaze.pipeline.extract.tracking import FaceTracker, Track
@@ -46,6 +46,12 @@ class FaceCrop:
         if self.cutouts:
             self._jpegs, self.cutouts = tuple(encode_jpeg(cutout.to_image()) for cutout in self.cutouts), []
         return self._jpegs
+
+    def middle_image(self) -> Image | None:
+        """Return the middle frame's crop, if it was cropped, without encoding the others."""
+        if self.cutouts:
+            return self.cutouts[len(self.cutouts) // 2].to_image()
+        return middle_picture(self._jpegs) if self._jpegs else None
 
 
 @dataclass

@@ -2,31 +2,35 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from avgaze.labelers.faces import Face, Floats, Image, Region
-from avgaze.labelers.labelling import refine_landmarks
+from avgaze.labelers.faces import Face, Floats, Region
 from avgaze.labelers.roles import Labelers
+from avgaze.pipeline.extract.face_search import (
+    MIN_FACE_PX,
+    SAME_FACE,
+    detect_down_to,
+    detect_near,
+    distance,
+    locate_near,
+    placed,
+)
 from avgaze.pipeline.video.frame import Frame
 
 MAX_FACES = 6
-MIN_FACE_PX = 20
 MIN_FACE_SHARE = 1 / 50  # of the frame's longer side
 PEER_SIZE_SHARE = 0.5  # a face smaller than this share of another is in its background
 
-_VIEW_FACES = 2.2  # the side of the square in which a face is looked for again
-_LOST_VIEW_FACES = 6
-_VIEW_PX = 256  # at most, since enlarging shows no more
-_SEARCH_FACE_PX = 26  # a frame is shrunk until the smallest face sought has this size
 _SEARCH_EVERY_SECONDS = 2.7
 _REST_SECONDS = 1.0
+_SEEK_SECONDS = 0.6  # for which a lost face is sought where it was
 _REMEMBER_SECONDS = 1.5  # after longer, a face in the same place may be someone else's
 _MAX_DOUBTS = 2
 _MOST_GAP_TO_FLOW = 0.15  # face sizes, as is the next
 _MOST_GAP_TO_DETECTION = 0.2
 _NEW_DETECTION = 0.6
 _SURE_DETECTION = 0.75
-# Face Mesh loses a face in profile, though its points stay about right. The detector then vouches for it.
+# The least scores of a detection that vouches for a face in profile.
 _FOLLOWED_PROFILE = 0.55
 _NEW_PROFILE = 0.8
 
@@ -56,7 +60,7 @@ class Track:
         """Return its place, moved as far as optical flow has followed it since."""
         if self.flow_centre_px is None:
             return self.place
-        return _placed(self.place, 1, *(self.flow_centre_px - self.face.centre_px).tolist())
+        return placed(self.place, 1, *(self.flow_centre_px - self.face.centre_px).tolist())
 
 
 class FaceTracker:
@@ -124,8 +128,8 @@ class FaceTracker:
             if track.looked_seconds < frame.seconds:
                 centre_px = expected_px
             elif math.dist(expected_px, centre_px) > _MOST_GAP_TO_FLOW * track.place.size_px:
-                expected = _placed(track.place, 1, *(expected_px - centre_px).tolist())
-                self._restart(track, frame, expected, self._detect_near(frame, expected))
+                expected = placed(track.place, 1, *(expected_px - centre_px).tolist())
+                self._restart(track, frame, expected, detect_near(self._labelers.detector, frame, expected))
                 centre_px = track.face.centre_px
         track.flow_centre_px = centre_px + path_px[-1] - middle_px
 
@@ -151,10 +155,12 @@ class FaceTracker:
         if self._only:
             sought = [one for one in lost if one is self._only]
         else:
-            sought = [one for one in lost if now - one.seen_seconds < 0.6 and not _in_background(one.place, seen)]
+            sought = [
+                one for one in lost if now - one.seen_seconds < _SEEK_SECONDS and not _in_background(one.place, seen)
+            ]
         if not sought:
             return seen
-        regions = [region for track in sought for region in self._detect_near(frame, track.place)]
+        regions = [region for track in sought for region in detect_near(self._labelers.detector, frame, track.place)]
         return seen + self._take_up(frame, regions, seen, lost, None)
 
     def _search_gap_seconds(self, lost: list[Track]) -> float:
@@ -169,10 +175,10 @@ class FaceTracker:
             None if track is not self._only and _in_background(track.place, self.tracks) else _FOLLOWED_PROFILE
             for track in tracks
         ]
-        faces = self._look(frame, [track.carried_place() for track in tracks], least_scores)
+        faces = locate_near(self._labelers, frame, [track.carried_place() for track in tracks], least_scores)
         for track, face in zip(tracks, faces, strict=True):
             place = face.region()
-            if face.found and _distance(track.place, place) < 0.6 and not _among(place, others + moved):
+            if face.found and distance(track.place, place) < SAME_FACE and not _among(place, others + moved):
                 track.move(face, frame.seconds)
                 moved.append(track)
         return moved
@@ -181,11 +187,11 @@ class FaceTracker:
         """Locate a face from its detection, if there is one where it is expected and its landmarks lie elsewhere."""
         others = [one for one in self.tracks if one is not track]
         free = [region for region in regions if not _among(region, others)]
-        region = min(free, key=lambda region: _distance(expected, region), default=None)
-        if not region or _distance(expected, region) >= 0.6:
+        region = min(free, key=lambda region: distance(expected, region), default=None)
+        if not region or distance(expected, region) >= SAME_FACE:
             return
         if math.dist(region.centre_px, track.place.centre_px) > _MOST_GAP_TO_DETECTION * track.place.size_px:
-            [face] = self._look(frame, [region], [None])
+            [face] = locate_near(self._labelers, frame, [region], [None])
             if face.found:
                 track.move(face, frame.seconds)
                 track.flow_centre_px = None
@@ -217,16 +223,16 @@ class FaceTracker:
         tried = [
             region
             for region in regions[:MAX_FACES]
-            if near_px or region.score >= _NEW_DETECTION or any(_distance(one.place, region) < 1.5 for one in lost)
+            if near_px or region.score >= _NEW_DETECTION or any(distance(one.place, region) < 1.5 for one in lost)
         ]
         least_scores = [None if not near_px and _in_background(one, seen) else _NEW_PROFILE for one in tried]
         found: list[Track] = []
-        for region, face in zip(tried, self._look(frame, tried, least_scores), strict=True):
+        for region, face in zip(tried, locate_near(self._labelers, frame, tried, least_scores), strict=True):
             place = face.region()
             if not face.found or _among(place, seen + found):
                 continue
-            track = min(lost, key=lambda track: _distance(track.place, place), default=None)
-            if track and _distance(track.place, place) < 1:
+            track = min(lost, key=lambda track: distance(track.place, place), default=None)
+            if track and distance(track.place, place) < 1:
                 lost.remove(track)
                 track.move(face, frame.seconds)
             elif near_px or (len(self.tracks) < MAX_FACES and region.score >= _NEW_DETECTION):
@@ -246,68 +252,9 @@ class FaceTracker:
                 smallest_px, 0.5 * min(self._smallest_px, *(track.place.size_px for track in self.tracks))
             )
         elif frame.seconds - self._searched_seconds < _SEARCH_EVERY_SECONDS:
-            return self._detect_down_to(frame, 4 * smallest_px)  # keeps faceless footage cheap
+            return detect_down_to(self._labelers.detector, frame, 4 * smallest_px)  # keeps faceless footage cheap
         self._searched_seconds = frame.seconds
-        return self._detect_down_to(frame, smallest_px)
-
-    def _detect_down_to(self, frame: Frame, smallest_px: float) -> list[Region]:
-        image, scale = frame.whole(max(384, round(max(frame.size_px) * _SEARCH_FACE_PX / smallest_px)))
-        return self._detect_in(image, scale, (0, 0), smallest_px)
-
-    def _detect_near(self, frame: Frame, place: Region) -> list[Region]:
-        """A face that has just been lost cannot be far away, and a whole frame can take many tiles."""
-        return self._detect_in(*_view_around(frame, place, _LOST_VIEW_FACES), place.size_px / 2)
-
-    def _detect_in(self, view: Image, scale: float, corner: tuple[float, float], smallest_px: float) -> list[Region]:
-        [regions] = self._labelers.detector.detect([view], smallest_px / scale)
-        return [_placed(region, scale, *corner) for region in regions if region.size_px * scale >= 0.8 * MIN_FACE_PX]
-
-    def _look(self, frame: Frame, regions: Sequence[Region], least_scores: Sequence[float | None]) -> list[Face]:
-        """Landmarks near each region, in the source frame. A profile needs such a score; with None, none is sought."""
-        views, hints, placings = [], [], []
-        for region in regions:
-            view, scale, (x, y) = _view_around(frame, region, _VIEW_FACES)
-            views.append(view)
-            hints.append(_placed(region, 1 / scale, -x / scale, -y / scale))
-            placings.append((scale, (x, y, 0)))
-        faces = refine_landmarks(self._labelers.landmarks, views, hints)
-        for at, (face, least_score) in enumerate(zip(faces, least_scores, strict=True)):
-            if not face.found and least_score is not None:
-                faces[at] = self._profile(views[at], hints[at], least_score) or face
-        return [
-            replace(face, points_px=(face.points_px * scale + corner).astype(face.points_px.dtype))
-            for face, (scale, corner) in zip(faces, placings, strict=True)
-        ]
-
-    def _profile(self, view: Image, hint: Region, min_score: float) -> Face | None:
-        """The face that the detector sees near the hint, if landmarks agree with it on the place."""
-        [regions] = self._labelers.detector.detect([view], hint.size_px / 2)
-        for region in regions:
-            if region.score >= min_score and _distance(region, hint) < 0.6:
-                [face] = self._labelers.landmarks.locate([view], [replace(region, roll_rad=hint.roll_rad)])
-                return (
-                    replace(face, presence=max(face.presence, 0.5)) if _distance(face.region(), region) < 0.6 else None
-                )
-        return None
-
-
-def _view_around(frame: Frame, region: Region, faces: float) -> tuple[Image, float, tuple[float, float]]:
-    """A square of so many face sizes, the source pixels that each of its own spans, and its corner in the source."""
-    (x, y), half = region.centre_px, faces * region.size_px / 2
-    side_px = min(math.ceil(2 * half), _VIEW_PX)
-    view = frame.view((x - half, y - half, x + half, y + half), side_px, side_px)
-    return view, 2 * half / side_px, (x - half, y - half)
-
-
-def _placed(region: Region, scale: float, x: float, y: float) -> Region:
-    x0, y0, x1, y1 = region.box_px
-    return replace(region, box_px=(x0 * scale + x, y0 * scale + y, x1 * scale + x, y1 * scale + y))
-
-
-def _distance(a: Region, b: Region) -> float:
-    """Measure how much two regions differ in place and size, in face sizes. Doubling the size counts as one."""
-    shift = math.dist(a.centre_px, b.centre_px) / max(a.size_px, b.size_px)
-    return math.hypot(shift, math.log2(a.size_px / b.size_px))
+        return detect_down_to(self._labelers.detector, frame, smallest_px)
 
 
 def _in_background(region: Region, tracks: Sequence[Track]) -> bool:

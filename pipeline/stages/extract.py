@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from avgaze.pipeline.chunk import PAPER_SHAPE, Chunk, ChunkShape
-from avgaze.pipeline.crops import middle_picture, small_jpeg
+from avgaze.pipeline.crops import small_jpeg
 from avgaze.pipeline.execution.executor import Heartbeat, Models
 from avgaze.pipeline.extract.active_speaker import Choice, speakers
 from avgaze.pipeline.extract.shots import FaceCrop, WindowFeatures, track_shots
@@ -82,9 +82,9 @@ def extract_and_label(piece: ExtractTask, models: Models, heartbeat: Heartbeat =
 
 def _example(choice: Choice) -> bytes | None:
     """A small picture of a dropped window, for the report."""
-    if choice.face_crop and (jpegs := choice.face_crop.to_jpegs()):
-        return small_jpeg(middle_picture(jpegs))
-    return None if choice.features.preview is None else small_jpeg(choice.features.preview)
+    crop = choice.face_crop.middle_image() if choice.face_crop else None
+    picture = choice.features.preview if crop is None else crop
+    return None if picture is None else small_jpeg(picture)
 
 
 def _chunk(piece: ExtractTask, features: WindowFeatures, face_crop: FaceCrop, av_score: float) -> Chunk:

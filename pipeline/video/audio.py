@@ -38,8 +38,10 @@ def to_int16(audio: Samples) -> NDArray[np.int16]:
 
 def _decode(path: Path, info: VideoInfo, start_stamp: float, end_stamp: float) -> Iterator[av.AudioFrame]:
     with open_container(path, for_audio=True) as container:
-        for packet in packets_from(container, container.streams[info.audio_stream], start_stamp):
-            if packet.pts is not None and packet.time_base and packet.pts * float(packet.time_base) < start_stamp:
+        stream = container.streams[info.audio_stream]
+        tick_seconds = float(stream.time_base or 0)
+        for packet in packets_from(container, stream, start_stamp):
+            if packet.pts is not None and tick_seconds and packet.pts * tick_seconds < start_stamp:
                 continue
             try:
                 frames = packet.decode()

@@ -88,12 +88,12 @@ def probe(path: Path, heartbeat: Callable[[], None] = lambda: None, needs_audio:
         last: dict[int, float] = {}
         keyframes: list[float] = []
         decoded_at = {stream.index: float("-inf") for stream in (video, *tracks[:1])}
+        ticks = {stream.index: float(stream.time_base or 0) for stream in container.streams}
         for packet in container.demux():
             heartbeat()
             stamp = packet.dts if packet.pts is None else packet.pts
-            if stamp is None or packet.is_discard or packet.time_base is None:
+            if stamp is None or packet.is_discard or not (tick := ticks.get(index := packet.stream_index)):
                 continue
-            tick, index = float(packet.time_base), packet.stream_index
             if index in decoded_at and packet.dts is not None:
                 _require_onward(container, decoded_at[index], packet.dts * tick)
                 decoded_at[index] = packet.dts * tick

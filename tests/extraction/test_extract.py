@@ -214,7 +214,9 @@ def test_a_lost_face_is_sought_where_it_was_and_keeps_its_track(models, tmp_path
     _, smaller = tracker.follow(first)
     centre_px = smaller.place.centre_px
     smaller.move(replace(smaller.face, points_px=np.add(smaller.face.points_px, (0, -80, 0))), first.seconds)
+    tracker.unfollowed_px = [90]  # a rival elsewhere in the frame, of whom a local search can tell nothing
     assert {track.number for track in tracker.follow(second)} == {1, 2}
+    assert tracker.unfollowed_px == [90]
     assert smaller.place.centre_px == pytest.approx(centre_px, abs=5)
     assert shapes[0] == (360, 640) and set(shapes[1:]) >= {(256, 256)} and (360, 640) not in shapes[1:]
 

@@ -1,6 +1,5 @@
 """Which frames of a clip are labelled and which are interpolated, and that nothing is missed between key frames."""
 
-import copy
 from dataclasses import replace
 from functools import cache
 
@@ -18,6 +17,7 @@ from avgaze.labelers.labelling import find_confidence, refine_landmarks
 from avgaze.pipeline.crops import crop_image, encode_jpeg
 from avgaze.pipeline.rendering import Pose, Scene, render_frame
 from avgaze.pipeline.stages.label import LABELLING_ROLES, label_again
+from benchmarks.key_frames import on_every_frame
 from tests.portraits import embedded
 
 STILL = Scene("astronaut", face_px=150, speaks=False)
@@ -39,12 +39,6 @@ def crops_of(scenes):
 def labelled(crops, labelers=None):
     [labels] = label_again(labelers or embedded(), [list(map(encode_jpeg, crops))], [crop_box()], [], LABELLING_ROLES)
     return labels
-
-
-def on_every_frame():
-    landmarks, gaze = copy.copy(embedded().landmarks), copy.copy(embedded().gaze)
-    landmarks.key_frame_step = gaze.key_frame_step = 1
-    return replace(embedded(), landmarks=landmarks, gaze=gaze)
 
 
 @pytest.fixture
@@ -76,7 +70,7 @@ def test_a_head_that_turns_slowly_gets_the_same_labels_from_key_frames(passes):
     crops = crops_of([TURNING] * 7)
     spared = labelled(crops)
     assert (passes.count(MESH_PX), passes.count(IRIS_PX)) == (4, 6)  # with the mirror: the crop was cut elsewhere
-    full = labelled(crops, on_every_frame())
+    full = labelled(crops, on_every_frame(embedded()))
     assert degrees_between_poses(spared.head_pose, full.head_pose).max() < 1
     assert degrees_between(spared.gaze, full.gaze).max() < 2.5 and spared.gaze_measured.all()
     assert np.allclose(np.linalg.norm(spared.gaze, axis=1), 1)
@@ -126,7 +120,7 @@ def test_eyes_that_are_covered_in_one_frame_are_not_measured_there():
     crops = crops_of([STILL] * 7)
     cv2.rectangle(crops[2], (80, 98), (176, 122), crops[2][140, 100].tolist(), cv2.FILLED)
     measured = labelled(crops).gaze_measured
-    assert not measured[2] and (measured == labelled(crops, on_every_frame()).gaze_measured).all()
+    assert not measured[2] and (measured == labelled(crops, on_every_frame(embedded())).gaze_measured).all()
 
 
 def test_a_face_that_is_hidden_in_one_frame_is_lost_there():

@@ -205,7 +205,7 @@ def _observe(
         track.resting = not speaking and rough < _RESTING
         is_cropped = speaking and not features.error and tracker.look_again(track, target)
         tracker.check_against_flow(track, target, motions[track.number].head_steps_px)
-        if is_cropped:
+        if is_cropped and track in tracker.tracks:
             box = track.face.crop_box_px()
             may_be_stable = shape.stability == "rotation" or rough <= _SURELY_UNSTABLE * max_pose_std
             cutouts = _cutouts(frames, box, shape.crop_px) if may_be_stable else []

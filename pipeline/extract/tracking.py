@@ -26,8 +26,9 @@ _REST_SECONDS = 1.0
 _SEEK_SECONDS = 0.6  # for which a lost face is sought where it was
 _REMEMBER_SECONDS = 1.5  # after longer, a face in the same place may be someone else's
 _MAX_DOUBTS = 2
-_MOST_GAP_TO_FLOW = 0.15  # face sizes, as is the next
+_MOST_GAP_TO_FLOW = 0.15  # face sizes, as are the next two
 _MOST_GAP_TO_DETECTION = 0.2
+_LEAST_GAP_TO_NEIGHBOUR = 0.7
 _NEW_DETECTION = 0.6
 _SURE_DETECTION = 0.75
 # The least scores of a detection that vouches for a face in profile.
@@ -119,7 +120,7 @@ class FaceTracker:
         """Find the face afresh if its landmarks in a window's middle frame have not moved as its pixels have.
 
         Face Mesh sees a face in almost any region that overlaps one, so it stays behind a head that moves quickly.
-        `steps_px` are the head's steps into each of the window's frames.
+        `steps_px` are the head's steps into each of the window's frames. This may drop the track.
         """
         path_px = steps_px.cumsum(0)
         middle_px, centre_px = path_px[len(path_px) // 2], track.face.centre_px
@@ -155,9 +156,8 @@ class FaceTracker:
         if self._only:
             sought = [one for one in lost if one is self._only]
         else:
-            sought = [
-                one for one in lost if now - one.seen_seconds < _SEEK_SECONDS and not _in_background(one.place, seen)
-            ]
+            recent = (one for one in lost if now - one.seen_seconds < _SEEK_SECONDS)
+            sought = [one for one in recent if not _in_background(one.place, seen)]
         if not sought:
             return seen
         regions = [region for track in sought for region in detect_near(self._labelers.detector, frame, track.place)]
@@ -184,7 +184,10 @@ class FaceTracker:
         return moved
 
     def _restart(self, track: Track, frame: Frame, expected: Region, regions: list[Region]) -> None:
-        """Locate a face from its detection, if there is one where it is expected and its landmarks lie elsewhere."""
+        """Locate a face from its detection, if there is one where it is expected and its landmarks lie elsewhere.
+
+        One that lies far off ends the track, since flow may have followed a passing hand to a neighbour.
+        """
         others = [one for one in self.tracks if one is not track]
         free = [region for region in regions if not _among(region, others)]
         region = min(free, key=lambda region: distance(expected, region), default=None)
@@ -192,7 +195,9 @@ class FaceTracker:
             return
         if math.dist(region.centre_px, track.place.centre_px) > _MOST_GAP_TO_DETECTION * track.place.size_px:
             [face] = locate_near(self._labelers, frame, [region], [None])
-            if face.found:
+            if face.found and _may_be_neighbour(face, track):
+                self.drop(track)
+            elif face.found:
                 track.move(face, frame.seconds)
                 track.flow_centre_px = None
 
@@ -232,7 +237,7 @@ class FaceTracker:
             if not face.found or _among(place, seen + found):
                 continue
             track = min(lost, key=lambda track: distance(track.place, place), default=None)
-            if track and distance(track.place, place) < 1:
+            if track and distance(track.place, place) < 1 and not _may_be_neighbour(face, track):
                 lost.remove(track)
                 track.move(face, frame.seconds)
             elif near_px or (len(self.tracks) < MAX_FACES and region.score >= _NEW_DETECTION):
@@ -255,6 +260,12 @@ class FaceTracker:
             return detect_down_to(self._labelers.detector, frame, 4 * smallest_px)  # keeps faceless footage cheap
         self._searched_seconds = frame.seconds
         return detect_down_to(self._labelers.detector, frame, smallest_px)
+
+
+def _may_be_neighbour(face: Face, track: Track) -> bool:
+    """Whether a face lies so far from the track's that someone else's could have been there all along."""
+    height_px = min(face.brow_to_chin_px, track.face.brow_to_chin_px)
+    return math.dist(face.centre_px, track.face.centre_px) > _LEAST_GAP_TO_NEIGHBOUR * height_px
 
 
 def _in_background(region: Region, tracks: Sequence[Track]) -> bool:

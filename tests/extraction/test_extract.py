@@ -213,7 +213,9 @@ def test_a_lost_face_is_sought_where_it_was_and_keeps_its_track(models, tmp_path
     tracker = FaceTracker(replace(models.tracking, detector=SimpleNamespace(detect=detect)))
     _, smaller = tracker.follow(first)
     centre_px = smaller.place.centre_px
-    smaller.move(replace(smaller.face, points_px=np.add(smaller.face.points_px, (0, -80, 0))), first.seconds)
+    middle_px = smaller.face.points_px.mean(0)
+    larger_px = middle_px + 1.7 * (smaller.face.points_px - middle_px)  # as if it had moved far back since
+    smaller.move(replace(smaller.face, points_px=larger_px), first.seconds)
     tracker.unfollowed_px = [90]  # a rival elsewhere in the frame, of whom a local search can tell nothing
     assert {track.number for track in tracker.follow(second)} == {1, 2}
     assert tracker.unfollowed_px == [90]
@@ -234,6 +236,49 @@ def test_the_crop_keeps_up_with_a_head_that_rises_quickly(follow, point, rise_px
     for row in rows:
         t = row["start_seconds"] + 0.12
         assert np.reshape(row["crop_box"], (2, 2)).mean(0) == pytest.approx(at(t).face_centre_px(t), abs=12)
+
+
+SPEAKER = Scene("astronaut", seconds=3.4, size_px=(480, 270), face_at=(0.42, 0.45), face_px=70, seed=2)
+
+
+def eased(t, start, seconds):
+    share = np.clip((t - start) / seconds, 0, 1)
+    return share * share * (3 - 2 * share)
+
+
+def beside_speaker(faces):
+    return replace(SPEAKER, portrait="hopper", face_at=(0.42 + faces * 70 / 480, 0.45), seed=1)
+
+
+@pytest.mark.parametrize("start, px_a_frame", [(2, 8), (2.2, 10)])
+def test_a_passing_hand_does_not_lead_the_listed_track_to_a_neighbour(follow, start, px_a_frame):
+    neighbour = beside_speaker(1.1)
+    blotches = cv2.resize(np.random.default_rng(0).normal(0, 30, (12, 10)), (70, 84), interpolation=cv2.INTER_CUBIC)
+    hand = np.add((200, 150, 125), blotches[..., None]).clip(0, 255)
+    shape = cv2.ellipse(np.zeros((84, 70), np.uint8), (35, 42), (34, 41), 0, 0, 360, 1, cv2.FILLED) > 0
+
+    def frame_at(scene, t):
+        frame = render_frame(scene, t)
+        # The neighbour comes in after the speaker was chosen, and so has no track.
+        draw_speaker(frame, replace(neighbour, face_at=(neighbour.face_at[0] + 0.6 * eased(-t, -1.2, 0.9), 0.45)), t)
+        if 0 <= (x := int(166.6 + (t - start) * 25 * px_a_frame)) < 410:
+            frame[80:164, x : x + 70][shape] = hand[shape]
+        return frame
+
+    rows, _ = follow(SPEAKER, frame_at, point=SPEAKER.face_at)
+    assert len(rows) >= 5
+    assert [(row["crop_box"][0] + row["crop_box"][2]) / 2 for row in rows] == pytest.approx([202] * len(rows), abs=12)
+
+
+def test_a_whip_pan_that_puts_a_neighbour_in_the_listed_place_ends_the_segment(follow):
+    both, start = together(beside_speaker(1.4), SPEAKER), 1.42
+
+    def frame_at(scene, t):
+        pan = np.float32([[1, 0, -1.4 * 70 * eased(t, start, 0.12)], [0, 1, 0]])
+        return cv2.warpAffine(both(scene, t), pan, scene.size_px, borderMode=cv2.BORDER_REPLICATE)
+
+    rows, _ = follow(SPEAKER, frame_at, point=SPEAKER.face_at)
+    assert len(rows) >= 4 and max(row["start_seconds"] for row in rows) + 0.24 < start + 0.04
 
 
 def test_a_newcomer_to_a_panel_is_found_within_six_seconds(models, tmp_path):

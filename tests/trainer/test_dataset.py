@@ -154,11 +154,8 @@ def test_forked_loaders_read_a_published_copy(root, bucket_url):
 
 
 def test_a_forked_loader_does_not_hang_on_threads_in_its_parents_garbage(original):
-    def collect_garbage(items):
-        gc.collect()
-        return len(items)
-
-    loader = DataLoader(avgaze.ChunkDataset(original, "test"), 5, num_workers=1, collate_fn=collect_garbage, timeout=60)
+    dataset = avgaze.ChunkDataset(original, "test")
+    loader = DataLoader(dataset, 5, num_workers=1, collate_fn=len, timeout=60, worker_init_fn=lambda _: gc.collect())
     graph = av.filter.Graph()
     graph.threads = 2
     graph.add("anullsrc")  # starts the threads, and makes a cycle

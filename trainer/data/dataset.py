@@ -55,6 +55,7 @@ class ChunkDataset(Dataset[dict[str, Any]]):
         where: str | None = None,
         columns: Sequence[str] | None = None,
     ) -> None:
+        _freeze_garbage_at_fork()
         self._corpus = corpus if isinstance(corpus, Corpus) else open_corpus(corpus)
         self._split, self._columns, self._pid = split, self._corpus.schema(columns).names, os.getpid()
         self._large = [name for name in self._columns if name == "frames" or name in _ARRAYS]
@@ -93,9 +94,7 @@ class ChunkDataset(Dataset[dict[str, Any]]):
     def _follow_corpus(self, force: bool = False) -> None:
         """Find where each chunk lies, if the corpus has had a commit since the last look."""
         snapshot, number = self._corpus.snapshot, self._manifest_number
-        if self._pid != os.getpid():
-            gc.freeze()  # freeing the parent's garbage can wait for ever, for threads that the fork did not copy
-            # Nor does a store's client survive a fork.
+        if self._pid != os.getpid():  # a store's client does not survive a fork
             root = UPath(str(snapshot.root), **snapshot.root.storage_options)
             self._pid, self._corpus = os.getpid(), Corpus(snapshot := replace(snapshot, root=root))
         with as_read_error(snapshot):
@@ -173,6 +172,12 @@ class ChunkDataset(Dataset[dict[str, Any]]):
                 if (offset := offsets[at := self._places[other, 2]]) >= 0:
                     spans[other] = stored.data_page_offset + offset, len(values[at]), zlib.crc32(values[at])
         return values[row]
+
+
+@functools.cache
+def _freeze_garbage_at_fork() -> None:
+    """Keep a forked process from freeing its parent's garbage, which can wait for threads that were not copied."""
+    os.register_at_fork(after_in_child=gc.freeze)
 
 
 def _encode(name: str, table: pa.Table) -> list[bytes]:

@@ -42,6 +42,18 @@ def running(command, log, **options):
         process.wait()
 
 
+class _Patient(httpx.HTTPTransport):
+    """Asks again when the server's database is busy, as Prefect's own client does."""
+
+    def handle_request(self, request):
+        for _ in range(50):
+            if (response := super().handle_request(request)).status_code != 503:
+                break
+            response.read()
+            time.sleep(0.2)
+        return response
+
+
 class PrefectServer(contextlib.ExitStack):
     """Commands that get `environment` find it through a Prefect profile, as they would a Cloud login."""
 
@@ -59,7 +71,7 @@ class PrefectServer(contextlib.ExitStack):
             "PREFECT_RUNNER_POLL_FREQUENCY": "1",
             "PREFECT_WORKER_QUERY_SECONDS": "1",
         }
-        self.api = httpx.Client(base_url=url, trust_env=False, timeout=120)
+        self.api = httpx.Client(base_url=url, trust_env=False, timeout=120, transport=_Patient())
 
     def __enter__(self):
         self.push(self.api.__enter__())

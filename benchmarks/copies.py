@@ -24,7 +24,7 @@ import pyarrow.compute as pc
 
 from avgaze.labelers.embedded import load_embedded
 from avgaze.labelers.faces import Region
-from avgaze.labelers.labelling import refine_landmarks
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.chunk import PAPER_SHAPE, SAMPLE_RATE_HZ
 from avgaze.pipeline.copies import appearance
 from avgaze.pipeline.copies.appearance import LEAST_SIMILARITY, THUMBNAIL_PX, Thumbnails, thumbnail_of

@@ -14,8 +14,9 @@ from skimage import data
 
 from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.gaze import find_gaze
-from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks, refine_landmarks
+from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks
 from avgaze.labelers.loading import load_labelers
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.chunk import PAPER_SHAPE
 from avgaze.pipeline.crops import crop_image
 

@@ -31,13 +31,8 @@ from avgaze.labelers.embedded.weights import EMBEDDED
 from avgaze.labelers.faces import Floats, Image, Region
 from avgaze.labelers.gaze import MIN_GAZE_FACE_PX, find_doubts, landmark_flaws
 from avgaze.labelers.geometry import degrees_between, gaze_from_angles, head_direction
-from avgaze.labelers.labelling import (
-    find_head_pose,
-    find_landmarks,
-    flatten,
-    refine_landmarks,
-    search,
-)
+from avgaze.labelers.labelling import find_head_pose, find_landmarks, flatten
+from avgaze.labelers.refining import refine_landmarks, search
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg
 from avgaze.pipeline.stills.images import read_image

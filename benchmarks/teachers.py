@@ -12,7 +12,6 @@ from skimage.data import astronaut
 
 from avgaze.labelers.devices import devices
 from avgaze.labelers.embedded import load_embedded
-from avgaze.labelers.labelling import refine_landmarks
 from avgaze.labelers.paper.detector import S3fd
 from avgaze.labelers.paper.gaze import NormalisedGaze
 from avgaze.labelers.paper.head_pose import Img2Pose
@@ -21,6 +20,7 @@ from avgaze.labelers.paper.networks.img2pose import Img2PoseNetwork
 from avgaze.labelers.paper.networks.running import build_network, on_device
 from avgaze.labelers.paper.search import AFLW2000_SEARCH
 from avgaze.labelers.paper.weights import TEACHERS
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.crops import crop_image
 
 MANY = {"candidates": 6000, "proposals": 1000}

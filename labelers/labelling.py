@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -16,7 +16,8 @@ import numpy as np
 from avgaze.labelers.faces import Face, Floats, Image, Region
 from avgaze.labelers.geometry import degrees_between_poses, mirror_pose, turn_deg
 from avgaze.labelers.key_frames import Between, Watched, key_frame_step, label_sparingly
-from avgaze.labelers.roles import Labelers, Landmarker, SelfRatingHeadPoseEstimator
+from avgaze.labelers.refining import Located, miss, refine_landmarks, refine_with_starts, search_with_starts
+from avgaze.labelers.roles import Labelers, SelfRatingHeadPoseEstimator
 
 Clip = Sequence[Image]
 T = TypeVar("T")
@@ -27,15 +28,8 @@ _FACE = Watched((6 / 32, 8 / 32, 26 / 32, 28 / 32), 0.65)
 _HALF_CONFIDENCE_DEG = 8
 _USUAL_GAP_DEG = 1.5  # between a sure face's pose and its mirror image's
 _SAME_CROP = 0.01  # of its side
-_MAX_PASSES = 3
-_CONVERGED_SHIFT = 0.12  # of the face's size
-_CONVERGED_SCALE = 0.15
-_CONVERGED_ROLL_RAD = math.radians(12)
 _SETTLED_MISS = 0.75  # up to this, another pass on a sure face makes it no more exact
-_OTHER_ROLLS_RAD = np.radians([-70, 70, 180]).tolist()
 _PLAINLY_THERE = 0.95
-_DOUBTFUL = 0.999
-SURE_PRESENCE = 0.99999
 _MOST_ERROR_WITHOUT_LANDMARKS_DEG = 10
 _PROFILE_DEG = (45, 105)  # a face that is lost at a smaller turn is covered; at a larger one it is out of sight
 # For each of the 68 landmarks, the one that takes its place in a mirror.
@@ -48,53 +42,13 @@ _TWINS = [
 ]
 
 
-class Located(NamedTuple):
-    """A face, and the region in which the landmarker found it."""
-
-    face: Face
-    start: Region
-
-
-def refine_landmarks(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
-    """Locate landmarks from rough regions, and again for each face that turns out to lie elsewhere."""
-    return [one.face for one in _refine(landmarker, images, regions)]
-
-
-def _refine(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Located]:
-    located: dict[int, Located] = {}
-    pending = dict(enumerate(regions))
-    for _ in range(_MAX_PASSES):
-        if not pending:
-            break
-        found = dict(zip(pending, landmarker.locate([images[i] for i in pending], list(pending.values())), strict=True))
-        located |= {i: Located(face, pending[i]) for i, face in found.items()}
-        pending = {i: region for i, face in found.items() if _miss(pending[i], region := face.region()) > 1}
-    return list(located.values())
-
-
-def search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Face]:
-    """Locate landmarks where the roll is unknown: a doubtful face is also tried on each side and upside down."""
-    return [one.face for one in _search(landmarker, images, regions)]
-
-
-def _search(landmarker: Landmarker, images: Sequence[Image], regions: Sequence[Region]) -> list[Located]:
-    best = _refine(landmarker, images, regions)
-    tries = [(i, roll) for i, one in enumerate(best) if one.face.presence < _DOUBTFUL for roll in _OTHER_ROLLS_RAD]
-    rolled = [replace(regions[i], roll_rad=regions[i].roll_rad + roll) for i, roll in tries]
-    for (i, _), one in zip(tries, _refine(landmarker, [images[i] for i, _ in tries], rolled), strict=True):
-        # A wrong roll often scores well too, so only a sure answer may overrule the upright one.
-        if one.face.presence > max(SURE_PRESENCE, best[i].face.presence):
-            best[i] = one
-    return best
-
-
 def find_anchors(labelers: Labelers, clips: Sequence[Clip]) -> list[Located]:
     """Locate the face in each clip's middle frame, from the crop's rule alone. A guide does it wherever it can."""
     crops = middles(clips)
     regions = [cropped_region(len(crop)) for crop in crops]
-    anchors = _search(labelers.guide or labelers.landmarks, crops, regions)
+    anchors = search_with_starts(labelers.guide or labelers.landmarks, crops, regions)
     lost = [i for i, anchor in enumerate(anchors) if labelers.guide and not anchor.face.found]
-    found = _refine(labelers.landmarks, [crops[i] for i in lost], [regions[i] for i in lost])
+    found = refine_with_starts(labelers.landmarks, [crops[i] for i in lost], [regions[i] for i in lost])
     for i, anchor in zip(lost, found, strict=True):
         anchors[i] = anchor
     return anchors
@@ -110,7 +64,7 @@ def find_landmarks(
     regions: list[Region] = []
     known: dict[int, Face] = {}
     for span, (face, start) in zip(spans, anchors, strict=True):
-        if _is_sure(labelers, face) and _miss(start, face.region()) <= _SETTLED_MISS:
+        if _is_sure(labelers, face) and miss(start, face.region()) <= _SETTLED_MISS:
             known[(span.start + span.stop) // 2] = face
         else:
             start = face.region()
@@ -246,15 +200,6 @@ def _reflected(face: Face, width_px: int) -> Face:
     points = face.points_px[_TWINS]
     points[:, 0] = width_px - points[:, 0]
     return Face(points, face.presence)
-
-
-def _miss(before: Region, after: Region) -> float:
-    """How far a face lies from where it was sought. Past 1, it is located again."""
-    return max(
-        math.dist(before.centre_px, after.centre_px) / (_CONVERGED_SHIFT * after.size_px),
-        abs(math.log(before.size_px / after.size_px)) / _CONVERGED_SCALE,
-        abs(math.remainder(before.roll_rad - after.roll_rad, math.tau)) / _CONVERGED_ROLL_RAD,
-    )
 
 
 def middles(nested: Sequence[Sequence[T]]) -> list[T]:

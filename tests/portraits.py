@@ -6,7 +6,7 @@ from skimage import data
 
 from avgaze.labelers.embedded import load_embedded
 from avgaze.labelers.faces import Region
-from avgaze.labelers.labelling import refine_landmarks
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.crops import crop_image
 
 ASTRONAUT_BOX = (180, 85, 270, 175)

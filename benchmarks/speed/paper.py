@@ -8,7 +8,7 @@ CLIP = "clip.mp4"
 def make_clip_and_weights(folder: Path, chunks: int) -> None:
     """Untrained networks find no face. These cost the same, and read the face from marks in the clip."""
     from avgaze.labelers.embedded import load_embedded
-    from avgaze.labelers.labelling import refine_landmarks
+    from avgaze.labelers.refining import refine_landmarks
     from avgaze.pipeline.chunk import PAPER_SHAPE
     from avgaze.pipeline.rendering import Scene, render_clip, render_frame
     from tests.teachers import made_weights as made

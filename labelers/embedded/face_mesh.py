@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from avgaze.labelers.embedded.network import Network, sigmoid
 from avgaze.labelers.embedded.weights import MESH_FILE
 from avgaze.labelers.faces import Face, Floats, Image, Region
-from avgaze.labelers.labelling import SURE_PRESENCE, refine_landmarks
 from avgaze.labelers.patches import patch_to_image
+from avgaze.labelers.refining import SURE_PRESENCE, refine_landmarks
 
 # The vertices that are kept: those nearest the 68 iBUG points, then some of the forehead and cheeks.
 VERTICES = [

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from avgaze.labelers.faces import Face, Image, Region
-from avgaze.labelers.labelling import refine_landmarks
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.labelers.roles import Detector, Labelers
 from avgaze.pipeline.video.frame import Frame
 

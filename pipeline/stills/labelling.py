@@ -14,10 +14,10 @@ from avgaze.labelers.labelling import (
     find_confidence,
     find_head_pose,
     find_landmarks,
-    search,
     shows_face,
     without_lost_landmarks,
 )
+from avgaze.labelers.refining import search
 from avgaze.labelers.roles import Labelers, SelfRatingHeadPoseEstimator
 from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg, padded_share
 from avgaze.pipeline.stills.images import UnusableStillError, read_image

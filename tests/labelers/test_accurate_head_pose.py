@@ -13,8 +13,9 @@ from skimage import data
 from avgaze.labelers import geometry
 from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.faces import Region
-from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks, refine_landmarks
+from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks
 from avgaze.labelers.loading import load_labelers
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.chunk import PAPER_SHAPE, Chunk, Labels
 from avgaze.pipeline.corpus.columns import labels_of, to_table
 from avgaze.pipeline.crops import crop_image, encode_jpeg

@@ -8,7 +8,8 @@ from skimage import data
 from avgaze.labelers import geometry
 from avgaze.labelers.faces import Face, Region
 from avgaze.labelers.gaze import find_gaze
-from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks, refine_landmarks
+from avgaze.labelers.labelling import find_confidence, find_head_pose, find_landmarks
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.crops import crop_image
 from avgaze.pipeline.rendering import Scene, render_frame
 from tests.portraits import ASTRONAUT_BOX, ASTRONAUT_CENTRE, astronaut, astronaut_crop, embedded

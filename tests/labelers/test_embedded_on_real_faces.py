@@ -8,7 +8,8 @@ import pytest
 from avgaze.labelers import geometry
 from avgaze.labelers.faces import Region
 from avgaze.labelers.gaze import find_gaze
-from avgaze.labelers.labelling import find_head_pose, find_landmarks, refine_landmarks
+from avgaze.labelers.labelling import find_head_pose, find_landmarks
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.crops import crop_image
 from avgaze.pipeline.stills.inputs import Still, list_stills
 from avgaze.pipeline.stills.labelling import label_stills

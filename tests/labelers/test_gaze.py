@@ -15,8 +15,9 @@ from avgaze.labelers.blinks import in_blink
 from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.faces import Region
 from avgaze.labelers.gaze import find_gaze
-from avgaze.labelers.labelling import find_head_pose, find_landmarks, refine_landmarks
+from avgaze.labelers.labelling import find_head_pose, find_landmarks
 from avgaze.labelers.loading import load_labelers
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.crops import crop_image, decode_jpeg, encode_jpeg
 from avgaze.pipeline.rendering import Scene, render_frame
 from avgaze.pipeline.stills.inputs import list_stills

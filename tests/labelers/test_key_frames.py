@@ -13,7 +13,8 @@ from avgaze.labelers.faces import Face
 from avgaze.labelers.gaze import find_gaze
 from avgaze.labelers.geometry import degrees_between, degrees_between_poses
 from avgaze.labelers.key_frames import frames_between
-from avgaze.labelers.labelling import find_confidence, refine_landmarks
+from avgaze.labelers.labelling import find_confidence
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.crops import crop_image, encode_jpeg
 from avgaze.pipeline.rendering import Pose, Scene, render_frame
 from avgaze.pipeline.stages.label import LABELLING_ROLES, label_again

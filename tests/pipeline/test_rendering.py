@@ -7,8 +7,9 @@ import pytest
 from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.gaze import find_gaze
 from avgaze.labelers.geometry import gaze_angles_deg, head_angles_deg
-from avgaze.labelers.labelling import find_head_pose, find_landmarks, refine_landmarks
+from avgaze.labelers.labelling import find_head_pose, find_landmarks
 from avgaze.labelers.loading import load_labelers
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.crops import crop_image
 from avgaze.pipeline.rendering import Pose, Scene, demo_scenes, portraits, render_audio, render_clip, render_frame
 

@@ -5,8 +5,9 @@ import functools
 from skimage.data import astronaut
 
 from avgaze.labelers.embedded import load_embedded
-from avgaze.labelers.labelling import find_landmarks, refine_landmarks
+from avgaze.labelers.labelling import find_landmarks
 from avgaze.labelers.paper.networks.pixels import to_device, to_host, warp
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.crops import crop_image
 
 

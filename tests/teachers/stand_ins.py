@@ -9,11 +9,11 @@ import torch
 
 from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.faces import Region
-from avgaze.labelers.labelling import refine_landmarks
 from avgaze.labelers.loading import load_labelers
 from avgaze.labelers.paper.head_pose import POSE_DEVIATION, POSE_MEAN
 from avgaze.labelers.paper.networks import running
 from avgaze.labelers.paper.weights import TEACHERS
+from avgaze.labelers.refining import refine_landmarks
 from tests.portraits import embedded
 
 TEACHERS_CHOICE = PRESETS["paper"].model_copy(update={"detector": PRESETS["embedded"].detector})

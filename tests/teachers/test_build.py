@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose
 from avgaze.labelers.embedded import load_embedded
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.geometry import gaze_angles_deg
-from avgaze.labelers.labelling import refine_landmarks
 from avgaze.labelers.paper.head_pose import POSE_DEVIATION, POSE_MEAN
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.corpus.snapshot import open_corpus
 from avgaze.pipeline.rendering.clip import render_clip
 from avgaze.pipeline.rendering.frame import render_frame

@@ -9,7 +9,7 @@ import torchvision.io
 from numpy.testing import assert_allclose, assert_array_equal
 from torchvision.ops import MultiScaleRoIAlign
 
-from avgaze.labelers.labelling import cropped_region, refine_landmarks
+from avgaze.labelers.labelling import cropped_region
 from avgaze.labelers.paper.gaze import NormalisedGaze
 from avgaze.labelers.paper.networks import pixels
 from avgaze.labelers.paper.networks.img2pose import pool_regions
@@ -18,6 +18,7 @@ from avgaze.labelers.paper.networks.trial import gap_deg, trial_crops, trial_sam
 from avgaze.labelers.paper.search import AFLW2000_SEARCH
 from avgaze.labelers.paper.verdicts import precision_verdicts
 from avgaze.labelers.patches import cut_patch, patch_to_image
+from avgaze.labelers.refining import refine_landmarks
 from avgaze.pipeline.crops import decode_jpeg, encode_jpeg
 from tests.portraits import embedded
 from tests.teachers.made_weights import img2pose_that_answers

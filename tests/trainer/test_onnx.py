@@ -19,7 +19,7 @@ import torch
 from avgaze.labelers.choice import PRESETS
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.geometry import degrees_between, gaze_angles_deg
-from avgaze.labelers.labelling import search
+from avgaze.labelers.refining import search
 from avgaze.pipeline.chunk import ChunkShape
 from avgaze.pipeline.crops import crop_image, encode_jpeg
 from avgaze.pipeline.filterbank import log_filterbank

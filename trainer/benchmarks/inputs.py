@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from avgaze.labelers.errors import UserError
 from avgaze.labelers.faces import Box, Image, Region
-from avgaze.labelers.labelling import search
+from avgaze.labelers.refining import search
 from avgaze.labelers.roles import Labelers
 from avgaze.pipeline.chunk import SAMPLE_RATE_HZ, ChunkShape
 from avgaze.pipeline.crops import crop_image, encode_jpeg
